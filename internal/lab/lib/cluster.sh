@@ -1,0 +1,139 @@
+# shellcheck shell=bash
+# Kubernetes on the hosts: kubeadm init and join, and the operator's clients.
+
+cluster_up() {
+  make_join_token
+  [[ $ETCD_MODE == kubeadm ]] || logged "$STATE/certificates.log" make_etcd_certificates
+  say "booting ${HOSTS[*]}"
+  for_each prepare_host "${HOSTS[@]}"
+  say "kubeadm init on cp1"
+  for_each init_first_host cp1
+  say "kubeadm join on the others"
+  if [[ $ETCD_MODE == host ]]; then
+    for_each join_host "${HOSTS[@]:1}"
+  else # stacked etcd takes one new member at a time
+    for_each join_host cp2 "${WORKERS[@]}"
+    for_each join_host cp3
+  fi
+  for_each use_local_api "${HOSTS[@]}"
+  cluster_wait
+}
+
+prepare_host() {
+  local images="busybox kube-proxy nginx" unused="etcd etcdctl kubectl"
+  if is_control_plane "$1"; then
+    images="busybox kube-proxy kube-apiserver kube-controller-manager kube-scheduler" unused=
+    [[ $ETCD_MODE == host ]] || images+=" etcd" unused=etcd
+  fi
+  make_disk "$1"
+  power_on "$1"
+  as_root "$1" <<SCRIPT
+cd /usr/local/bin && rm -f $unused
+systemctl start containerd
+for image in $images; do ctr --namespace k8s.io images import /opt/lab/images/\$image.tar; done
+SCRIPT
+}
+
+init_first_host() {
+  as_root cp1 <<'SCRIPT'
+kubeadm init --config /etc/kubernetes/kubeadm-config.yaml --skip-token-print </dev/null
+export KUBECONFIG=/etc/kubernetes/admin.conf
+kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's#server: https://.*#server: https://127.0.0.1:6443#' | kubectl replace -f -
+kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false
+SCRIPT
+  host_ssh cp1 sudo cat /etc/kubernetes/admin.conf | put "$STATE/home/.kube/config" 600
+  if [[ $ETCD_MODE == kubeadm ]]; then # the operator's etcd client, under the names host etcd uses
+    host_ssh cp1 sudo cat /etc/kubernetes/ssl/etcd/ca.crt | put "$STATE/etcd-ssl/ca.pem"
+    host_ssh cp1 sudo cat /etc/kubernetes/ssl/apiserver-etcd-client.crt | put "$STATE/etcd-ssl/admin-cp1.pem"
+    host_ssh cp1 sudo cat /etc/kubernetes/ssl/apiserver-etcd-client.key | put "$STATE/etcd-ssl/admin-cp1-key.pem" 600
+  fi
+}
+
+join_host() {
+  local shared="ca.* front-proxy-ca.* sa.*"
+  [[ $ETCD_MODE == host ]] || shared+=" etcd/ca.*"
+  if is_control_plane "$1"; then
+    as_root cp1 <<<"cd /etc/kubernetes/ssl && tar -c $shared" | host_ssh "$1" sudo tar -x -C /etc/kubernetes/ssl
+  fi
+  as_root "$1" <<<"kubeadm join --config /etc/kubernetes/kubeadm-config.yaml"
+}
+
+# No host depends on cp1: each talks to 127.0.0.1:6443, its own API server or its proxy.
+use_local_api() {
+  as_root "$1" <<'SCRIPT'
+cd /etc/kubernetes
+sed -i 's#server: https://.*#server: https://127.0.0.1:6443#' kubelet.conf
+if [[ -f admin.conf ]]; then
+  sed -i 's#server: https://.*#server: https://127.0.0.1:6443#' admin.conf
+  install -D -m 600 admin.conf /root/.kube/config
+fi
+systemctl restart kubelet
+SCRIPT
+}
+
+cluster_resume() {
+  for_each power_on "${HOSTS[@]}"
+  cluster_wait
+}
+
+cluster_wait() {
+  say "waiting for nodes and pods"
+  retry 240 cluster_ready
+}
+
+# Every Node is Ready in its host's current boot, and so is every pod.
+cluster_ready() {
+  local nodes pods host boot ready='{.status.conditions[?(@.type=="Ready")].status}'
+  sleep 1
+  nodes=$(cluster_kubectl get nodes -o jsonpath="{range .items[*]}{.metadata.name} {.status.nodeInfo.bootID} $ready{'\n'}{end}") || return 1
+  for host in "${HOSTS[@]}"; do
+    boot=$(<"/proc/$(pid_of "$host")/root/proc/sys/kernel/random/boot_id")
+    if grep -q "^$host " <<<"$nodes"; then grep -qx "$host $boot True" <<<"$nodes" || return 1; fi
+  done
+  pods=$(cluster_kubectl get pods --all-namespaces --field-selector status.phase!=Succeeded \
+    -o jsonpath="{range .items[*]}{.metadata.name} $ready{'\n'}{end}") || return 1
+  ! grep -qv ' True$' <<<"$pods"
+}
+
+listening() { running "$1" && in_network timeout 2 bash -c ": </dev/tcp/$(address "$1")/$2" 2>/dev/null; }
+
+cluster_kubectl() {
+  local host
+  for host in "${CONTROL_PLANES[@]}"; do
+    listening "$host" 6443 || continue
+    HOME=$STATE/home KUBECONFIG=$STATE/home/.kube/config in_network "$KUBE_BIN/kubectl" --server "https://$(address "$host"):6443" "$@"
+    return
+  done
+  die "no API server is listening"
+}
+
+cluster_etcdctl() {
+  local host endpoints='' ssl=$STATE/etcd-ssl
+  for host in "${CONTROL_PLANES[@]}"; do
+    if listening "$host" 2379; then endpoints+=",https://$(address "$host"):2379"; fi
+  done
+  [[ $endpoints ]] || die "no etcd is listening"
+  in_network "$STATE/bin/etcdctl" --endpoints "${endpoints#,}" \
+    --cacert "$ssl/ca.pem" --cert "$ssl/admin-cp1.pem" --key "$ssl/admin-cp1-key.pem" "$@"
+}
+
+# New pods spread over the workers that are there now.
+cluster_renew_workload() {
+  cluster_kubectl delete pod --all --grace-period=1 --wait=false
+  cluster_kubectl delete pod bare --ignore-not-found --force 2>/dev/null
+  cluster_kubectl apply -f "$HERE/pods.yaml"
+  retry 120 workload_settled
+}
+
+workload_settled() {
+  local pods
+  pods=$(cluster_kubectl get pods --no-headers) &&
+    (($(wc -l <<<"$pods") >= 6)) && ! grep -qvE ' 1/1 +Running ' <<<"$pods"
+}
+
+cluster_workload() {
+  cluster_kubectl apply -f "$HERE/pods.yaml"
+  cluster_kubectl rollout status deployment/web --timeout=120s
+  cluster_kubectl rollout status daemonset/everywhere --timeout=120s
+  cluster_kubectl wait --for=condition=Ready pod --all --timeout=120s
+}

@@ -1,0 +1,125 @@
+# shellcheck shell=bash
+# Machines and their network. "operator" is the network namespace that holds the bridge; it has
+# no link to this machine's network. Each of them has a cgroup, which is how its processes are known.
+
+CGROUP=noderemove-lab-$(cksum <<<"$LAB_DIR" | cut -d' ' -f1)
+
+host_number() { if [[ $1 == cp* ]]; then echo $((10 + ${1#cp})); else echo $((20 + ${1#w})); fi; }
+address() { echo "$NET.$(host_number "$1")"; }
+pod_subnet() { echo "10.233.$((64 + $(host_number "$1"))).0/24"; }
+
+pid_file() { if [[ $1 == operator ]]; then echo "$STATE/pid"; else echo "$STATE/hosts/$1/pid"; fi; }
+pid_of() { cat "$(pid_file "$1")" 2>/dev/null; }
+in_cgroup() { grep -qsE "/$CGROUP/$2(/|$)" "/proc/$1/cgroup"; }
+running() {
+  local pid
+  pid=$(pid_of "$1") && in_cgroup "$pid" "$1" && [[ -e /proc/$pid/ns/net ]]
+}
+
+in_network() { nsenter --target "$(pid_of operator)" --net "$@"; }
+host_ssh() { in_network ssh -F "$STATE/home/.ssh/config" "$@"; }
+
+# as_root HOST: runs the script on standard input on the host.
+as_root() { host_ssh "$1" sudo -H bash -euo pipefail; }
+
+# The lab's cgroups sit below the caller's, so the caller's limits go on applying.
+make_cgroups() {
+  local controller path dir
+  while IFS=: read -r _ controller path; do
+    controller=${controller#name=}
+    dir=/sys/fs/cgroup/${controller:-unified}${path%/}/$CGROUP
+    echo "$dir" >>"$STATE/cgroups"
+    mkdir -p "$dir"
+    if [[ $controller == cpuset ]]; then
+      cat "$dir/../cpuset.cpus" >"$dir/cpuset.cpus"
+      cat "$dir/../cpuset.mems" >"$dir/cpuset.mems"
+      echo 1 >"$dir/cgroup.clone_children"
+    fi
+  done </proc/self/cgroup
+}
+
+# join_cgroups NAME: moves the current shell into NAME's cgroups.
+join_cgroups() {
+  local dir
+  while read -r dir; do
+    mkdir -p "$dir/$1"
+    echo "$BASHPID" >"$dir/$1/cgroup.procs"
+  done <"$STATE/cgroups"
+}
+
+# end_cgroups NAME: kills the processes in NAME's cgroups, then removes the cgroups.
+end_cgroups() {
+  local dir
+  [[ -f $STATE/cgroups ]] || return 0
+  while read -r dir; do
+    [[ ! -e $dir/$1/cgroup.kill ]] || echo 1 >"$dir/$1/cgroup.kill"
+  done <"$STATE/cgroups"
+  while read -r dir; do
+    [[ ! -d $dir/$1 ]] || retry 60 find "$dir/$1" -depth -type d -delete
+  done <"$STATE/cgroups"
+}
+
+network_up() {
+  local host
+  make_cgroups
+  (
+    join_cgroups operator
+    cd /
+    # shellcheck disable=SC2016
+    exec setsid --fork unshare --net sh -c 'echo $$ >"$0"; exec sleep infinity' "$STATE/pid"
+  ) </dev/null >/dev/null 2>&1
+  retry 10 running operator
+  {
+    echo "link set lo up"
+    echo "link add lab0 address 02:77:00:00:00:01 up type bridge"
+    echo "address add $NET.1/24 dev lab0"
+    for host in "${HOSTS[@]}"; do echo "route add $(pod_subnet "$host") via $(address "$host")"; done
+  } | in_network ip -batch -
+  in_network sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward' # routes between the hosts' pod subnets
+}
+
+network_down() {
+  local dir
+  end_cgroups operator
+  [[ -f $STATE/cgroups ]] || return 0
+  while read -r dir; do
+    [[ ! -d $dir ]] || rmdir "$dir"
+  done <"$STATE/cgroups"
+}
+
+# make_disk HOST: one sparse ext4 file holds the overlay's upper layer and /var.
+make_disk() {
+  local dir=$STATE/hosts/$1
+  mkdir -p "$dir/seed"/{upper,scratch}
+  cp -a "$ROOTFS/var" "$dir/seed/var"
+  write_host_files "$1" "$dir/seed/upper"
+  mkfs.ext4 -q -O ^has_journal -d "$dir/seed" "$dir/disk" 8G
+  rm -rf "$dir/seed"
+}
+
+save_disk() { cp --sparse=always "$STATE/hosts/$1"/disk{,.saved}; }
+restore_disk() { cp --sparse=always --remove-destination "$STATE/hosts/$1"/disk{.saved,}; }
+disk_is_free() { [[ -z $(losetup --associated "$STATE/hosts/$1/disk") ]]; }
+
+power_on() {
+  local dir=$STATE/hosts/$1
+  ! running "$1" || return 0
+  power_off "$1" # clears up after a host that shut itself down
+  (
+    join_cgroups "$1"
+    cd /
+    exec setsid --fork unshare --mount --pid --net --uts --ipc --cgroup --fork bash "$HERE/lib/boot" "$dir" "$ROOTFS"
+  ) </dev/null >"$dir/boot.log" 2>&1
+  (retry 30 running "$1") || die "$1 did not boot: $(<"$dir/boot.log")"
+  in_network ip link add "$1" master lab0 up type veth \
+    peer name eth0 address "02:77:00:00:00:$(host_number "$1")" netns "$(pid_of "$1")"
+  retry 90 host_ssh "$1" true
+}
+
+# The link goes first: like a machine that lost power, the host says no goodbye to its peers.
+power_off() {
+  if running operator; then in_network ip link delete "$1" 2>/dev/null || true; fi
+  end_cgroups "$1"
+  retry 60 disk_is_free "$1"
+  rm -f "$(pid_file "$1")"
+}
