@@ -1,0 +1,177 @@
+package data
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Parse reads a document as Ansible does: as JSON if it is that, and else as YAML 1.1.
+func Parse(file, text string) (any, error) {
+	if IsJSON(text) {
+		return parseJSON(file, text)
+	}
+	text = expandTabs(text)
+	var value any
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return value, nil
+		} else if err != nil {
+			return nil, syntaxError(file, text, err)
+		}
+		r := yamlReader{file: file, anchored: map[*yaml.Node]anchored{}}
+		next, err := r.value(doc.Content[0], 0)
+		switch {
+		case err != nil:
+			return nil, err
+		case next != nil && value != nil:
+			return nil, Pos{file, doc.Line}.Errorf("a second YAML document starts here; take out the ---")
+		case next != nil:
+			value = next
+		}
+	}
+}
+
+// IsJSON reports whether text is one JSON object.
+func IsJSON(text string) bool {
+	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
+}
+
+var (
+	leadingTabs = regexp.MustCompile(`(?m)^\t+`)
+	yamlProblem = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+)
+
+// expandTabs accepts a file that is indented with tabs throughout. Among lines that are indented
+// with spaces, a tab's width would be a guess.
+func expandTabs(text string) string {
+	if !strings.Contains(text, "\n\t") {
+		return text
+	}
+	for line := range strings.Lines(text) {
+		if line[0] == ' ' && !strings.HasPrefix(strings.TrimSpace(line), "#") {
+			return text
+		}
+	}
+	return leadingTabs.ReplaceAllStringFunc(text, func(tabs string) string { return strings.Repeat("  ", len(tabs)) })
+}
+
+func syntaxError(file, text string, err error) error {
+	at, problem := Pos{File: file}, err.Error()
+	if m := yamlProblem.FindStringSubmatch(problem); m != nil {
+		at.Line, _ = strconv.Atoi(m[1])
+		problem = m[2]
+	}
+	if strings.HasPrefix(problem, "unknown anchor") {
+		// The library quotes the name, which may be a password that starts with a star.
+		problem = "a value starts with * but names no anchor"
+	}
+	lines := strings.Split(text, "\n")
+	for i := max(at.Line-1, 0); i < min(at.Line+2, len(lines)); i++ {
+		if rest := strings.TrimLeft(lines[i], " "); strings.HasPrefix(rest, "\t") || strings.HasPrefix(rest, "\u00a0") {
+			return Pos{file, i + 1}.Errorf("not valid YAML: indented with a tab or a no-break space; use plain spaces")
+		}
+	}
+	return at.Errorf("not valid YAML: %s; check the indentation and quotes here and just below", problem)
+}
+
+type yamlReader struct {
+	file     string
+	anchored map[*yaml.Node]anchored
+	// size counts values as if aliases were copies; aliased is the share of those copies.
+	size, aliased int
+}
+
+type anchored struct {
+	value any
+	size  int
+}
+
+func (r *yamlReader) value(n *yaml.Node, depth int) (value any, err error) {
+	at := Pos{r.file, n.Line}
+	if depth > MaxDepth {
+		return nil, at.Errorf("nested deeper than the limit of %d levels", MaxDepth)
+	}
+	before := r.size
+	r.size++
+	switch n.Kind {
+	case yaml.AliasNode:
+		target, done := r.anchored[n.Alias]
+		if !done {
+			return nil, at.Errorf("an alias refers to a key or to the value that holds it; write the value out")
+		}
+		r.size += target.size
+		if r.aliased += target.size; r.aliased > MaxAliased {
+			return nil, at.Errorf("YAML aliases stand for more than the limit of %d values", MaxAliased)
+		}
+		return target.value, nil
+	case yaml.MappingNode:
+		value, err = r.mapping(n, depth)
+	case yaml.SequenceNode:
+		list := make([]any, len(n.Content))
+		for i, item := range n.Content {
+			if list[i], err = r.value(item, depth+1); err != nil {
+				return nil, err
+			}
+		}
+		value = list
+	default:
+		value, err = scalar(n, at)
+	}
+	if n.Anchor != "" {
+		r.anchored[n] = anchored{value, r.size - before}
+	}
+	return value, err
+}
+
+func (r *yamlReader) mapping(n *yaml.Node, depth int) (*Map, error) {
+	own, merged := &Map{}, &Map{}
+	for i := 0; i < len(n.Content); i += 2 {
+		key := n.Content[i]
+		at := Pos{r.file, key.Line}
+		if key.Kind == yaml.AliasNode {
+			key = key.Alias
+		}
+		if key.Kind != yaml.ScalarNode {
+			return nil, at.Errorf("a key must be text; a value that starts with {{ needs quotes around it")
+		}
+		if strings.HasPrefix(key.Value, "\u00a0") || strings.Contains(key.Value, ":\u00a0") {
+			return nil, at.Errorf("a no-break space stands where YAML needs a plain one; retype it")
+		}
+		if key.Anchor != "" {
+			r.anchored[key] = anchored{key.Value, 1}
+		}
+		value, err := r.value(n.Content[i+1], depth+1)
+		if err != nil {
+			return nil, err
+		}
+		if key.Tag != "!!merge" {
+			own.Set(key.Value, Entry{value, at})
+			continue
+		}
+		bases, isList := value.([]any)
+		if !isList {
+			bases = []any{value}
+		}
+		// The first of several bases wins.
+		for j := len(bases) - 1; j >= 0; j-- {
+			base, ok := bases[j].(*Map)
+			if !ok {
+				return nil, at.Errorf("<< needs a map, and this is %s", Kind(bases[j]))
+			}
+			merged.Update(base)
+		}
+	}
+	if merged.Len() == 0 {
+		return own, nil
+	}
+	merged.Update(own)
+	return merged, nil
+}

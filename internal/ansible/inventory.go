@@ -1,0 +1,252 @@
+// Package ansible reads an inventory and its variables by Ansible's rules, and connects to nothing.
+//
+// Where Ansible would warn and go on with part of its input, this package returns an error that
+// starts with the file and line. It knows nothing of Kubernetes or Kubespray.
+package ansible
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
+)
+
+const (
+	// MaxHosts bounds the hosts of an inventory, and so of a range.
+	MaxHosts = 100_000
+	// MaxAssignments bounds the memberships and variables that host lines set, ranges written out.
+	MaxAssignments = 2_000_000
+	// MaxGroupDepth bounds the nesting of groups, and of directories.
+	MaxGroupDepth = 50
+)
+
+// Inventory is hosts, groups and variables. It is safe for concurrent use.
+type Inventory struct {
+	hosts       map[string]*host
+	hostOrder   []*host
+	groups      map[string]*group
+	groupOrder  []*group
+	assignments int
+
+	// inventoryVars and playbookVars have one entry for each directory that may hold group_vars.
+	inventoryVars, playbookVars []*varsDir
+	defaults, extra             *data.Map
+	mergeMaps                   bool
+	secrets                     *secrets
+
+	// mu guards what evaluation remembers.
+	mu        sync.Mutex
+	scopes    map[string]*scope
+	templates map[string]jinja.Template
+	members   map[string][]any
+	depth     int
+}
+
+type host struct {
+	name   string
+	at     data.Pos
+	vars   data.Map
+	groups []*group
+}
+
+type group struct {
+	name              string
+	at                data.Pos
+	vars              data.Map
+	hosts             []*host
+	parents, children []*group
+	depth, priority   int
+}
+
+func newInventory() *Inventory {
+	inv := &Inventory{
+		hosts:     map[string]*host{},
+		groups:    map[string]*group{},
+		scopes:    map[string]*scope{},
+		templates: map[string]jinja.Template{},
+		members:   map[string][]any{},
+		extra:     &data.Map{},
+		secrets:   &secrets{},
+	}
+	inv.group("all", data.Pos{}).adopt(inv.group("ungrouped", data.Pos{}))
+	return inv
+}
+
+// group returns the group of this name, which it adds if need be.
+func (inv *Inventory) group(name string, at data.Pos) *group {
+	g := inv.groups[name]
+	if g == nil {
+		g = &group{name: name, at: at, priority: 1}
+		inv.groups[name] = g
+		inv.groupOrder = append(inv.groupOrder, g)
+	}
+	return g
+}
+
+func (g *group) adopt(child *group) {
+	if !slices.Contains(child.parents, g) {
+		child.parents = append(child.parents, g)
+		g.children = append(g.children, child)
+	}
+}
+
+func (g *group) add(h *host) {
+	if !slices.Contains(h.groups, g) {
+		h.groups = append(h.groups, g)
+		g.hosts = append(g.hosts, h)
+	}
+}
+
+func (g *group) setVars(vars *data.Map) error {
+	g.vars.Update(vars)
+	if e, ok := vars.Get("ansible_group_priority"); ok {
+		s, _ := data.Text(e.Value)
+		if g.priority, ok = data.Literal(s, e.Pos).(int); !ok {
+			return e.Pos.Errorf("ansible_group_priority must be a whole number")
+		}
+	}
+	return nil
+}
+
+// addHosts puts the hosts that a name with ranges and a port stands for into g.
+func (inv *Inventory) addHosts(g *group, pattern string, vars *data.Map, at data.Pos) error {
+	pattern, port := cutPort(pattern)
+	names, err := expandRanges(pattern)
+	if err != nil {
+		return at.Errorf("%w", err)
+	}
+	if inv.assignments += len(names) * (1 + vars.Len()); inv.assignments > MaxAssignments {
+		return at.Errorf("the host lines set more than the limit of %d memberships and variables", MaxAssignments)
+	}
+	for _, name := range names {
+		if err := inv.addHost(g, name, port, at); err != nil {
+			return err
+		}
+		inv.hosts[name].vars.Update(vars)
+	}
+	return nil
+}
+
+// addHost puts a host into g. As in Ansible, only the port at a host's first mention counts.
+func (inv *Inventory) addHost(g *group, name string, port any, at data.Pos) error {
+	h := inv.hosts[name]
+	if h == nil {
+		if err := checkHostName(name); err != nil {
+			return at.Errorf("%w", err)
+		}
+		if len(inv.hosts) == MaxHosts {
+			return at.Errorf("%w", errTooManyHosts)
+		}
+		h = &host{name: name, at: at}
+		inv.hosts[name] = h
+		inv.hostOrder = append(inv.hostOrder, h)
+		if port != nil {
+			h.vars.Set("ansible_port", data.Entry{Value: port, Pos: at})
+		}
+	}
+	g.add(h)
+	return nil
+}
+
+// reconcile puts every group under all and every stray host in ungrouped, and measures depths.
+func (inv *Inventory) reconcile() error {
+	all, ungrouped := inv.groups["all"], inv.groups["ungrouped"]
+	for _, g := range inv.groupOrder {
+		if g.depth = 0; len(g.parents) == 0 && g != all {
+			all.adopt(g)
+		}
+	}
+	for _, g := range inv.groupOrder {
+		if err := g.measure(nil); err != nil {
+			return err
+		}
+	}
+	ungrouped.hosts = nil
+	for _, h := range inv.hostOrder {
+		h.groups = slices.DeleteFunc(h.groups, func(g *group) bool { return g == ungrouped })
+		if !slices.ContainsFunc(h.groups, func(g *group) bool { return g != all }) {
+			ungrouped.add(h)
+		}
+	}
+	return nil
+}
+
+// measure sets depth to the length of the longest way up to all. below is the way here.
+func (g *group) measure(below []string) error {
+	if i := slices.Index(below, g.name); i >= 0 {
+		return g.at.Errorf("groups are children of each other (%s); take one out of the other's children",
+			strings.Join(append(below[i:], g.name), " in "))
+	}
+	if g.depth == 0 && len(below) <= MaxGroupDepth {
+		for _, parent := range g.parents {
+			if err := parent.measure(append(below, g.name)); err != nil {
+				return err
+			}
+			g.depth = max(g.depth, parent.depth+1)
+		}
+	}
+	if max(g.depth, len(below)) > MaxGroupDepth {
+		return g.at.Errorf("groups are nested deeper than the limit of %d levels", MaxGroupDepth)
+	}
+	return nil
+}
+
+// reach returns start and all that next leads to, breadth first.
+func reach(start []*group, next func(*group) []*group) []*group {
+	found := slices.Clone(start)
+	seen := map[*group]bool{}
+	for _, g := range start {
+		seen[g] = true
+	}
+	for i := 0; i < len(found); i++ {
+		for _, g := range next(found[i]) {
+			if !seen[g] {
+				seen[g] = true
+				found = append(found, g)
+			}
+		}
+	}
+	return found
+}
+
+// ancestry is the host's groups but all, from the weakest to the strongest.
+func (h *host) ancestry() []*group {
+	groups := reach(h.groups, func(g *group) []*group { return g.parents })
+	groups = slices.DeleteFunc(groups, func(g *group) bool { return g.name == "all" })
+	slices.SortFunc(groups, func(a, b *group) int {
+		return cmp.Or(a.depth-b.depth, cmp.Compare(a.priority, b.priority), strings.Compare(a.name, b.name))
+	})
+	return groups
+}
+
+// Members names the hosts of the groups, each once: a group's own, then its children's.
+func (inv *Inventory) Members(groups ...string) []string {
+	var names []string
+	seen := map[*host]bool{}
+	for _, name := range groups {
+		top := inv.groups[name]
+		if top == nil {
+			continue
+		}
+		for _, g := range reach([]*group{top}, func(g *group) []*group { return g.children }) {
+			for _, h := range g.hosts {
+				if !seen[h] {
+					seen[h] = true
+					names = append(names, h.name)
+				}
+			}
+		}
+	}
+	return names
+}
+
+// Declared says where a host was first named.
+func (inv *Inventory) Declared(host string) (data.Pos, bool) {
+	if h := inv.hosts[host]; h != nil {
+		return h.at, true
+	}
+	return data.Pos{}, false
+}

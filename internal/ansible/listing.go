@@ -1,0 +1,180 @@
+package ansible
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// ScriptTimeout bounds one run of an inventory or password script.
+const ScriptTimeout = 2 * time.Minute
+
+// isListing tells the output of --list, whose hosts and children are lists, from the YAML layout.
+func isListing(doc *data.Map) bool {
+	for _, e := range doc.All() {
+		body, _ := e.Value.(*data.Map)
+		hosts, _ := body.Get("hosts")
+		children, _ := body.Get("children")
+		for _, v := range []any{e.Value, hosts.Value, children.Value} {
+			if list, _ := v.([]any); len(list) > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// readListing reads the output of --list, and returns the hosts in it whose variables it leaves to --host.
+func (inv *Inventory) readListing(doc *data.Map) (incomplete []string, err error) {
+	listed := map[string]bool{}
+	for name, e := range doc.All() {
+		if name == "_meta" {
+			continue
+		}
+		hosts, err := inv.readListedGroup(inv.group(name, e.Pos), e)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range hosts {
+			if !listed[name] {
+				listed[name] = true
+				incomplete = append(incomplete, name)
+			}
+		}
+	}
+	meta, _ := doc.Get("_meta")
+	body, _ := meta.Value.(*data.Map)
+	e, complete := body.Get("hostvars")
+	if !complete {
+		return incomplete, nil
+	}
+	hostVars, err := asMap(e, "_meta.hostvars", "hosts")
+	for name, e := range hostVars.All() {
+		if listed[name] {
+			err = errors.Join(err, inv.setHostVars(name, e))
+		}
+	}
+	return nil, err
+}
+
+func (inv *Inventory) readListedGroup(g *group, e data.Entry) (hosts []string, err error) {
+	body, ok := e.Value.(*data.Map)
+	if !ok {
+		body = &data.Map{}
+		body.Set("hosts", e)
+	}
+	for key, e := range body.All() {
+		if key == "vars" {
+			if err := readGroupVars(g, e); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		items, ok := e.Value.([]any)
+		if !ok && e.Value != nil || key != "hosts" && key != "children" {
+			return nil, e.Pos.Errorf("the group %s may hold a list of hosts, a list of children and a map of vars; mend %q", g.name, key)
+		}
+		for _, item := range items {
+			if verbatim, ok := item.(data.Verbatim); ok {
+				item = string(verbatim)
+			}
+			name, ok := item.(string)
+			if !ok {
+				return nil, e.Pos.Errorf("%s of %s must be names, and one is %s", key, g.name, data.Kind(item))
+			}
+			if key == "children" {
+				g.adopt(inv.group(name, e.Pos))
+			} else if err := inv.addHost(g, name, nil, e.Pos); err != nil {
+				return nil, err
+			} else {
+				hosts = append(hosts, name)
+			}
+		}
+	}
+	return hosts, nil
+}
+
+func (inv *Inventory) setHostVars(name string, e data.Entry) error {
+	vars, err := asMap(e, "the host "+name, "variables")
+	inv.hosts[name].vars.Update(vars)
+	return err
+}
+
+func (inv *Inventory) readScript(ctx context.Context, path string) error {
+	ask := func(args ...string) (*data.Map, error) {
+		out, err := runScript(ctx, path, args...)
+		if err != nil {
+			return nil, err
+		}
+		text, err := data.Clean(path, out)
+		if err != nil {
+			return nil, err
+		}
+		if !data.IsJSON(text) {
+			return nil, data.Pos{File: path}.Errorf("the script's answer to %s is not one JSON object; run it by hand to see why", args[0])
+		}
+		return parseMap(path, text, "the script's answer", "groups or variables")
+	}
+	doc, err := ask("--list")
+	if err != nil {
+		return err
+	}
+	incomplete, err := inv.readListing(doc)
+	for _, name := range incomplete {
+		vars, err := ask("--host", name)
+		if err != nil {
+			return err
+		}
+		inv.hosts[name].vars.Update(vars)
+	}
+	return err
+}
+
+// errNotProgram is the result of running a file that is only marked executable, as every file is
+// on a Windows or FAT disk.
+var errNotProgram = errors.New("not a program")
+
+func runScript(ctx context.Context, path string, args ...string) ([]byte, error) {
+	program, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, ScriptTimeout, fmt.Errorf("the script did not end within %s", ScriptTimeout))
+	defer cancel()
+	stdout, stderr := &capped{room: data.MaxFileSize + 1, full: cancel}, &capped{room: 2000, full: func() {}}
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, stderr, time.Second
+	if err := cmd.Start(); err != nil && ctx.Err() == nil {
+		return nil, data.FileError(path, errNotProgram)
+	}
+	err = cmd.Wait()
+	switch {
+	case err == nil || stdout.room == 0 || errors.Is(err, exec.ErrWaitDelay):
+		return data.ReadAll(path, &stdout.buffer)
+	case ctx.Err() != nil:
+		return nil, data.FileError(path, context.Cause(ctx))
+	}
+	return nil, data.Pos{File: path}.Errorf("the script failed (%w): %s", err, text.Line(stderr.buffer.String()))
+}
+
+// capped keeps the start of what is written to it.
+type capped struct {
+	buffer bytes.Buffer
+	room   int
+	full   func()
+}
+
+func (c *capped) Write(p []byte) (int, error) {
+	n, _ := c.buffer.Write(p[:min(len(p), c.room)])
+	if c.room -= n; c.room == 0 {
+		c.full()
+	}
+	return len(p), nil
+}

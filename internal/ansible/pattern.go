@@ -1,0 +1,178 @@
+package ansible
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+)
+
+// NoMatchError names a part of a pattern that matches nothing.
+type NoMatchError struct{ Part string }
+
+func (e *NoMatchError) Error() string {
+	return fmt.Sprintf("%q matches no host of the inventory", e.Part)
+}
+
+var (
+	patternPart = regexp.MustCompile(`(?:[^\s:\[]|\[[^\]]*\]?)+`)
+	subscript   = regexp.MustCompile(`^(.+)\[(?:(-?\d+)|(\d*)[:-](\d*))\]$`)
+)
+
+// Select returns the hosts that a pattern names. Unlike Ansible it refuses a part that matches
+// nothing, and a pattern that only excludes or intersects, which would start from every host.
+func (inv *Inventory) Select(pattern string) ([]string, error) {
+	parts := inv.splitPattern(pattern)
+	if len(parts) == 0 {
+		return nil, errors.New("no host is named")
+	}
+	if !slices.ContainsFunc(parts, adds) {
+		return nil, fmt.Errorf("%q would take all other hosts; name the hosts or the group to start from", pattern)
+	}
+	return inv.evaluate(parts)
+}
+
+// Limit returns those of hosts that the argument of --limit keeps. It may only exclude, or be @file.
+func (inv *Inventory) Limit(hosts []string, limit string) ([]string, error) {
+	if file, ok := strings.CutPrefix(limit, "@"); ok {
+		raw, err := data.ReadFile(data.ExpandHome(file))
+		if err != nil {
+			return nil, err
+		}
+		if limit, err = data.Clean(file, raw); err != nil {
+			return nil, err
+		}
+	}
+	parts := inv.splitPattern(limit)
+	if len(parts) == 0 {
+		return nil, errors.New("no host is named")
+	}
+	if !slices.ContainsFunc(parts, adds) {
+		parts = append(parts, "all")
+	}
+	kept, err := inv.evaluate(parts)
+	return filter(hosts, kept, true), err
+}
+
+func adds(part string) bool { return part[0] != '!' && part[0] != '&' }
+
+func (inv *Inventory) splitPattern(pattern string) (parts []string) {
+	for _, piece := range splitList(strings.ReplaceAll(pattern, "\n", ",")) {
+		bare := strings.TrimLeft(piece, "!&")
+		if _, err := netip.ParseAddr(bare); err == nil || inv.hosts[bare] != nil || strings.HasPrefix(bare, "~") {
+			parts = append(parts, piece)
+		} else {
+			parts = append(parts, patternPart.FindAllString(piece, -1)...)
+		}
+	}
+	return parts
+}
+
+// evaluate applies intersections and exclusions last, wherever they stand.
+func (inv *Inventory) evaluate(parts []string) ([]string, error) {
+	var hosts []string
+	seen := map[string]bool{}
+	for _, part := range parts {
+		if !adds(part) {
+			continue
+		}
+		matched, _, err := inv.match(part)
+		if err != nil {
+			return nil, err
+		}
+		if len(matched) == 0 {
+			return nil, &NoMatchError{part}
+		}
+		for _, name := range matched {
+			if !seen[name] {
+				seen[name] = true
+				hosts = append(hosts, name)
+			}
+		}
+	}
+	for _, part := range parts {
+		if adds(part) {
+			continue
+		}
+		matched, known, err := inv.match(part[1:])
+		if err != nil {
+			return nil, err
+		}
+		if !known {
+			return nil, &NoMatchError{part[1:]}
+		}
+		hosts = filter(hosts, matched, part[0] == '&')
+	}
+	return hosts, nil
+}
+
+func filter(hosts, others []string, keep bool) []string {
+	among := make(map[string]bool, len(others))
+	for _, name := range others {
+		among[name] = true
+	}
+	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return among[name] != keep })
+}
+
+// match also says whether the part named anything, if only an empty group.
+func (inv *Inventory) match(part string) (hosts []string, known bool, err error) {
+	if inv.hosts[part] != nil {
+		return []string{part}, true, nil
+	}
+	m := subscript.FindStringSubmatch(part)
+	if m == nil || part[0] == '~' {
+		return inv.matchNames(part)
+	}
+	hosts, _, err = inv.matchNames(m[1])
+	first, last := natural("0"+m[3]), natural(m[4])
+	if m[2] != "" {
+		if first, _ = strconv.Atoi(m[2]); first < 0 {
+			first += len(hosts)
+		}
+		last = first
+	} else if last < 0 {
+		last = len(hosts)
+	}
+	if first < 0 || first >= len(hosts) || last < first {
+		return nil, false, err
+	}
+	return hosts[first:min(last+1, len(hosts))], true, err
+}
+
+func (inv *Inventory) matchNames(part string) (hosts []string, known bool, err error) {
+	glob := strings.ReplaceAll(part, "[!", "[^")
+	matches := func(name string) bool {
+		ok, _ := path.Match(glob, name)
+		return ok
+	}
+	if expression, ok := strings.CutPrefix(part, "~"); ok {
+		re, err := regexp.Compile("^(?:" + expression + ")")
+		if err != nil || expression == "" {
+			return nil, false, fmt.Errorf("%q is not a regular expression in RE2 syntax", part)
+		}
+		matches = re.MatchString
+	}
+	var groups []string
+	for _, g := range inv.groupOrder {
+		if matches(g.name) {
+			groups = append(groups, g.name)
+		}
+	}
+	hosts = inv.Members(groups...)
+	if len(groups) == 0 || strings.ContainsAny(part, "~.?*[") {
+		var named []string
+		for _, h := range inv.hostOrder {
+			if matches(h.name) {
+				named = append(named, h.name)
+			}
+		}
+		hosts = append(hosts, filter(named, hosts, false)...)
+	}
+	return hosts, len(groups)+len(hosts) > 0, nil
+}

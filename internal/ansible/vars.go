@@ -1,0 +1,214 @@
+package ansible
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
+)
+
+// MaxTemplateDepth bounds a chain of variables that use each other.
+const MaxTemplateDepth = 50
+
+// Var is a variable's effective value on one host.
+type Var struct {
+	Name string
+	// Value is nil, a bool, an int, a float64, a string, a []any or a [jinja.Object].
+	Value any
+	Pos   data.Pos
+}
+
+// Var evaluates the last of names that is set on a host, as Ansible chooses among aliases. Its Name
+// is empty if none is. A host that is not in the inventory has only the defaults and -e.
+func (inv *Inventory) Var(host string, names ...string) (Var, error) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	s := inv.scope(host)
+	for _, name := range slices.Backward(names) {
+		if e, ok := s.find(name, s.layers); ok {
+			value, err := s.evaluate(name, e)
+			return Var{name, value, e.Pos}, err
+		}
+	}
+	return Var{}, nil
+}
+
+// scope is one host's view of the variables.
+type scope struct {
+	inv  *Inventory
+	name string
+	host *host
+	// layers run from the weakest, which is always the defaults, to the strongest.
+	layers []*data.Map
+	// results are the templates evaluated so far. One that is under way holds errCycle.
+	results map[string]result
+}
+
+type result struct {
+	value any
+	err   error
+}
+
+var (
+	errCycle   = errors.New("the variable depends on itself")
+	errTooDeep = fmt.Errorf("variables use each other deeper than the limit of %d levels", MaxTemplateDepth)
+)
+
+func (inv *Inventory) scope(name string) *scope {
+	s := inv.scopes[name]
+	if s == nil {
+		s = &scope{inv: inv, name: name, host: inv.hosts[name], results: map[string]result{}}
+		s.layers = slices.Concat([]*data.Map{inv.defaults}, inv.layers(s.host), []*data.Map{inv.extra})
+		inv.scopes[name] = s
+	}
+	return s
+}
+
+// layers is Ansible's precedence between the defaults and -e.
+func (inv *Inventory) layers(h *host) (layers []*data.Map) {
+	if h == nil {
+		return nil
+	}
+	all, groups := inv.groups["all"], h.ancestry()
+	dirs := slices.Concat(inv.inventoryVars, inv.playbookVars)
+	layers = append(layers, &all.vars)
+	for _, g := range groups {
+		layers = append(layers, &g.vars)
+	}
+	for _, dir := range dirs {
+		layers = append(layers, dir.groups[all.name]...)
+	}
+	for _, dir := range dirs {
+		for _, g := range groups {
+			layers = append(layers, dir.groups[g.name]...)
+		}
+	}
+	layers = append(layers, &h.vars)
+	for _, dir := range dirs {
+		layers = append(layers, dir.hosts[h.name]...)
+	}
+	return slices.DeleteFunc(layers, func(m *data.Map) bool { return m.Len() == 0 })
+}
+
+func (s *scope) find(name string, layers []*data.Map) (data.Entry, bool) {
+	for i, layer := range slices.Backward(layers) {
+		e, ok := layer.Get(name)
+		if !ok {
+			continue
+		}
+		if _, isMap := e.Value.(*data.Map); isMap && s.inv.mergeMaps {
+			weaker, _ := s.find(name, layers[:i])
+			e.Value = merge(weaker.Value, e.Value)
+		}
+		return e, true
+	}
+	return data.Entry{}, false
+}
+
+func merge(weaker, stronger any) any {
+	a, bothMaps := weaker.(*data.Map)
+	b, isMap := stronger.(*data.Map)
+	if !bothMaps || !isMap {
+		return stronger
+	}
+	merged := &data.Map{}
+	merged.Update(a)
+	for key, e := range b.All() {
+		old, _ := a.Get(key)
+		merged.Set(key, data.Entry{Value: merge(old.Value, e.Value), Pos: e.Pos})
+	}
+	return merged
+}
+
+// evaluate computes a variable, or a map's item, once.
+func (s *scope) evaluate(name string, e data.Entry) (any, error) {
+	switch v := e.Value.(type) {
+	case nil, bool, int, float64:
+		return v, nil
+	case string:
+		if !jinja.Is(v) {
+			return v, nil
+		}
+	case data.Verbatim:
+		return string(v), nil
+	}
+	if r, ok := s.results[name]; ok {
+		return r.value, r.err
+	}
+	s.results[name] = result{err: errCycle}
+	s.inv.depth++
+	value, err := s.resolve(name, e.Value)
+	s.inv.depth--
+	if err != nil {
+		value, err = nil, e.Pos.Errorf("%s: %w", name, err)
+	}
+	s.results[name] = result{value, err}
+	return value, err
+}
+
+func (s *scope) resolve(name string, raw any) (any, error) {
+	if s.inv.depth > MaxTemplateDepth {
+		return nil, errTooDeep
+	}
+	switch v := raw.(type) {
+	case string:
+		return s.render(v)
+	case data.Verbatim:
+		return string(v), nil
+	case data.Vaulted:
+		content, err := s.inv.secrets.decrypt(string(v))
+		return string(content), err
+	case *data.Map:
+		return lazyMap{s, name, v}, nil
+	case []any:
+		list := make([]any, len(v))
+		for i, item := range v {
+			var err error
+			if list[i], err = s.resolve(fmt.Sprintf("%s[%d]", name, i), item); err != nil {
+				return nil, err
+			}
+		}
+		return list, nil
+	}
+	return raw, nil
+}
+
+func (s *scope) render(source string) (any, error) {
+	if !jinja.Is(source) {
+		return source, nil
+	}
+	template := s.inv.templates[source]
+	if template == nil {
+		var err error
+		// A block scalar ends in a line break, which is no part of an expression's value.
+		if template, err = jinja.Parse(strings.TrimSuffix(source, "\n")); err != nil {
+			return nil, err
+		}
+		s.inv.templates[source] = template
+	}
+	value, err := template(s)
+	if undefined, ok := value.(jinja.Undefined); ok {
+		return nil, undefined
+	}
+	return value, err
+}
+
+// lazyMap evaluates an item when a template uses it.
+type lazyMap struct {
+	scope *scope
+	name  string
+	items *data.Map
+}
+
+func (m lazyMap) Len() int { return m.items.Len() }
+
+func (m lazyMap) Get(key string) (any, error) {
+	name := fmt.Sprintf("%s[%q]", m.name, key)
+	if e, ok := m.items.Get(key); ok {
+		return m.scope.evaluate(name, e)
+	}
+	return jinja.Undefined{Name: name}, nil
+}
