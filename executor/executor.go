@@ -26,7 +26,7 @@ type Dialer interface {
 type Command struct {
 	// Name says what the script is for, in a few words. Errors and fakes use it.
 	Name string
-	// Script may show in the host's process list, so secrets belong in Stdin.
+	// Script's commands show in the host's process list, so secrets belong in Stdin.
 	Script string
 	Stdin  []byte
 }
@@ -44,6 +44,10 @@ var (
 	ErrConnectionLost = errors.New("connection was lost")
 	// ErrDenied means that the login, the host's key or sudo was refused. Retrying does not help.
 	ErrDenied = errors.New("access was denied")
+	// ErrUnknownHostKey comes with ErrDenied when no key is on record for the host.
+	ErrUnknownHostKey = errors.New("the host's key is not known")
+	// ErrForwardingRefused means that the host's sshd opens no tunnels, or none to that address.
+	ErrForwardingRefused = errors.New("forwarding was refused")
 )
 
 // ExitError reports a script that ran and ended with a status other than zero.

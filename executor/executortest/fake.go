@@ -1,0 +1,98 @@
+// Package executortest has a fake host for tests of code that takes an [executor.Executor].
+//
+// A [Fake] runs nothing. It answers each command by its name, and fails the test for a name that
+// it was not told about:
+//
+//	host := executortest.New(t).
+//		Reply("read the machine ID", "4c4c4544\n").
+//		Fail("stop the kubelet", executor.ErrConnectionLost)
+package executortest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+)
+
+// TB is the part of testing.TB that a [Fake] uses.
+type TB interface {
+	Helper()
+	Errorf(format string, args ...any)
+}
+
+// Func is an [executor.Executor] made of a function.
+type Func func(ctx context.Context, cmd executor.Command) (executor.Result, error)
+
+// Run calls f.
+func (f Func) Run(ctx context.Context, cmd executor.Command) (executor.Result, error) {
+	return f(ctx, cmd)
+}
+
+// Fake is an [executor.Executor] that answers by [executor.Command.Name]. A later answer for a name
+// replaces the earlier. It is safe for concurrent use. The zero Fake has no test to fail, and only
+// returns an error for a command that it did not expect.
+type Fake struct {
+	tb      TB
+	mu      sync.Mutex
+	answers map[string]Func
+	calls   []executor.Command
+}
+
+// New returns a Fake that expects nothing yet.
+func New(tb TB) *Fake { return &Fake{tb: tb} }
+
+// Handle has answer deal with the commands of that name.
+func (f *Fake) Handle(name string, answer Func) *Fake {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.answers == nil {
+		f.answers = map[string]Func{}
+	}
+	f.answers[name] = answer
+	return f
+}
+
+// Reply makes the commands of that name succeed and print stdout.
+func (f *Fake) Reply(name, stdout string) *Fake {
+	return f.Handle(name, func(context.Context, executor.Command) (executor.Result, error) {
+		return executor.Result{Stdout: []byte(stdout)}, nil
+	})
+}
+
+// Fail makes the commands of that name return err.
+func (f *Fake) Fail(name string, err error) *Fake {
+	return f.Handle(name, func(context.Context, executor.Command) (executor.Result, error) {
+		return executor.Result{}, err
+	})
+}
+
+// Run implements [executor.Executor]. Like a real host, it starts nothing once ctx has ended.
+func (f *Fake) Run(ctx context.Context, cmd executor.Command) (executor.Result, error) {
+	if err := ctx.Err(); err != nil {
+		return executor.Result{}, fmt.Errorf("%s: %w", cmd.Name, err)
+	}
+	cmd.Stdin = slices.Clone(cmd.Stdin)
+	f.mu.Lock()
+	f.calls = append(f.calls, cmd)
+	answer := f.answers[cmd.Name]
+	f.mu.Unlock()
+	if answer != nil {
+		return answer(ctx, cmd)
+	}
+	err := fmt.Errorf("executortest: unexpected command %q", cmd.Name)
+	if f.tb != nil {
+		f.tb.Helper()
+		f.tb.Errorf("%v", err)
+	}
+	return executor.Result{}, err
+}
+
+// Calls returns the commands so far, in order.
+func (f *Fake) Calls() []executor.Command {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.calls)
+}

@@ -1,0 +1,194 @@
+package executor
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/skeema/knownhosts"
+	"golang.org/x/crypto/ssh"
+	xknownhosts "golang.org/x/crypto/ssh/knownhosts"
+	"golang.org/x/sync/semaphore"
+)
+
+// learning lets one new key at a time be asked about and written down, so that connections which
+// share a jump host ask about it once.
+var learning = semaphore.NewWeighted(1)
+
+type hostKeyError struct{ error }
+
+func (e *hostKeyError) Unwrap() error { return e.error }
+
+// hostKeyCheck judges the key of one connection.
+type hostKeyCheck struct {
+	patience
+	cfg      *SSHConfig
+	name     string // as host:port
+	files    []string
+	known    *knownhosts.HostKeyDB
+	accepted atomic.Pointer[ssh.PublicKey]
+}
+
+func newHostKeyCheck(p patience, cfg *SSHConfig) (*hostKeyCheck, error) {
+	h := &hostKeyCheck{patience: p, cfg: cfg, name: strings.ToLower(cfg.address())}
+	if cfg.HostKeyAlias != "" {
+		h.name = net.JoinHostPort(cfg.HostKeyAlias, "22")
+	}
+	if len(cfg.HostKeys) == 0 && cfg.HostKeyChecking != HostKeyOff {
+		if h.files = slices.Clone(cfg.KnownHostsFiles); len(h.files) == 0 {
+			h.files = []string{"~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts"}
+		}
+		for i, file := range h.files {
+			h.files[i] = expandHome(file)
+		}
+	}
+	if err := h.load(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDenied, err)
+	}
+	return h, nil
+}
+
+func (h *hostKeyCheck) load() (err error) {
+	present := slices.DeleteFunc(slices.Clone(h.files), func(file string) bool {
+		_, err := os.Stat(file)
+		return err != nil
+	})
+	if h.known, err = knownhosts.NewDB(present...); err != nil {
+		return fmt.Errorf("reading the known hosts: %w", err)
+	}
+	return nil
+}
+
+// algorithms puts the kinds of key that we can check first: a host has several, and shows one.
+func (h *hostKeyCheck) algorithms() []string {
+	var certificates, known, others []string
+	keys, hasAuthority := slices.Clone(h.cfg.HostKeys), false
+	for _, key := range h.known.HostKeys(h.name) {
+		if hasAuthority = hasAuthority || key.Cert; !key.Cert {
+			keys = append(keys, key.PublicKey)
+		}
+	}
+	for _, algorithm := range slices.Concat([]string{ssh.KeyAlgoED25519}, ssh.SupportedAlgorithms().HostKeys) {
+		kind := algorithm
+		if strings.HasPrefix(algorithm, "rsa-") {
+			kind = ssh.KeyAlgoRSA
+		}
+		switch {
+		case strings.Contains(algorithm, "-cert-"):
+			if hasAuthority {
+				certificates = append(certificates, algorithm)
+			}
+		case slices.ContainsFunc(keys, func(k ssh.PublicKey) bool { return k.Type() == kind }):
+			known = append(known, algorithm)
+		default:
+			others = append(others, algorithm)
+		}
+	}
+	return slices.Concat(certificates, known, others)
+}
+
+func (h *hostKeyCheck) passed() bool { return h.accepted.Load() != nil }
+
+// check is called at the handshake, and again whenever the session's keys are renewed.
+func (h *hostKeyCheck) check(_ string, _ net.Addr, key ssh.PublicKey) error {
+	if first := h.accepted.Load(); first != nil && sameKey(*first, key) {
+		return nil
+	}
+	known, err := h.lookUp(key)
+	if err == nil && !known {
+		err = h.learn(key)
+	}
+	if err != nil {
+		return &hostKeyError{err}
+	}
+	h.accepted.Store(&key)
+	return nil
+}
+
+// lookUp fails for a key that contradicts what is known.
+func (h *hostKeyCheck) lookUp(key ssh.PublicKey) (known bool, err error) {
+	switch {
+	case slices.ContainsFunc(h.cfg.HostKeys, func(k ssh.PublicKey) bool { return sameKey(k, key) }):
+		return true, nil
+	case len(h.cfg.HostKeys) > 0:
+		return false, fmt.Errorf("the host's key %s is none of those given: check the address", ssh.FingerprintSHA256(key))
+	case h.cfg.HostKeyChecking == HostKeyOff:
+		return true, nil
+	}
+	err = h.known.HostKeyCallback()(h.name, &net.TCPAddr{}, key)
+	_, revoked := errors.AsType[*xknownhosts.RevokedError](err)
+	mismatch, isMismatch := errors.AsType[*xknownhosts.KeyError](err)
+	cert, isCert := key.(*ssh.Certificate)
+	switch {
+	case err == nil:
+		return true, nil
+	case isCert && !revoked:
+		// A certificate that does not hold still carries a key, which may be known by itself.
+		if known, _ := h.lookUp(cert.Key); known {
+			return true, nil
+		}
+		return false, fmt.Errorf("the host's certificate is not valid: %w", err)
+	case !isMismatch:
+		return false, fmt.Errorf("the host's key %s: %w", ssh.FingerprintSHA256(key), err)
+	}
+	for _, listed := range h.known.HostKeys(h.name) {
+		i := slices.IndexFunc(mismatch.Want, func(w xknownhosts.KnownKey) bool { return sameKey(w.Key, listed) })
+		if i >= 0 && !listed.Cert {
+			return false, fmt.Errorf("the host's key %s differs from the one at %s:%d, so this may be another machine: if the change is expected, delete that line",
+				ssh.FingerprintSHA256(key), mismatch.Want[i].Filename, mismatch.Want[i].Line)
+		}
+	}
+	return false, nil
+}
+
+func (h *hostKeyCheck) learn(key ssh.PublicKey) error {
+	defer h.suspend()()
+	if err := learning.Acquire(h.ctx, 1); err != nil {
+		return err
+	}
+	defer learning.Release(1)
+	// Another connection may have learnt it meanwhile.
+	if err := h.load(); err != nil {
+		return err
+	}
+	if known, err := h.lookUp(key); known || err != nil {
+		return err
+	}
+	approved := h.cfg.HostKeyChecking == HostKeyAcceptNew
+	if !approved && h.cfg.ConfirmHostKey != nil {
+		var err error
+		if approved, err = h.cfg.ConfirmHostKey(h.ctx, knownhosts.Normalize(h.name), key); err != nil {
+			return fmt.Errorf("asking about the host's key: %w", err)
+		}
+	}
+	if !approved {
+		return fmt.Errorf("%w (%s %s): add it to %s, or set host key checking to accept-new",
+			ErrUnknownHostKey, key.Type(), ssh.FingerprintSHA256(key), h.files[0])
+	}
+	// As for ssh, a file that cannot be written does not undo the approval.
+	_ = appendLine(h.files[0], knownhosts.Line([]string{h.name}, key))
+	return nil
+}
+
+func appendLine(file, line string) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return err
+	}
+	if old, _ := os.ReadFile(file); len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
+		line = "\n" + line
+	}
+	f, err := os.OpenFile(file, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(line + "\n")
+	return errors.Join(err, f.Close())
+}
+
+func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }

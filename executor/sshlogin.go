@@ -1,0 +1,126 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
+)
+
+// startups holds a semaphore for each jump host's address. Many executors share a jump host, and its
+// sshd drops connections at random once ten are logging in (MaxStartups).
+var startups sync.Map
+
+// errTurnedAway is a connection that ended before the key exchange, as under MaxStartups.
+var errTurnedAway = errors.New("the connection was closed before the login began")
+
+// patience is a timeout that stands still while a person is asked something.
+type patience struct {
+	ctx   context.Context
+	timer *time.Timer
+	limit time.Duration
+}
+
+func (p patience) suspend() (resume func()) {
+	p.timer.Stop()
+	return func() { p.timer.Reset(p.limit) }
+}
+
+// login connects to one host, through via unless that is nil.
+func login(ctx context.Context, cfg *SSHConfig, via *ssh.Client, isJump bool) (*ssh.Client, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	p := patience{ctx: ctx, limit: cfg.Timeout}
+	p.timer = time.AfterFunc(cfg.Timeout, func() { cancel(fmt.Errorf("no answer within %s", cfg.Timeout)) })
+	defer p.timer.Stop()
+
+	if isJump {
+		shared, _ := startups.LoadOrStore(cfg.address(), semaphore.NewWeighted(8))
+		gate := shared.(*semaphore.Weighted)
+		if gate.Acquire(ctx, 1) != nil {
+			return nil, noConnection(context.Cause(ctx))
+		}
+		defer gate.Release(1)
+	}
+	for delay := 50 * time.Millisecond; ; delay *= 2 {
+		client, err := handshake(p, cfg, via)
+		if !errors.Is(err, errTurnedAway) || delay > time.Second || !pause(ctx, delay+rand.N(delay)) {
+			return client, err
+		}
+	}
+}
+
+func noConnection(cause error) error {
+	return fmt.Errorf("%w: %w: check the address, and that the host is up and runs sshd", ErrUnreachable, cause)
+}
+
+func handshake(p patience, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, error) {
+	hostKeys, err := newHostKeyCheck(p, cfg)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := dial(p.ctx, cfg, via)
+	switch {
+	case forwardingRefused(err):
+		return nil, fmt.Errorf("%w: the jump host does not forward to it: check AllowTcpForwarding and PermitOpen there", ErrDenied)
+	case p.ctx.Err() != nil && err != nil:
+		return nil, noConnection(context.Cause(p.ctx))
+	case err != nil:
+		return nil, noConnection(err)
+	}
+	// Only closing interrupts a handshake. A tunnel's Close needs an answer from the jump host, which
+	// may be the one that is silent.
+	stop := context.AfterFunc(p.ctx, func() {
+		if via != nil {
+			_ = via.Close()
+		}
+		_ = conn.Close()
+	})
+	keys := &keyring{patience: p, cfg: cfg}
+	defer keys.close()
+	client, channels, requests, err := ssh.NewClientConn(conn, cfg.address(), &ssh.ClientConfig{
+		User:              cfg.User,
+		Auth:              keys.methods(),
+		HostKeyCallback:   hostKeys.check,
+		HostKeyAlgorithms: hostKeys.algorithms(),
+	})
+	if stop() && err == nil {
+		return ssh.NewClient(client, channels, requests), nil
+	}
+	_ = conn.Close()
+
+	_, broken := errors.AsType[net.Error](err)
+	broken = broken || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe)
+	refusal, refused := errors.AsType[*hostKeyError](err)
+	switch {
+	case p.ctx.Err() != nil:
+		err = context.Cause(p.ctx)
+	case refused:
+		return nil, fmt.Errorf("%w: %w", ErrDenied, refusal)
+	case hostKeys.passed() && !broken:
+		return nil, fmt.Errorf("%w: %s", ErrDenied, keys.explain())
+	case !hostKeys.passed() && broken:
+		err = errTurnedAway
+	}
+	if proxy, ok := conn.(*proxyConn); ok {
+		err = proxy.explain(err)
+	}
+	return nil, noConnection(err)
+}
+
+func dial(ctx context.Context, cfg *SSHConfig, via *ssh.Client) (net.Conn, error) {
+	switch {
+	case via != nil:
+		return via.DialContext(ctx, "tcp", cfg.address())
+	case cfg.ProxyCommand != "":
+		return startProxy(cfg)
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", cfg.address())
+}
