@@ -29,7 +29,7 @@ type Node struct {
 // Request describes one try. With only Node set, it honours budgets and each pod's grace period.
 type Request struct {
 	Node Node
-	// GracePeriod replaces each pod's own. Nil keeps the pod's own.
+	// GracePeriod replaces each pod's own. Nil or a negative value keeps the pod's own.
 	GracePeriod *time.Duration
 	// Skip selects pods to leave in place. Nil selects none.
 	Skip labels.Selector
@@ -38,7 +38,8 @@ type Request struct {
 	NoWait bool
 	// BypassBudgets deletes, with their grace period, the pods whose eviction a budget refuses.
 	BypassBudgets bool
-	// Progress, if set, is called one at a time whenever what is awaited changes.
+	// Progress, if set, is called one at a time when what is awaited changes. Changes that follow
+	// each other closely are merged.
 	Progress func(Progress)
 }
 
@@ -82,6 +83,7 @@ const (
 	CauseAdmission      Cause = "admission"      // a webhook or policy refused the eviction
 	CauseSilentKubelet  Cause = "silent-kubelet" // nobody confirms that the pod has stopped
 	CauseVolume         Cause = "volume"         // still attached
+	CauseCritical       Cause = "critical"       // a system-critical pod, which goes after the others
 	CauseAPI            Cause = "api"            // the request failed, or has had no answer yet
 )
 

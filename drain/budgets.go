@@ -1,0 +1,125 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/kubectl/pkg/util/podutils"
+)
+
+// budget is one version of a PodDisruptionBudget. It only tells when to ask: the server decides.
+type budget struct {
+	name      string
+	selector  labels.Selector
+	policy    policyv1.UnhealthyPodEvictionPolicyType
+	status    policyv1.PodDisruptionBudgetStatus
+	processed bool
+	seen      time.Time
+
+	mu        sync.Mutex
+	claimed   int32
+	lastClaim time.Time
+}
+
+func (c *Client) budgetSource(namespace string) source[*budget] {
+	return newSource(c, c.kube.PolicyV1().PodDisruptionBudgets(namespace), "", newBudget)
+}
+
+func newBudget(pdb *policyv1.PodDisruptionBudget) (*budget, bool) {
+	// To the server too, a budget with an invalid selector selects nothing.
+	selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
+	return &budget{
+		name:      pdb.Namespace + "/" + pdb.Name,
+		selector:  selector,
+		policy:    *cmp.Or(pdb.Spec.UnhealthyPodEvictionPolicy, new(policyv1.IfHealthyBudget)),
+		status:    pdb.Status,
+		processed: pdb.Status.ObservedGeneration >= pdb.Generation,
+		seen:      time.Now(),
+	}, err == nil
+}
+
+// governs reports whether the server consults this budget, of the pod's namespace, about the pod.
+func (b *budget) governs(pod *corev1.Pod) bool {
+	return !finished(pod) && pod.Status.Phase != corev1.PodPending && pod.DeletionTimestamp == nil &&
+		b.selector.Matches(labels.Set(pod.Labels))
+}
+
+// charges reports whether evicting the pod uses up a disruption.
+func (b *budget) charges(pod *corev1.Pod) bool {
+	healthy := b.status.DesiredHealthy > 0 && b.status.CurrentHealthy >= b.status.DesiredHealthy
+	return podutils.IsPodReady(pod) || b.policy != policyv1.AlwaysAllow && !healthy
+}
+
+func (b *budget) holds(pod *corev1.Pod) bool {
+	return b.charges(pod) && (!b.processed || b.status.DisruptionsAllowed <= 0)
+}
+
+// recovering reports whether the budget is likely to change without anyone's help.
+func (b *budget) recovering() bool {
+	return !b.processed || b.status.CurrentHealthy < b.status.ExpectedPods || len(b.status.DisruptedPods) > 0
+}
+
+// claim takes one of the disruptions that this version allows, so that twenty pods do not all ask
+// for the one there is. The next version normally follows at once; if none does, claims go on slowly.
+func (b *budget) claim(now time.Time) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.claimed >= b.status.DisruptionsAllowed && now.Sub(b.lastClaim) < time.Second {
+		return false
+	}
+	b.claimed++
+	b.lastClaim = now
+	return true
+}
+
+// release gives back a claim that led to no eviction.
+func (b *budget) release() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.claimed--
+}
+
+func (b *budget) String() string {
+	if !b.processed {
+		return fmt.Sprintf("PodDisruptionBudget %s has not been processed by its controller yet", b.name)
+	}
+	allowed := "no disruption"
+	if b.status.DisruptionsAllowed > 0 {
+		allowed = fmt.Sprintf("%d at a time", b.status.DisruptionsAllowed)
+	}
+	return fmt.Sprintf("PodDisruptionBudget %s allows %s (%d of %d pods healthy, %d needed)",
+		b.name, allowed, b.status.CurrentHealthy, b.status.ExpectedPods, b.status.DesiredHealthy)
+}
+
+// budgets are those that govern one pod.
+type budgets []*budget
+
+func (bs budgets) sorted() budgets {
+	slices.SortFunc(bs, func(a, b *budget) int { return cmp.Compare(a.name, b.name) })
+	return bs
+}
+
+func (bs budgets) hold(pod *corev1.Pod) bool { return len(bs) > 1 || len(bs) == 1 && bs[0].holds(pod) }
+
+// why explains how these budgets, of which there is at least one, hold the pod.
+func (bs budgets) why(pod *corev1.Pod) (Cause, string) {
+	switch {
+	case len(bs) > 1:
+		names := make([]string, len(bs))
+		for i, b := range bs {
+			names[i] = b.name
+		}
+		return CauseSeveralBudgets, "the API evicts no pod under more than one PodDisruptionBudget (" + strings.Join(names, ", ") + ")"
+	case bs[0].processed && !podutils.IsPodReady(pod):
+		return CauseUnhealthyPod, fmt.Sprintf("%s and holds pods that are not ready too, by its unhealthyPodEvictionPolicy %s", bs[0], bs[0].policy)
+	}
+	return CauseBudget, bs[0].String()
+}

@@ -1,0 +1,73 @@
+package drain
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+var (
+	// ErrForbidden means that the client lacks a permission, so that trying again is of no use.
+	// A refusal by a webhook or an admission policy is not this error, but a [CauseAdmission].
+	ErrForbidden = errors.New("permission denied")
+	// ErrNodeReplaced means that the name now belongs to a Node with another UID, which was left alone.
+	ErrNodeReplaced = errors.New("the Node was replaced by another of the same name")
+
+	errNoNode = errors.New("no node name was given")
+)
+
+// BlockedError says what was still on a node when a wait ended.
+type BlockedError struct {
+	Node     string
+	Blockers []Blocker
+	// Err is what ended the wait: the context's error, or the API's.
+	Err error
+}
+
+// Error is one line that names each pod or volume and its cause. It is safe on a terminal.
+func (e *BlockedError) Error() string {
+	var reasons groups
+	for _, b := range e.Blockers {
+		reasons.add(fmt.Sprintf("%s: %s", b.Cause, b.Detail), b.subject())
+	}
+	message := e.Node + " is not drained"
+	if e.Err != nil {
+		message += " (" + e.Err.Error() + ")"
+	}
+	var parts []string
+	for _, reason := range reasons.keys {
+		parts = append(parts, fmt.Sprintf("%s [%s]", strings.Join(reasons.members[reason], ", "), reason))
+	}
+	if len(parts) > 0 {
+		message += ": " + strings.Join(parts, "; ")
+	}
+	return text.Line(message)
+}
+
+func (e *BlockedError) Unwrap() error { return e.Err }
+
+// String is one line with the pod or volume, the cause and the detail. It is safe on a terminal.
+func (b Blocker) String() string {
+	return text.Line(fmt.Sprintf("%s [%s: %s]", b.subject(), b.Cause, b.Detail))
+}
+
+func (b Blocker) subject() string { return cmp.Or(b.Volume, b.Pod.String()) }
+
+// groups gathers names under what they have in common, in the order first seen.
+type groups struct {
+	keys    []string
+	members map[string][]string
+}
+
+func (g *groups) add(key, member string) {
+	if g.members == nil {
+		g.members = map[string][]string{}
+	}
+	if g.members[key] == nil {
+		g.keys = append(g.keys, key)
+	}
+	g.members[key] = append(g.members[key], member)
+}

@@ -1,0 +1,230 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+)
+
+// An eviction sees a fixed set of pods off one node. One goroutine, in run, owns its state.
+type eviction struct {
+	client *Client
+	req    Request
+	grace  *int64
+
+	view    *view
+	node    *mirror[*corev1.Node]
+	pods    *mirror[*corev1.Pod]
+	budgets map[string]*mirror[*budget] // by scope
+
+	waiting  []*departure
+	inFlight int
+	replies  chan reply
+	requests sync.WaitGroup
+}
+
+type reply struct {
+	to  *departure
+	err error
+}
+
+func (c *Client) newEviction(ctx context.Context, req Request, found census) *eviction {
+	e := &eviction{
+		client: c, req: req, grace: req.graceSeconds(), view: newView(),
+		budgets: map[string]*mirror[*budget]{}, replies: make(chan reply, maxInFlight),
+	}
+	e.node = own(e.view, c.nodeSource(req.Node.Name).follow(ctx, nil))
+	e.pods = own(e.view, c.podSource(req.Node.Name).follow(ctx, found.listing))
+	for _, scope := range scopes(namespacesOf(found.leaving)) {
+		e.budgets[scope] = c.budgets.share(ctx, e.view, scope, c.budgetSource(scope))
+	}
+	for _, pod := range found.leaving {
+		e.waiting = append(e.waiting, &departure{pod: pod})
+	}
+	return e
+}
+
+// graceSeconds rounds up, so that a short grace period never becomes none.
+func (r Request) graceSeconds() *int64 {
+	if r.GracePeriod == nil || *r.GracePeriod < 0 {
+		return nil
+	}
+	seconds := int64(*r.GracePeriod / time.Second)
+	if *r.GracePeriod%time.Second > 0 {
+		seconds++
+	}
+	return &seconds
+}
+
+// run returns nil once the pods have left or, with NoWait, once each has had its answer.
+func (e *eviction) run(ctx context.Context, progress *reporter, total int) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer e.requests.Wait()
+	defer cancel()
+	for {
+		started, fault := e.view.state()
+		if err := cmp.Or(e.req.Node.is(e.node.get("", e.req.Node.Name)), fault); final(err) {
+			return err
+		}
+		pause := time.Second
+		if started {
+			e.observe(e.pods.get)
+			if e.inFlight == 0 && !slices.ContainsFunc(e.waiting, e.outstanding) || len(e.waiting) == 0 {
+				return nil
+			}
+			pause = min(e.dispatch(ctx), progress.offer(func() Progress {
+				unexplained := func(b Blocker) bool { return b.Detail == noAnswerYet }
+				return Progress{Left: len(e.waiting), Total: total, Blockers: slices.DeleteFunc(e.blockers(), unexplained)}
+			}))
+		}
+		select {
+		case <-ctx.Done():
+			return ended(ctx, fault)
+		case r := <-e.replies:
+			if err := e.receive(ctx, r); err != nil {
+				return err
+			}
+		case <-e.view.changed:
+		case <-time.After(pause):
+		}
+	}
+}
+
+// observe brings the departures up to date, and drops those that are over. A pod whose name now has
+// another UID has left.
+func (e *eviction) observe(current func(namespace, name string) *corev1.Pod) {
+	e.waiting = slices.DeleteFunc(e.waiting, func(d *departure) bool {
+		pod := current(d.pod.Namespace, d.pod.Name)
+		if pod == nil || pod.UID != d.pod.UID {
+			return true
+		}
+		governing := cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).
+			in(pod.Namespace, func(b *budget) bool { return b.governs(pod) })
+		d.pod, d.budgets = pod, budgets(governing).sorted()
+		return false
+	})
+}
+
+// lookAgain ends a pass that waits for nothing with a listing.
+func (e *eviction) lookAgain(ctx context.Context) error {
+	now, err := persist(ctx, func() (*listing[*corev1.Pod], error) { return e.pods.source.read(ctx) })
+	if err == nil {
+		e.observe(func(namespace, name string) *corev1.Pod { return now.items[namespace][name] })
+	}
+	return err
+}
+
+// outstanding reports whether the try still has to wait for this pod.
+func (e *eviction) outstanding(d *departure) bool {
+	return !e.req.NoWait || d.asking || !d.stopping(e.grace) && !d.answered()
+}
+
+func (e *eviction) othersFirst() bool {
+	return slices.ContainsFunc(e.waiting, func(d *departure) bool { return !critical(d.pod) && e.outstanding(d) })
+}
+
+// dispatch asks for every eviction that is due, and returns how long until the next one is.
+func (e *eviction) dispatch(ctx context.Context) time.Duration {
+	now, pause := time.Now(), time.Second
+	eager, othersFirst := e.req.NoWait || e.req.BypassBudgets, e.othersFirst()
+	for _, d := range e.waiting {
+		if e.inFlight == maxInFlight {
+			break
+		}
+		if d.asking || d.stopping(e.grace) || !e.outstanding(d) || othersFirst && critical(d.pod) {
+			continue
+		}
+		if due := d.due(eager); due.After(now) {
+			pause = min(pause, due.Sub(now))
+			continue
+		}
+		if !eager && len(d.budgets) == 1 && d.budgets[0].charges(d.pod) && !d.budgets.hold(d.pod) {
+			if !d.budgets[0].claim(now) {
+				continue
+			}
+			d.claimed = d.budgets[0]
+		}
+		d.asking, d.askedFor = true, d.budgets
+		e.inFlight++
+		pod := nameOf(d.pod)
+		e.requests.Go(func() { e.replies <- reply{d, e.ask(ctx, pod)} })
+	}
+	return pause
+}
+
+// receive notes an answer, and returns an error if it ends the try.
+func (e *eviction) receive(ctx context.Context, r reply) error {
+	d := r.to
+	e.inFlight--
+	d.asking = false
+	if d.claimed != nil && r.err != nil && classify(r.err) != heldByBudget {
+		d.claimed.release()
+	}
+	d.claimed = nil
+	if r.err != nil && ctx.Err() != nil {
+		// The deadline says nothing about the pod, and must not hide the last real answer.
+		return ctx.Err()
+	}
+	d.tries++
+	d.askedAt, d.answer, d.err = time.Now(), classify(r.err), r.err
+	if d.answer == outdated {
+		e.pods.doubt.raise()
+	}
+	if errors.Is(r.err, ErrForbidden) {
+		return r.err
+	}
+	return nil
+}
+
+func (e *eviction) blockers() []Blocker {
+	var blockers []Blocker
+	node, othersFirst, now := e.node.get("", e.req.Node.Name), e.othersFirst(), time.Now()
+	for _, d := range e.waiting {
+		cause, detail := d.why(node, othersFirst, now)
+		blockers = append(blockers, Blocker{Pod: nameOf(d.pod), Cause: cause, Detail: detail})
+	}
+	return blockers
+}
+
+// ask evicts one pod, or deletes it if budgets refuse and may be bypassed.
+func (e *eviction) ask(ctx context.Context, pod Pod) error {
+	options := metav1.DeleteOptions{GracePeriodSeconds: e.grace}
+	if pod.UID != "" {
+		options.Preconditions = &metav1.Preconditions{UID: &pod.UID}
+	}
+	err := e.client.send(ctx, func(ctx context.Context) error {
+		// The request may have queued for long, and the server charges a budget before it checks the UID.
+		if now := e.pods.get(pod.Namespace, pod.Name); now == nil || now.UID != pod.UID {
+			return nil
+		}
+		return e.client.evict(ctx, pod, options)
+	})
+	if answer := classify(err); !e.req.BypassBudgets || answer != heldByBudget && answer != heldBySeveralBudgets {
+		return err
+	}
+	return e.client.send(ctx, func(ctx context.Context) error {
+		return e.client.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)
+	})
+}
+
+func (c *Client) evict(ctx context.Context, pod Pod, options metav1.DeleteOptions) error {
+	body := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
+	api := c.kube.CoreV1().RESTClient()
+	if api == nil || api == rest.Interface((*rest.RESTClient)(nil)) {
+		// A fake client panics if its watches fall a hundred events behind, so let them be read.
+		runtime.Gosched()
+		return c.kube.PolicyV1().Evictions(pod.Namespace).Evict(ctx, body)
+	}
+	// The typed call would sit out a budget's Retry-After of 10 s, however soon the budget is ready.
+	return api.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		MaxRetries(0).Body(body).Do(ctx).Error()
+}

@@ -1,0 +1,101 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	kubectl "k8s.io/kubectl/pkg/drain"
+)
+
+// Cordon marks the node unschedulable. It writes nothing if that is so already.
+func (c *Client) Cordon(ctx context.Context, node Node) error {
+	return c.setUnschedulable(ctx, node, true)
+}
+
+// Uncordon marks the node schedulable. It writes nothing if that is so already.
+func (c *Client) Uncordon(ctx context.Context, node Node) error {
+	return c.setUnschedulable(ctx, node, false)
+}
+
+func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable bool) error {
+	if node.Name == "" {
+		return errNoNode
+	}
+	nodes := c.kube.CoreV1().Nodes()
+	attempt := func(ctx context.Context) error {
+		found, err := nodes.Get(ctx, node.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if err := node.is(found); err != nil || !kubectl.NewCordonHelper(found).UpdateIfRequired(unschedulable) {
+			return err
+		}
+		// The helper's own patch goes by name alone. With the UID in it, a newer Node refuses it.
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"unschedulable":%t}}`, found.UID, unschedulable)
+		_, err = nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+		return err
+	}
+	err := c.retry(ctx, attempt)
+	if apierrors.IsInvalid(err) {
+		// A second look tells a replaced Node from any other reason.
+		return c.retry(ctx, attempt)
+	}
+	return err
+}
+
+// is checks that found, which is nil for a Node that has gone, is not a successor of n.
+func (n Node) is(found *corev1.Node) error {
+	if found != nil && n.UID != "" && found.UID != n.UID {
+		return fmt.Errorf("%w: %q has UID %s, not %s", ErrNodeReplaced, n.Name, found.UID, n.UID)
+	}
+	return nil
+}
+
+// getNode returns nil for a Node that has gone: its pods and attachments can outlive it.
+func (c *Client) getNode(ctx context.Context, node Node) (*corev1.Node, error) {
+	if node.Name == "" {
+		return nil, errNoNode
+	}
+	found, err := getIfExists(ctx, c, c.kube.CoreV1().Nodes().Get, node.Name)
+	if err != nil {
+		return nil, err
+	}
+	return found, node.is(found)
+}
+
+func getIfExists[T any](ctx context.Context, c *Client, get func(context.Context, string, metav1.GetOptions) (*T, error), name string) (*T, error) {
+	found, err := read(ctx, c, func(ctx context.Context, options metav1.GetOptions) (*T, error) {
+		return get(ctx, name, options)
+	}, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return found, err
+}
+
+// nodeSource yields the Node of this name, or all Nodes if it is empty.
+func (c *Client) nodeSource(name string) source[*corev1.Node] {
+	var selector string
+	if name != "" {
+		selector = fields.OneTermEqualSelector("metadata.name", name).String()
+	}
+	return newSource(c, c.kube.CoreV1().Nodes(), selector, func(node *corev1.Node) (*corev1.Node, bool) {
+		return &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels},
+			Spec:       node.Spec,
+			Status:     corev1.NodeStatus{Conditions: node.Status.Conditions, VolumesAttached: node.Status.VolumesAttached},
+		}, name == "" || node.Name == name
+	})
+}
+
+func nodeReady(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}

@@ -1,0 +1,187 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	kubectl "k8s.io/kubectl/pkg/drain"
+)
+
+// Pods returns the pods that a drain would evict now, terminating ones included. It only reads.
+func (c *Client) Pods(ctx context.Context, req Request) ([]Pod, error) {
+	found, err := c.survey(ctx, req)
+	var pods []Pod
+	for _, pod := range found.leaving {
+		pods = append(pods, nameOf(pod))
+	}
+	return pods, err
+}
+
+// census is a node's pods, and those of them that a drain evicts.
+type census struct {
+	listing *listing[*corev1.Pod]
+	leaving []*corev1.Pod
+}
+
+func (c *Client) survey(ctx context.Context, req Request) (census, error) {
+	if req.Node.Name == "" {
+		return census{}, errNoNode
+	}
+	listing, err := c.podSource(req.Node.Name).read(ctx)
+	if err != nil {
+		return census{}, err
+	}
+	// Asked second, the Node vouches for the pods just listed.
+	if _, err := c.getNode(ctx, req.Node); err != nil {
+		return census{}, err
+	}
+	pods := listing.all()
+	daemonSets, err := c.daemonSetsOf(ctx, pods)
+	if err != nil {
+		return census{}, err
+	}
+	leaving, err := choose(pods, daemonSets, req.Skip)
+	return census{listing, leaving}, err
+}
+
+func (c *Client) podSource(node string) source[*corev1.Pod] {
+	selector := fields.OneTermEqualSelector("spec.nodeName", node).String()
+	return newSource(c, c.kube.CoreV1().Pods(metav1.NamespaceAll), selector, func(pod *corev1.Pod) (*corev1.Pod, bool) {
+		return slim(pod), pod.Spec.NodeName == node
+	})
+}
+
+// slim leaves out the bulk of a pod, which a drain never reads.
+func slim(pod *corev1.Pod) *corev1.Pod {
+	kept := &corev1.Pod{
+		ObjectMeta: pod.ObjectMeta,
+		Spec:       pod.Spec,
+		Status:     corev1.PodStatus{Phase: pod.Status.Phase, Conditions: pod.Status.Conditions},
+	}
+	kept.ManagedFields, kept.Annotations = nil, nil
+	kept.Spec.Containers, kept.Spec.InitContainers, kept.Spec.EphemeralContainers = nil, nil, nil
+	if hash, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]; ok {
+		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: hash}
+	}
+	return kept
+}
+
+// daemonSetsOf tells which DaemonSets exist, by namespace and name, wherever one of the pods names one.
+func (c *Client) daemonSetsOf(ctx context.Context, pods []*corev1.Pod) (map[string]map[string]bool, error) {
+	var namespaces []string
+	for _, pod := range pods {
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
+			namespaces = append(namespaces, pod.Namespace)
+		}
+	}
+	return readIn(ctx, namespaces, func(namespace string) source[bool] {
+		return newSource(c, c.kube.AppsV1().DaemonSets(namespace), "", func(*appsv1.DaemonSet) (bool, bool) { return true, true })
+	})
+}
+
+// choose returns the pods that `kubectl drain --force --ignore-daemonsets --delete-emptydir-data`
+// would evict, less those to skip.
+func choose(pods []*corev1.Pod, daemonSets map[string]map[string]bool, skip labels.Selector) ([]*corev1.Pod, error) {
+	var leaving []*corev1.Pod
+	for _, pod := range pods {
+		if skip != nil && skip.Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+		helper := kubectl.Helper{
+			Client: known{pod: pod, daemonSets: daemonSets[pod.Namespace]},
+			Force:  true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true,
+		}
+		chosen, errs := helper.GetPodsForDeletion(pod.Spec.NodeName)
+		if len(errs) > 0 {
+			return nil, errors.Join(errs...)
+		}
+		if len(chosen.Pods()) > 0 {
+			leaving = append(leaving, pod)
+		}
+	}
+	return leaving, nil
+}
+
+// known answers kubectl's filters from what has been read already. They can be reached only through
+// a client, and would ask it for one DaemonSet after another.
+type known struct {
+	kubernetes.Interface
+	pod        *corev1.Pod
+	daemonSets map[string]bool
+}
+
+type (
+	knownCore struct {
+		coreclient.CoreV1Interface
+		known known
+	}
+	knownPods struct {
+		coreclient.PodInterface
+		known known
+	}
+	knownApps struct {
+		appsclient.AppsV1Interface
+		known known
+	}
+	knownDaemonSets struct {
+		appsclient.DaemonSetInterface
+		known known
+	}
+)
+
+func (k known) CoreV1() coreclient.CoreV1Interface      { return knownCore{known: k} }
+func (k known) AppsV1() appsclient.AppsV1Interface      { return knownApps{known: k} }
+func (k knownCore) Pods(string) coreclient.PodInterface { return knownPods{known: k.known} }
+func (k knownApps) DaemonSets(string) appsclient.DaemonSetInterface {
+	return knownDaemonSets{known: k.known}
+}
+
+func (k knownPods) List(context.Context, metav1.ListOptions) (*corev1.PodList, error) {
+	return &corev1.PodList{Items: []corev1.Pod{*k.known.pod}}, nil
+}
+
+func (k knownDaemonSets) Get(_ context.Context, name string, _ metav1.GetOptions) (*appsv1.DaemonSet, error) {
+	if !k.known.daemonSets[name] {
+		return nil, apierrors.NewNotFound(appsv1.Resource("daemonsets"), name)
+	}
+	return &appsv1.DaemonSet{}, nil
+}
+
+func nameOf(pod *corev1.Pod) Pod { return Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID} }
+
+func namespacesOf(pods []*corev1.Pod) []string {
+	namespaces := make([]string, len(pods))
+	for i, pod := range pods {
+		namespaces[i] = pod.Namespace
+	}
+	return namespaces
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// critical pods may serve the others on the node, as DNS and storage drivers do.
+func critical(pod *corev1.Pod) bool {
+	const systemCriticalPriority = 2_000_000_000
+	return schedulinghelpers.PodPriority(pod) >= systemCriticalPriority ||
+		slices.Contains([]string{"system-cluster-critical", "system-node-critical"}, pod.Spec.PriorityClassName)
+}
+
+var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+
+func toleratesCordon(pod *corev1.Pod) bool {
+	return schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &cordonTaint, true)
+}

@@ -1,0 +1,198 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/component-helpers/storage/ephemeral"
+)
+
+// Volumes returns the volumes that [Client.WaitForVolumes] would still wait for. It only reads.
+func (c *Client) Volumes(ctx context.Context, req Request) ([]string, error) {
+	node, err := c.getNode(ctx, req.Node)
+	if err != nil {
+		return nil, err
+	}
+	listing, err := c.attachmentSource().read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	attachments := slices.DeleteFunc(listing.all(), func(a attachment) bool { return a.node != req.Node.Name })
+	if len(attached(node, attachments, nil)) == 0 {
+		return nil, nil
+	}
+	staying, err := c.stayingVolumes(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, b := range attached(node, attachments, staying) {
+		names = append(names, b.Volume)
+	}
+	return names, nil
+}
+
+// WaitForVolumes waits until neither a VolumeAttachment nor the Node's status shows a volume on the
+// node, but those of pods that a drain leaves in place. Give ctx a deadline.
+func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
+	if req.Node.Name == "" {
+		return errNoNode
+	}
+	v := newView()
+	defer v.close()
+	nodes := own(v, c.nodeSource(req.Node.Name).follow(ctx, nil))
+	// The API cannot select attachments by node, so all waits share one watch of them all.
+	all := c.attachments.share(ctx, v, "", c.attachmentSource())
+
+	progress := &reporter{report: req.Progress}
+	var state Progress
+	var staying sets.Set[string]
+	blocked := func(err error) error {
+		progress.flush(state)
+		return &BlockedError{Node: req.Node.Name, Blockers: state.Blockers, Err: err}
+	}
+	for {
+		started, fault := v.state()
+		node := nodes.get("", req.Node.Name)
+		if err := cmp.Or(req.Node.is(node), fault); final(err) {
+			return blocked(err)
+		}
+		pause := time.Second
+		if started {
+			left := attached(node, all.in("", func(a attachment) bool { return a.node == req.Node.Name }), staying)
+			if len(left) > 0 && staying == nil {
+				var err error
+				if staying, err = persist(ctx, func() (sets.Set[string], error) { return c.stayingVolumes(ctx, req) }); err != nil {
+					state.Blockers = left
+					return blocked(err)
+				}
+				continue
+			}
+			state = Progress{Left: len(left), Total: max(state.Total, len(left)), Blockers: left}
+			if len(left) == 0 {
+				progress.flush(state)
+				return nil
+			}
+			pause = progress.offer(func() Progress { return state })
+		}
+		select {
+		case <-ctx.Done():
+			return blocked(ended(ctx, fault))
+		case <-v.changed:
+		case <-time.After(pause):
+		}
+	}
+}
+
+// attachment is what matters of a VolumeAttachment.
+type attachment struct{ name, node, volume, detail string }
+
+func (c *Client) attachmentSource() source[attachment] {
+	return newSource(c, c.kube.StorageV1().VolumeAttachments(), "", func(va *storagev1.VolumeAttachment) (attachment, bool) {
+		detail := fmt.Sprintf("still attached by %s (VolumeAttachment %s)", va.Spec.Attacher, va.Name)
+		if va.Status.DetachError != nil {
+			detail += ", which fails to detach it: " + va.Status.DetachError.Message
+		}
+		return attachment{va.Name, va.Spec.NodeName, *cmp.Or(va.Spec.Source.PersistentVolumeName, &va.Name), detail}, true
+	})
+}
+
+// attached returns the volumes on a node, which may be nil, less those that stay.
+func attached(node *corev1.Node, attachments []attachment, staying sets.Set[string]) (left []Blocker) {
+	names := sets.New[string]()
+	for _, a := range attachments {
+		names.Insert(a.name)
+		if !staying.Has(a.volume) {
+			left = append(left, Blocker{Volume: a.volume, Cause: CauseVolume, Detail: a.detail})
+		}
+	}
+	if node != nil {
+		for _, volume := range node.Status.VolumesAttached {
+			if name := string(volume.Name); !staying.Has(name) && !names.Has(attachmentName(name, node.Name)) {
+				left = append(left, Blocker{Volume: name, Cause: CauseVolume, Detail: "the Node still lists it as attached"})
+			}
+		}
+	}
+	slices.SortFunc(left, func(a, b Blocker) int {
+		return cmp.Or(cmp.Compare(a.Volume, b.Volume), cmp.Compare(a.Detail, b.Detail))
+	})
+	return left
+}
+
+// csiPrefix starts the name of a CSI volume in a Node's status. The driver, "^" and the handle follow.
+const csiPrefix = "kubernetes.io/csi/"
+
+// attachmentName is the name that Kubernetes gives the VolumeAttachment of a volume in a Node's status.
+func attachmentName(volume, node string) string {
+	driver, handle, _ := strings.Cut(strings.TrimPrefix(volume, csiPrefix), "^")
+	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(handle+driver+node)))
+}
+
+// stayingVolumes returns the volumes of the pods that stay, by every name that they go by.
+func (c *Client) stayingVolumes(ctx context.Context, req Request) (sets.Set[string], error) {
+	found, err := c.survey(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	names := sets.New[string]()
+	for _, pod := range found.listing.all() {
+		// After a drain, a live pod that tolerates the cordon is one that has returned.
+		if finished(pod) || pod.DeletionTimestamp != nil || slices.Contains(found.leaving, pod) && !toleratesCordon(pod) {
+			continue
+		}
+		for _, name := range claimsOf(pod) {
+			volume, err := c.volumeOf(ctx, pod.Namespace, name)
+			if err != nil {
+				return nil, err
+			}
+			if volume != nil {
+				names.Insert(volume.Name, statusName(volume))
+			}
+		}
+	}
+	return names, nil
+}
+
+// volumeOf returns the volume that a claim is bound to, or nil.
+func (c *Client) volumeOf(ctx context.Context, namespace, claimName string) (*corev1.PersistentVolume, error) {
+	claim, err := getIfExists(ctx, c, c.kube.CoreV1().PersistentVolumeClaims(namespace).Get, claimName)
+	if err != nil || claim == nil || claim.Spec.VolumeName == "" {
+		return nil, err
+	}
+	return getIfExists(ctx, c, c.kube.CoreV1().PersistentVolumes().Get, claim.Spec.VolumeName)
+}
+
+// statusName is what a Node's status calls a volume.
+func statusName(volume *corev1.PersistentVolume) string {
+	switch source := volume.Spec; {
+	case source.CSI != nil:
+		return csiPrefix + source.CSI.Driver + "^" + source.CSI.VolumeHandle
+	case source.ISCSI != nil:
+		return fmt.Sprintf("kubernetes.io/iscsi/%s:%s:%d", source.ISCSI.TargetPortal, source.ISCSI.IQN, source.ISCSI.Lun)
+	case source.FC != nil && source.FC.Lun != nil && len(source.FC.TargetWWNs) > 0:
+		return fmt.Sprintf("kubernetes.io/fc/%v:%d", source.FC.TargetWWNs, *source.FC.Lun)
+	case source.FC != nil:
+		return fmt.Sprintf("kubernetes.io/fc/%v", source.FC.WWIDs)
+	}
+	return volume.Name
+}
+
+func claimsOf(pod *corev1.Pod) (claims []string) {
+	for _, volume := range pod.Spec.Volumes {
+		switch {
+		case volume.PersistentVolumeClaim != nil:
+			claims = append(claims, volume.PersistentVolumeClaim.ClaimName)
+		case volume.Ephemeral != nil:
+			claims = append(claims, ephemeral.VolumeClaimName(pod, &volume))
+		}
+	}
+	return claims
+}
