@@ -23,7 +23,7 @@ const (
 
 	// Stand-ins for sudo, which change no user. The end-to-end tests have the real one.
 	asksForPassword = `
-		case " $* " in *" -n "*) echo "sudo: a password is required" >&2; exit 1; esac
+		if [ "$2" = -n ]; then echo "sudo: a password is required" >&2; exit 1; fi
 		until IFS= read -r given || { echo "sudo: no password was provided" >&2; exit 1; }; [ "$given" = "$RIGHT" ]; do
 			echo "wrong" >>"$0.log"; echo "Sorry, try again." >&2
 		done`

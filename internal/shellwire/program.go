@@ -59,7 +59,7 @@ exec 3<&0
   _all="$(_freeze $$) -$$"
   kill -s TERM -- $_all; kill -s CONT -- $_all
   sleep 2
-  kill -s KILL -- $_all
+  kill -s KILL -- $(_freeze $$) $_all
 } <&3 >/dev/null 2>&1 &
 _watcher=$!
 exec 3<&-
