@@ -83,13 +83,16 @@ func (s *Server) Client() kubernetes.Interface {
 	return kubernetes.NewForConfigOrDie(&rest.Config{Host: s.listen(), QPS: -1})
 }
 
-// PipeClient reaches the server without a socket, as testing/synctest needs, and with no rate limit.
-func (s *Server) PipeClient() kubernetes.Interface {
+// PipeConfig reaches the server without a socket, as testing/synctest needs, and with no rate limit.
+func (s *Server) PipeConfig() *rest.Config {
 	pipes := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	go s.http.Serve(pipes) //nolint:errcheck // It ends with Close.
-	return kubernetes.NewForConfigOrDie(&rest.Config{
-		Host: "http://127.0.0.1", QPS: -1, Transport: &http.Transport{DialContext: pipes.dial},
-	})
+	return &rest.Config{Host: "http://127.0.0.1", QPS: -1, Transport: &http.Transport{DialContext: pipes.dial}}
+}
+
+// PipeClient is the client of [Server.PipeConfig].
+func (s *Server) PipeClient() kubernetes.Interface {
+	return kubernetes.NewForConfigOrDie(s.PipeConfig())
 }
 
 // Close ends the server's own connections, every watch, and the simulation.
