@@ -29,11 +29,11 @@ func (s *scope) get(name string, layers []*data.Map) (any, error) {
 	if value := s.magic(name); value != nil {
 		return value, nil
 	}
-	if e, ok := s.find(name, layers); ok {
+	if e, layer := s.find(name, layers); layer >= 0 {
 		return s.evaluate(name, e)
 	}
 	if name == "ansible_host" {
-		if e, ok := s.find("ansible_ssh_host", layers); ok {
+		if e, layer := s.find("ansible_ssh_host", layers); layer >= 0 {
 			return s.evaluate("ansible_ssh_host", e)
 		}
 		return s.get("inventory_hostname", layers)

@@ -13,27 +13,44 @@ import (
 // MaxTemplateDepth bounds a chain of variables that use each other.
 const MaxTemplateDepth = 50
 
+// Origin ranks the places that can set a variable.
+type Origin int
+
+// The origins, from the weakest.
+const (
+	Unset Origin = iota
+	FromDefaults
+	FromInventory
+	FromExtraVars
+)
+
 // Var is a variable's effective value on one host.
 type Var struct {
-	Name string
 	// Value is nil, a bool, an int, a float64, a string, a []any or a [jinja.Object].
-	Value any
-	Pos   data.Pos
+	Value  any
+	Pos    data.Pos
+	Origin Origin
 }
 
-// Var evaluates the last of names that is set on a host, as Ansible chooses among aliases. Its Name
-// is empty if none is. A host that is not in the inventory has only the defaults and -e.
-func (inv *Inventory) Var(host string, names ...string) (Var, error) {
+// Var evaluates a variable on a host. A host that the inventory does not name is only in the group
+// all. Pos and Origin are filled even with an error.
+func (inv *Inventory) Var(host, name string) (Var, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	s := inv.scope(host)
-	for _, name := range slices.Backward(names) {
-		if e, ok := s.find(name, s.layers); ok {
-			value, err := s.evaluate(name, e)
-			return Var{name, value, e.Pos}, err
-		}
+	e, layer := s.find(name, s.layers)
+	v := Var{Pos: e.Pos, Origin: FromInventory}
+	switch layer {
+	case -1:
+		return Var{}, nil
+	case 0:
+		v.Origin = FromDefaults
+	case len(s.layers) - 1:
+		v.Origin = FromExtraVars
 	}
-	return Var{}, nil
+	var err error
+	v.Value, err = s.evaluate(name, e)
+	return v, err
 }
 
 // scope is one host's view of the variables.
@@ -41,7 +58,7 @@ type scope struct {
 	inv  *Inventory
 	name string
 	host *host
-	// layers run from the weakest, which is always the defaults, to the strongest.
+	// layers run from the weakest, the defaults, to the strongest, -e.
 	layers []*data.Map
 	// results are the templates evaluated so far. One that is under way holds errCycle.
 	results map[string]result
@@ -70,7 +87,7 @@ func (inv *Inventory) scope(name string) *scope {
 // layers is Ansible's precedence between the defaults and -e.
 func (inv *Inventory) layers(h *host) (layers []*data.Map) {
 	if h == nil {
-		return nil
+		h = &host{}
 	}
 	all, groups := inv.groups["all"], h.ancestry()
 	dirs := slices.Concat(inv.inventoryVars, inv.playbookVars)
@@ -93,7 +110,8 @@ func (inv *Inventory) layers(h *host) (layers []*data.Map) {
 	return slices.DeleteFunc(layers, func(m *data.Map) bool { return m.Len() == 0 })
 }
 
-func (s *scope) find(name string, layers []*data.Map) (data.Entry, bool) {
+// find returns the strongest entry and the index of its layer, or -1.
+func (s *scope) find(name string, layers []*data.Map) (data.Entry, int) {
 	for i, layer := range slices.Backward(layers) {
 		e, ok := layer.Get(name)
 		if !ok {
@@ -103,9 +121,9 @@ func (s *scope) find(name string, layers []*data.Map) (data.Entry, bool) {
 			weaker, _ := s.find(name, layers[:i])
 			e.Value = merge(weaker.Value, e.Value)
 		}
-		return e, true
+		return e, i
 	}
-	return data.Entry{}, false
+	return data.Entry{}, -1
 }
 
 func merge(weaker, stronger any) any {
@@ -189,11 +207,7 @@ func (s *scope) render(source string) (any, error) {
 		}
 		s.inv.templates[source] = template
 	}
-	value, err := template(s)
-	if undefined, ok := value.(jinja.Undefined); ok {
-		return nil, undefined
-	}
-	return value, err
+	return template(s)
 }
 
 // lazyMap evaluates an item when a template uses it.

@@ -9,16 +9,19 @@ import (
 // The functions below are Jinja's grammar, from the loosest binding to the tightest.
 
 func (p *parser) expression() Template {
-	then := p.logical("or", func() Template { return p.logical("and", p.negation) })
+	then := p.disjunction()
 	if !p.take("if") {
 		return then
 	}
-	condition, otherwise := p.logical("or", func() Template { return p.logical("and", p.negation) }), constant("")
+	condition, otherwise := p.disjunction(), constant(noElse)
 	if p.take("else") {
 		otherwise = p.expression()
 	}
 	return choose(condition, then, otherwise)
 }
+
+func (p *parser) disjunction() Template { return p.logical("or", p.conjunction) }
+func (p *parser) conjunction() Template { return p.logical("and", p.negation) }
 
 func (p *parser) logical(operator string, operand func() Template) Template {
 	left := operand()

@@ -39,6 +39,9 @@ type Undefined struct{ Name string }
 
 func (u Undefined) Error() string { return u.Name + " is not defined" }
 
+// noElse is the value of "a if false": undefined to default(), and else empty text.
+var noElse = Undefined{}
+
 // Template is a parsed template. One that is a single expression keeps that expression's type.
 type Template func(Scope) (any, error)
 
@@ -64,7 +67,7 @@ func Parse(source string) (t Template, err error) {
 	if end != "" {
 		p.fail("{%% %s %%} has no {%% if %%}", end)
 	}
-	return t, p.err
+	return t.defined, p.err
 }
 
 // block reads up to the end of the source, or to an elif, else or endif, which it names.
@@ -183,7 +186,9 @@ func concat(parts []Template) Template {
 // defined evaluates t, and makes an undefined result an error.
 func (t Template) defined(s Scope) (any, error) {
 	v, err := t(s)
-	if u, ok := v.(Undefined); ok {
+	if u, ok := v.(Undefined); ok && u == noElse {
+		return "", nil
+	} else if ok {
 		return nil, u
 	}
 	return v, err
