@@ -1,0 +1,108 @@
+package reset
+
+import (
+	"errors"
+	"path"
+	"slices"
+	"strings"
+)
+
+// requiredTools are those without which a deletion could not be made safe.
+var requiredTools = []string{"flock", "mount", "timeout", "umount", "unshare"}
+
+// check gives every reason why the reset must not start on this host.
+func (p *plan) check() error {
+	if p.facts.user != "0" { // any other user's view of the files is not to be trusted
+		return refuse("", "commands run as user %s, not as root: use sudo", p.facts.user)
+	}
+	errs := []error{p.checkTools(), p.checkKubeletCanBeStopped(), p.checkRuntimeIsKnown(), p.checkEtcdManifest()}
+	var refused []string
+	for _, t := range p.targets {
+		if withinAny(t.real, refused) {
+			continue
+		}
+		if err := errors.Join(p.checkNotSystem(t), p.checkNotShared(t)); err != nil {
+			errs, refused = append(errs, err), append(refused, t.real)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (p *plan) checkTools() error {
+	missing := slices.DeleteFunc(slices.Clone(requiredTools), func(tool string) bool { return p.facts.tools[tool] != "" })
+	if len(missing) > 0 {
+		return refuse("", "the host lacks %s: install util-linux and coreutils", strings.Join(missing, ", "))
+	}
+	return nil
+}
+
+func (p *plan) checkKubeletCanBeStopped() error {
+	if len(p.facts.kubelets) > 0 && !p.facts.units[kubeletUnit].running {
+		return refuse("", "a kubelet (process %s) runs outside %s: stop it, and whatever starts it", p.facts.kubelets[0], kubeletUnit)
+	}
+	return nil
+}
+
+// checkRuntimeIsKnown keeps the default from removing a containerd that the cluster never used.
+// The runtime is not guessed from the host, since a second run would see other evidence.
+func (p *plan) checkRuntimeIsKnown() error {
+	endpoint := p.facts.kubeletEndpoint()
+	if p.takes(partContainerd) && (strings.Contains(endpoint, "/crio") || strings.Contains(endpoint, "docker")) {
+		return refuse("", "the kubelet uses %s, not containerd: set container_manager or reset_keep_runtime", endpoint)
+	}
+	return nil
+}
+
+func (p *plan) checkEtcdManifest() error {
+	for _, file := range p.facts.settings[topicEtcdManifest] {
+		if _, err := etcdPodDirs(file.text); err != nil && p.takes(partEtcd) {
+			return refuse(file.path, "%s is not a pod's manifest, so etcd's data cannot be found: mend or remove it", file.path)
+		}
+	}
+	return nil
+}
+
+// checkNotSystem follows links and bind mounts, which [Options.Validate] cannot.
+func (p *plan) checkNotSystem(t target) error {
+	mounts := p.facts.mounts
+	dir := mounts.locate(t.real)
+	holds := func(system string) bool { return within(system, t.real) || mounts.locate(system).within(dir) }
+	if !isSystemPath(t.real) && (t.shape == shapeFile || !slices.ContainsFunc(p.systemPaths, holds)) {
+		return nil
+	}
+	leads := ""
+	if t.real != t.path {
+		leads = " leads to " + t.real + ", which"
+	}
+	return refuse(t.path, "%s%s is or holds a system or home directory: correct the setting, link or mount, or add it to reset_keep_paths", t.path, leads)
+}
+
+// checkNotShared refuses what other machines may see too. A root file system is the host's own,
+// even if it comes over the network.
+func (p *plan) checkNotShared(t target) error {
+	holder := p.facts.mounts.holder(t.real)
+	if !t.present || len(holder.point) <= 1 || slices.Contains(localFileSystems, holder.fileSystem) {
+		return nil
+	}
+	// A mount below another target is unmounted, not entered.
+	if slices.ContainsFunc(reals(p.targets), func(dir string) bool { return below(holder.point, dir) }) {
+		return nil
+	}
+	return refuse(t.path, "%s is on a network mount (%s at %s): unmount it, or add it to reset_keep_paths", t.path, holder.fileSystem, holder.point)
+}
+
+// findSystemPaths adds this host's homes, and where its system directories really are.
+func (p *plan) findSystemPaths() {
+	p.systemPaths = slices.Concat(systemPaths, systemTrees)
+	for _, home := range p.facts.homes {
+		p.systemPaths = append(p.systemPaths, path.Clean(home))
+	}
+	for _, dir := range movableSystemPaths {
+		p.systemPaths = append(p.systemPaths, p.names(dir)...)
+	}
+	if homes := p.look("/home").destination; homes != "" {
+		for _, home := range inside("/home", p.facts.homes) {
+			p.systemPaths = append(p.systemPaths, path.Join(homes, strings.TrimPrefix(home, "/home")))
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package reset
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// ErrRefused matches every [*RefusedError].
+var ErrRefused = errors.New("reset refused")
+
+// RefusedError says why a reset will not start. Nothing has changed, and trying again does not help.
+type RefusedError struct {
+	// Path is the path at fault, if there is one.
+	Path   string
+	Reason string
+}
+
+func (e *RefusedError) Error() string { return text.Line("reset refused: " + e.Reason) }
+
+// Unwrap returns [ErrRefused].
+func (e *RefusedError) Unwrap() error { return ErrRefused }
+
+func refuse(path, format string, args ...any) error {
+	return &RefusedError{Path: path, Reason: fmt.Sprintf(format, args...)}
+}
+
+// ActionError names the action at which a reset stopped. No later action has run.
+type ActionError struct {
+	Action string
+	Err    error
+}
+
+func (e *ActionError) Error() string { return text.Line(e.Action + ": " + e.Err.Error()) }
+
+// Unwrap returns the cause.
+func (e *ActionError) Unwrap() error { return e.Err }
+
+// MountError names mounts that are in a reset's way. Their data has not been touched.
+type MountError struct {
+	Paths []string
+	// Hung means that the file system did not answer in time. Otherwise it is in use, or was
+	// mounted while the reset ran.
+	Hung bool
+}
+
+func (e *MountError) Error() string {
+	if e.Hung {
+		return text.Line("no answer from the mount at " + text.Some(e.Paths, 5) + ": bring its server back or reboot the host, then run again")
+	}
+	return text.Line("still mounted: " + text.Some(e.Paths, 5) + ": end what uses it, then run again")
+}
+
+// LeftoversError lists what a host still has after the actions that should have taken it away.
+type LeftoversError struct {
+	Leftovers []string
+}
+
+func (e *LeftoversError) Error() string {
+	return text.Line("left on the host: " + text.Some(e.Leftovers, 10))
+}

@@ -1,0 +1,150 @@
+package reset
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// localFileSystems are known to belong to one machine. Any other may be shared with other machines.
+var localFileSystems = strings.Fields(`
+	bcachefs btrfs erofs exfat ext2 ext3 ext4 f2fs fuse.fuse-overlayfs fuse.mergerfs fuseblk jfs nilfs2 ntfs3
+	overlay ramfs reiserfs rootfs squashfs tmpfs ubifs vfat xfs zfs`)
+
+var (
+	escapeMount   = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace
+	unescapeMount = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
+)
+
+// mount is a line of /proc/self/mountinfo.
+type mount struct {
+	device, fileSystem string
+	// root is the directory of the file system that shows at point.
+	root, point string
+	parent      *mount
+	children    []*mount
+}
+
+// mountTable holds a host's mounts. The zero value is a host with one file system.
+type mountTable struct {
+	all []*mount
+	top mount
+}
+
+func parseMounts(mountinfo string) (*mountTable, error) {
+	table := &mountTable{}
+	byID, parentIDs := map[string]*mount{}, map[*mount]string{}
+	for line := range strings.SplitSeq(strings.TrimSuffix(mountinfo, "\n"), "\n") {
+		// Only a space parts fields: other blanks, such as a carriage return, belong to a name.
+		before, after, _ := strings.Cut(line, " - ")
+		fields := strings.Split(before, " ")
+		if len(fields) < 6 || after == "" || !path.IsAbs(fields[4]) {
+			return nil, fmt.Errorf("cannot read this line of mountinfo: %q", line)
+		}
+		fileSystem, _, _ := strings.Cut(after, " ")
+		m := &mount{device: fields[2], fileSystem: fileSystem, root: unescapeMount(fields[3]), point: unescapeMount(fields[4])}
+		byID[fields[0]], parentIDs[m] = m, fields[1]
+		table.all = append(table.all, m)
+	}
+	for _, m := range table.all {
+		parent := byID[parentIDs[m]]
+		if parent == nil || parent == m {
+			parent = &table.top
+		}
+		m.parent, parent.children = parent, append(parent.children, m)
+	}
+	return table, nil
+}
+
+// holder walks down to p as the kernel does, and returns the mount that it ends in.
+func (t *mountTable) holder(p string) *mount {
+	for current := &t.top; ; {
+		var next *mount
+		for _, child := range current.children {
+			if within(p, child.point) && (next == nil || len(child.point) <= len(next.point)) {
+				next = child
+			}
+		}
+		if next == nil {
+			return current
+		}
+		current = next
+	}
+}
+
+// location is a place in a file system. Two paths that a bind mount joins have the same one.
+type location struct{ device, path string }
+
+func (m *mount) locate(p string) location {
+	return location{m.device, path.Join("/", m.root, strings.TrimPrefix(p, m.point))}
+}
+
+func (t *mountTable) locate(p string) location { return t.holder(p).locate(p) }
+
+func (l location) within(dir location) bool {
+	return l.device == dir.device && within(l.path, dir.path)
+}
+
+// under returns the mounts below any of the directories, by this path or by another that a bind
+// mount gives it. Those within a spared path are left out.
+func (t *mountTable) under(dirs, spared []string) []*mount {
+	locate := func(paths []string) (locations []location) {
+		for _, p := range paths {
+			locations = append(locations, t.locate(p))
+		}
+		return locations
+	}
+	doomed, kept := locate(dirs), locate(spared)
+	var found []*mount
+	var visit func(m *mount, inside bool)
+	visit = func(parent *mount, inside bool) {
+		for _, m := range parent.children {
+			on := parent.locate(m.point)
+			if withinAny(m.point, spared) || !inside && !withinAny(m.point, dirs) && slices.ContainsFunc(kept, on.within) {
+				continue
+			}
+			hit := inside || slices.ContainsFunc(dirs, func(dir string) bool { return below(m.point, dir) }) ||
+				slices.ContainsFunc(doomed, func(dir location) bool { return on != dir && on.within(dir) })
+			if hit {
+				found = append(found, m)
+			}
+			visit(m, hit)
+		}
+	}
+	visit(&t.top, false)
+	return found
+}
+
+// releaseCalls unmounts, deepest first, those mounts that their path leads to. The path of a mount
+// that another one covers could lead anywhere, so it waits for a later round.
+func (t *mountTable) releaseCalls(mounts []*mount) []call {
+	const mostBytes = 32 << 10 // a script is one argument, and Linux limits that to 128 KiB
+	mounts = slices.Clone(mounts)
+	slices.SortStableFunc(mounts, func(a, b *mount) int { return cmp.Compare(len(b.point), len(a.point)) })
+	var isolate, unmount []call
+	size := 0
+	for _, m := range mounts {
+		if t.holder(m.point) != m {
+			continue
+		}
+		if len(m.children) > 0 {
+			isolate = append(isolate, call{"isolate", m.point})
+		}
+		if size < mostBytes {
+			unmount = append(unmount, call{"unmount", m.point})
+			size += len(unmount[len(unmount)-1].String())
+		}
+	}
+	return append(isolate, unmount...)
+}
+
+func points(mounts []*mount) []string {
+	var points []string
+	for _, m := range mounts {
+		points = append(points, m.point)
+	}
+	slices.Sort(points)
+	return slices.Compact(points)
+}
