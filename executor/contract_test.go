@@ -55,7 +55,7 @@ func run(t *testing.T, e executor.Executor, script string) (string, error) {
 
 func wantError(t *testing.T, err, kind error, words ...string) {
 	t.Helper()
-	if !errors.Is(err, kind) {
+	if !errors.Is(err, kind) || errors.Is(err, executor.ErrDenied) && errors.Is(err, executor.ErrUnreachable) {
 		t.Fatalf("got error %v, want %v", err, kind)
 	}
 	for _, word := range words {

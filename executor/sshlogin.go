@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
 // startups holds a semaphore for each jump host's address. Many executors share a jump host, and its
@@ -72,6 +74,9 @@ func handshake(p patience, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, error)
 		return nil, fmt.Errorf("%w: the jump host does not forward to it: check AllowTcpForwarding and PermitOpen there", ErrDenied)
 	case p.ctx.Err() != nil && err != nil:
 		return nil, noConnection(context.Cause(p.ctx))
+	case err != nil && via != nil:
+		// Not wrapped, or the jump host's refusal of a channel would pass for the target's.
+		return nil, noConnection(errors.New(text.Line(err.Error())))
 	case err != nil:
 		return nil, noConnection(err)
 	}
