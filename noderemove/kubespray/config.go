@@ -1,0 +1,92 @@
+package kubespray
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+)
+
+// Config carries what the command line of ansible-playbook does. As there, a variable beats a field
+// of Config, which beats the environment and ansible.cfg. Printing a Config shows no secret.
+type Config struct {
+	// Inventories are the arguments of -i. With none, ANSIBLE_INVENTORY and ansible.cfg are asked.
+	Inventories []string
+	// ExtraVars are the arguments of -e, as typed: name=value pairs, YAML or JSON, or @file.
+	ExtraVars []string `json:"-"`
+	// Nodes are targets beside those of the extra variable node, and are patterns as it is.
+	Nodes []string
+	// Playbook is the path of remove-node.yml, if one was named. The file is not read, but group_vars
+	// and host_vars beside it are, and it makes an inventory required.
+	Playbook string
+	// Limit is a pattern, or @file, that narrows the targets.
+	Limit    string
+	Tags     []string
+	SkipTags []string
+	// Forks is how many workers are removed side by side, 10 if zero.
+	Forks int
+
+	User           string
+	Password       string `json:"-"`
+	PrivateKeyFile string
+	SSHCommonArgs  string `json:"-"`
+	// Timeout bounds connecting and logging in.
+	Timeout time.Duration
+
+	// Become is -b. A login other than root uses sudo even without it, unless ansible_become or
+	// ansible.cfg says not to; Become overrules ansible.cfg.
+	Become         bool
+	BecomeUser     string
+	BecomePassword string `json:"-"`
+
+	// VaultPasswordFiles hold a password each, or are programs that print one.
+	VaultPasswordFiles []string
+	// VaultPassword is called at most once, when an encrypted file or value is needed that no
+	// password file opens. That may be after Load has returned.
+	VaultPassword func() (string, error) `json:"-"`
+
+	// HostKeyChecking, if set, beats every other setting, for jump hosts too.
+	HostKeyChecking *executor.HostKeyChecking
+	// ConfirmHostKey and Passphrase are those of [executor.SSHConfig].
+	ConfirmHostKey func(ctx context.Context, host string, key ssh.PublicKey) (bool, error) `json:"-"`
+	Passphrase     func(ctx context.Context, keyFile string) (string, error)               `json:"-"`
+}
+
+// String names the inventories. Extra variables are left out, since they may hold passwords.
+func (c Config) String() string { return fmt.Sprintf("kubespray.Config%q", c.Inventories) }
+
+// GoString keeps secrets out of %#v.
+func (c Config) GoString() string { return c.String() }
+
+// flagVars are the fields that stand in for a variable where the inventory sets none.
+func (c Config) flagVars() *data.Map {
+	vars := &data.Map{}
+	set := func(given bool, name, flag string, value any) {
+		if given {
+			vars.Set(name, data.Entry{Value: value, Pos: data.Pos{File: flag}})
+		}
+	}
+	set(c.User != "", "ansible_user", "--user", c.User)
+	set(c.Password != "", "ansible_password", "--ask-pass", data.Verbatim(c.Password))
+	set(c.PrivateKeyFile != "", "ansible_private_key_file", "--private-key", c.PrivateKeyFile)
+	set(c.SSHCommonArgs != "", "ansible_ssh_common_args", "--ssh-common-args", c.SSHCommonArgs)
+	set(c.Timeout != 0, "ansible_timeout", "--timeout", c.Timeout.String())
+	set(c.Become, "ansible_become", "--become", true)
+	set(c.BecomeUser != "", "ansible_become_user", "--become-user", c.BecomeUser)
+	set(c.BecomePassword != "", "ansible_become_password", "--ask-become-pass", data.Verbatim(c.BecomePassword))
+	return vars
+}
+
+// playbookDirs includes playbooks/, since remove-node.yml only imports its plays from there.
+func (c Config) playbookDirs() []string {
+	if c.Playbook == "" {
+		return nil
+	}
+	dir := filepath.Dir(c.Playbook)
+	return []string{dir, filepath.Join(dir, "playbooks")}
+}

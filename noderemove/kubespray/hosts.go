@@ -1,0 +1,137 @@
+package kubespray
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+// Host is what the inventory says of one host. It marshals to JSON, and holds no password.
+type Host struct {
+	Name     string `json:"name"`
+	NodeName string `json:"nodeName"`
+	// Roles come from the groups kube_control_plane, etcd and kube_node.
+	Roles []noderemove.Role `json:"roles"`
+	// Address, Port and User are those of the SSH login, after ssh's arguments and configuration
+	// files. An empty User means the current one. Without an inventory, Address is the name, and a
+	// plan asks the Node.
+	Address string `json:"address"`
+	Port    int    `json:"port"`
+	User    string `json:"user"`
+	// Vars has the effective value of each variable in use: a bool, an int, a string or a []string.
+	Vars map[string]any `json:"vars"`
+	// Sources says what set each of Vars: a file and line, a flag, an environment variable, or "default".
+	Sources map[string]string `json:"-"`
+}
+
+// Hosts lists the targets or, if none was named, every host of the cluster. It fails if a variable
+// of one of them cannot be evaluated; passwords are not evaluated.
+func (inv *Inventory) Hosts() ([]Host, error) {
+	names, err := inv.listed()
+	if err != nil {
+		return nil, invalid(err)
+	}
+	hosts := make([]Host, len(names))
+	for i, name := range names {
+		if hosts[i], err = inv.list(name); err != nil {
+			return nil, invalid(err)
+		}
+	}
+	return hosts, nil
+}
+
+func (inv *Inventory) listed() ([]string, error) {
+	switch {
+	case len(inv.targets) > 0:
+		return inv.targets, nil
+	case !inv.found:
+		return nil, errors.New("there is no inventory to list: give -i, or set ANSIBLE_INVENTORY")
+	}
+	return inv.limit(inv.ansible.Members(clusterGroups...))
+}
+
+func (inv *Inventory) list(name string) (Host, error) {
+	v := inv.readHost(name, optionVars, connectionVars, observedVars)
+	if err := cmp.Or(v.need(optionVars, nameVars, layoutVars), v.needUnlessFact(addressVars, memberVars)); err != nil {
+		return Host{}, err
+	}
+	described := inv.describe(name, v)
+	login, err := inv.sshConfig(described, v)
+	if err != nil {
+		return Host{}, err
+	}
+	h := Host{
+		Name:     name,
+		NodeName: cmp.Or(described.NodeName, strings.ToLower(name)),
+		Roles:    append([]noderemove.Role{}, described.Roles...),
+		Address:  login.Host,
+		Port:     cmp.Or(login.Port, 22),
+		User:     login.User,
+		Vars:     make(map[string]any, len(v)),
+		Sources:  make(map[string]string, len(v)),
+	}
+	for _, value := range v {
+		// sshpass in a ProxyCommand takes its password as an argument.
+		if s, _ := value.Value.(string); value.err == nil && !strings.Contains(s, "sshpass") {
+			h.Vars[value.name], h.Sources[value.name] = value.Value, value.Pos.String()
+		}
+	}
+	return h, nil
+}
+
+// readHost reads what describe uses, and more.
+func (inv *Inventory) readHost(name string, more ...[]variable) values {
+	tables := append(more, nameVars, addressVars, layoutVars, loginVars)
+	if slices.Contains(inv.roles[name], noderemove.RoleEtcd) {
+		tables = append(tables, memberVars)
+	}
+	return inv.read(name, tables...)
+}
+
+// describe leaves out what could not be evaluated.
+func (inv *Inventory) describe(name string, v values) noderemove.Host {
+	h := noderemove.Host{
+		Name:             name,
+		NodeName:         strings.ToLower(v.text("kube_override_hostname")),
+		Roles:            slices.Clone(inv.roles[name]),
+		Address:          v.text("ansible_host"),
+		ClusterAddresses: v.texts("ip", "access_ip", "ip6", "access_ip6", "etcd_access_address", "etcd_events_access_address"),
+		EtcdPeerURLs:     v.texts("etcd_peer_url", "etcd_events_peer_url"),
+		Layout:           layout(v),
+	}
+	if inv.found {
+		h.Address = cmp.Or(h.Address, name)
+	}
+	return h
+}
+
+// layout leaves a field empty where only a default stands behind it, so that the host can show better.
+func layout(v values) reset.Layout {
+	chosen := func(name string, derivedFrom ...string) string {
+		if v.chosen(name) || slices.ContainsFunc(derivedFrom, v.chosen) {
+			return v.text(name)
+		}
+		return ""
+	}
+	return reset.Layout{
+		BinDir:               chosen("bin_dir"),
+		KubeConfigDir:        chosen("kube_config_dir"),
+		KubeCertDir:          chosen("kube_cert_dir", "kube_config_dir"),
+		EtcdConfigDir:        chosen("etcd_config_dir"),
+		EtcdCertDir:          chosen("etcd_cert_dir", "etcd_config_dir"),
+		EtcdDataDir:          chosen("etcd_data_dir"),
+		EtcdEventsDataDir:    chosen("etcd_events_data_dir"),
+		ContainerManager:     chosen("container_manager"),
+		ContainerdBinDir:     chosen("containerd_bin_dir", "bin_dir"),
+		ContainerdStorageDir: chosen("containerd_storage_dir"),
+		DockerBinDir:         chosen("docker_bin_dir"),
+		NginxConfigDir:       chosen("nginx_config_dir"),
+		SysctlFile:           chosen("sysctl_file_path"),
+		NetworkPlugin:        chosen("kube_network_plugin"),
+		StopGracePeriod:      v.duration("cri_stop_containers_grace_period"),
+	}
+}

@@ -1,0 +1,132 @@
+package kubespray
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
+	"github.com/kubenoderemove/kube-noderemove/internal/sshconfig"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+// Inventory is a loaded inventory with its targets chosen. It comes from [Load], and is safe for
+// concurrent use.
+type Inventory struct {
+	cfg     *Config
+	ansible *ansible.Inventory
+	found   bool
+	// roles has an entry for every cluster host, even one without a role.
+	roles    map[string][]noderemove.Role
+	targets  []string
+	sshFiles *sshconfig.Cache
+}
+
+// impliedGroups are those that Kubespray fills as it starts.
+var impliedGroups = []ansible.Implied{
+	{Group: "kube_control_plane", From: []string{"kube-master"}},
+	{Group: "kube_node", From: []string{"kube-node"}},
+	{Group: "calico_rr", From: []string{"calico-rr"}},
+	{Group: "no_floating", From: []string{"no-floating"}},
+	{Group: "k8s_cluster", From: []string{"kube_control_plane", "kube_node", "calico_rr"}},
+}
+
+var (
+	clusterGroups = []string{"kube_control_plane", "etcd", "k8s_cluster"}
+	roleGroups    = []struct {
+		group string
+		role  noderemove.Role
+	}{
+		{"kube_control_plane", noderemove.RoleControlPlane},
+		{"etcd", noderemove.RoleEtcd},
+		{"kube_node", noderemove.RoleWorker},
+	}
+)
+
+// Load reads the inventories and their variables, and chooses the targets if any are named. It runs
+// inventory and password scripts, and connects to nothing.
+func Load(ctx context.Context, cfg Config) (*Inventory, error) {
+	inv, err := load(ctx, cfg)
+	if err != nil && ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return inv, invalid(err)
+}
+
+func load(ctx context.Context, cfg Config) (*Inventory, error) {
+	settings, err := ansible.ReadSettings()
+	if err != nil {
+		return nil, err
+	}
+	if len(cfg.Inventories) > 0 {
+		settings.Inventories = cfg.Inventories
+	}
+	inv := &Inventory{cfg: &cfg, found: len(settings.Inventories) > 0, sshFiles: new(sshconfig.Cache)}
+	if cfg.Playbook != "" && !inv.found {
+		return nil, fmt.Errorf("%s needs an inventory: give -i, or set ANSIBLE_INVENTORY", cfg.Playbook)
+	}
+	settings.VaultPasswordFiles = slices.Concat(cfg.VaultPasswordFiles, settings.VaultPasswordFiles)
+	settings.Defaults.Update(cfg.flagVars())
+	settings.Defaults.Update(defaultVars(inv.found))
+
+	inv.ansible, err = ansible.Load(ctx, ansible.Options{
+		Settings:         settings,
+		PlaybookDirs:     cfg.playbookDirs(),
+		ExtraVars:        cfg.ExtraVars,
+		Implied:          impliedGroups,
+		AskVaultPassword: cfg.VaultPassword,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if inv.found && len(inv.ansible.Members("all")) == 0 {
+		return nil, fmt.Errorf("%s: the inventory has no hosts; check that it is the right file", text.Some(settings.Inventories, 3))
+	}
+	inv.roles = map[string][]noderemove.Role{}
+	for _, name := range inv.ansible.Members(clusterGroups...) {
+		inv.roles[name] = nil
+	}
+	for _, r := range roleGroups {
+		for _, name := range inv.ansible.Members(r.group) {
+			inv.roles[name] = append(inv.roles[name], r.role)
+		}
+	}
+	if inv.targets, err = inv.chooseTargets(); err != nil {
+		return nil, err
+	}
+	return inv, nil
+}
+
+// Found reports whether there is an inventory. Without one, targets are Node names, variables come
+// from the [Config] alone, the reset profile is kubeadm, and the builder needs WithRESTConfig.
+func (inv *Inventory) Found() bool { return inv.found }
+
+// Warnings name what Ansible accepts in this inventory but is probably a mistake. A plan has them too.
+func (inv *Inventory) Warnings() []string {
+	var warnings []string
+	if inv.found && len(inv.ansible.Members("kube_control_plane")) == 0 {
+		warnings = append(warnings, "the inventory has no host in the group kube_control_plane")
+	}
+	for _, name := range inv.ansible.Members(clusterGroups...) {
+		if members := inv.ansible.Members(name); len(members) > 0 && !slices.Contains(members, name) {
+			at, _ := inv.ansible.Declared(name)
+			warnings = append(warnings, text.Line(fmt.Sprintf(
+				"%s: %s is listed as a host, and is also a group; to take in that group's hosts, list it under children", at, name)))
+		}
+	}
+	return warnings
+}
+
+// inputError is a [noderemove.ErrInvalid] whose text, which quotes files, is safe on a terminal.
+type inputError struct{ cause error }
+
+func (e inputError) Error() string   { return text.Lines(e.cause.Error()) }
+func (e inputError) Unwrap() []error { return []error{e.cause, noderemove.ErrInvalid} }
+
+func invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return inputError{err}
+}

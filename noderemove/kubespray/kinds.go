@@ -1,0 +1,179 @@
+package kubespray
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+)
+
+// kind checks a value and gives it its type: bool, int, string or []string. Nil means unset. The
+// error says what the value must be.
+type kind func(raw any) (any, error)
+
+func trimmed(raw any) string {
+	s, _ := data.Text(raw)
+	return strings.TrimSpace(s)
+}
+
+func boolean(raw any) (any, error) {
+	if b, ok := data.Bool(raw); ok {
+		return b, nil
+	}
+	return nil, errors.New("true or false")
+}
+
+func count(raw any) (any, error) {
+	if n, err := strconv.ParseUint(strings.TrimSuffix(trimmed(raw), ".0"), 10, 31); err == nil {
+		return int(n), nil
+	}
+	return nil, errors.New("a whole number, 0 or more")
+}
+
+func port(raw any) (any, error) {
+	if raw == nil || raw == "" {
+		return nil, nil
+	}
+	if n, err := strconv.ParseUint(trimmed(raw), 10, 16); err == nil && n > 0 {
+		return int(n), nil
+	}
+	return nil, errors.New("a port, from 1 to 65535")
+}
+
+// duration reads a number as seconds, and anything else as Go and kubectl do.
+func duration(value any) (time.Duration, bool) {
+	s := trimmed(value)
+	if _, err := strconv.ParseFloat(s, 64); err == nil {
+		s += "s"
+	}
+	d, err := time.ParseDuration(s)
+	return d, err == nil
+}
+
+// periodFrom keeps a period as it was written: whole seconds as a number, the rest as text.
+func periodFrom(least time.Duration, want string) kind {
+	return func(raw any) (any, error) {
+		if d, ok := duration(raw); !ok || d < least {
+			return nil, errors.New(want)
+		}
+		if n, err := strconv.Atoi(trimmed(raw)); err == nil {
+			return n, nil
+		}
+		return trimmed(raw), nil
+	}
+}
+
+var (
+	period      = periodFrom(0, "seconds, or a time such as 90s or 6m")
+	deadline    = periodFrom(1, "seconds above 0, or a time such as 90s or 6m")
+	gracePeriod = periodFrom(-time.Second, "seconds, or -1 for each pod's own")
+)
+
+func periodOrOff(raw any) (any, error) {
+	if on, ok := data.Bool(raw); ok && !on || raw == nil || raw == "" {
+		return nil, nil
+	}
+	return period(raw)
+}
+
+var toBlanks = strings.NewReplacer("\n", " ", "\t", " ")
+
+func line(raw any) (any, error) {
+	if _, scalar := data.Text(raw); !scalar && raw != nil {
+		return nil, errors.New("text")
+	}
+	s := toBlanks.Replace(trimmed(raw))
+	if strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) || r == unicode.ReplacementChar }) {
+		return nil, errors.New("UTF-8 text without invisible characters")
+	}
+	if s == "" {
+		return nil, nil
+	}
+	return s, nil
+}
+
+func word(raw any) (any, error) {
+	value, err := line(raw)
+	if s, _ := value.(string); strings.ContainsFunc(s, unicode.IsSpace) {
+		return nil, errors.New("one word; under [group:vars], a comment needs a line of its own")
+	} else if strings.HasPrefix(s, "-") || strings.ContainsAny(s, "\"'`“”‘’,;") {
+		return nil, errors.New("a name or an address, without quotes, commas or a dash in front")
+	}
+	return value, err
+}
+
+func secret(raw any) (any, error) {
+	s, scalar := data.Text(raw)
+	if !scalar && raw != nil {
+		return nil, errors.New("text; put it in quotes")
+	}
+	// A value that was piped into ansible-vault ends in a line break, which no prompt passes on.
+	if s = strings.TrimRight(s, "\r\n"); s == "" {
+		return nil, nil
+	}
+	return s, nil
+}
+
+func oneOf(choices ...string) kind {
+	return func(raw any) (any, error) {
+		if s := trimmed(raw); slices.Contains(choices, s) {
+			return s, nil
+		}
+		return nil, errors.New("one of " + strings.Join(choices, ", "))
+	}
+}
+
+func selector(raw any) (any, error) {
+	value, err := line(raw)
+	if _, parseErr := labels.Parse(trimmed(value)); parseErr != nil {
+		return nil, fmt.Errorf("a label selector such as app=agent (%w)", parseErr)
+	}
+	return value, err
+}
+
+func absolutePath(raw any) (any, error) {
+	value, err := line(raw)
+	switch s, _ := value.(string); {
+	case err != nil:
+		return nil, err
+	case !strings.HasPrefix(s, "/") || strings.Contains(trimmed(raw), "\n"):
+		return nil, errors.New("an absolute path")
+	case strings.Contains(s, " #") || strings.Contains(s, " ;"):
+		return nil, errors.New("a path alone; under [group:vars], a comment needs a line of its own")
+	}
+	return value, nil
+}
+
+// pathList also takes text, as -e name=value gives it: /a,/b or ["/a", "/b"].
+func pathList(raw any) (any, error) {
+	if s, ok := raw.(string); ok {
+		raw = data.Literal(s, data.Pos{})
+	}
+	items, isList := raw.([]any)
+	if s, ok := raw.(string); ok {
+		for item := range strings.FieldsFuncSeq(s, func(r rune) bool { return r == ',' }) {
+			items = append(items, item)
+		}
+	} else if !isList && raw != nil {
+		items = []any{raw}
+	}
+	var paths []string
+	for _, item := range items {
+		path, err := absolutePath(item)
+		if err != nil {
+			return nil, errors.New("a list of absolute paths")
+		}
+		paths = append(paths, trimmed(path))
+	}
+	if paths == nil {
+		return nil, nil
+	}
+	return paths, nil
+}

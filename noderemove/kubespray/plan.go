@@ -1,0 +1,156 @@
+package kubespray
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+// NewPlan returns a builder with the targets, the options, the hosts and the way to reach them.
+// The caller adds a confirmer and, to reach the cluster other than through a control plane's SSH,
+// a REST config.
+//
+// It fails if no target is named, or if a variable that a target needs is bad. A bad variable of
+// another host is an error only of a connection to that host.
+func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
+	if len(inv.targets) == 0 {
+		return nil, invalid(errors.New("no target is named; give -e node=NAME"))
+	}
+	options, err := inv.options()
+	if err != nil {
+		return nil, invalid(err)
+	}
+	hosts, err := inv.describeAll(options.flag("reset_nodes") && !options.flag("node_powered_off"))
+	if err != nil {
+		return nil, invalid(err)
+	}
+	b := noderemove.NewPlan(inv.targets...).
+		WithHosts(hosts...).
+		WithConnector(connector{inv}).
+		Tags(inv.cfg.Tags...).
+		SkipTags(inv.cfg.SkipTags...)
+	if inv.cfg.Forks != 0 {
+		b.Forks(inv.cfg.Forks)
+	}
+	for _, warning := range slices.Concat(inv.Warnings(), inv.connectionWarnings()) {
+		b.WithWarning(warning)
+	}
+	return applyOptions(b, options), nil
+}
+
+func applyOptions(b *noderemove.Builder, v values) *noderemove.Builder {
+	return b.
+		SkipConfirmation(v.flag("skip_confirmation")).
+		ResetNodes(v.flag("reset_nodes")).
+		AllowUngracefulRemoval(v.flag("allow_ungraceful_removal")).
+		DrainGracePeriod(v.duration("drain_grace_period")).
+		DrainTimeout(v.duration("drain_timeout")).
+		DrainRetries(v.number("drain_retries")).
+		DrainRetryDelay(v.duration("drain_retry_delay_seconds")).
+		DeleteNodeRetries(v.number("delete_node_retries")).
+		DeleteNodeDelay(v.duration("delete_node_delay_seconds")).
+		FlushIptables(v.flag("flush_iptables")).
+		ResetRestartNetwork(v.flag("reset_restart_network")).
+		AnyErrorsFatal(v.flag("any_errors_fatal")).
+		ResetProfile(reset.Profile(v.text("reset_profile"))).
+		ResetKeepPaths(typed[[]string](v, "reset_keep_paths")...).
+		ResetKeepRuntime(v.flag("reset_keep_runtime")).
+		VolumeDetachTimeout(v.duration("volume_detach_timeout")).
+		UncordonOnFailure(v.flag("uncordon_on_failure")).
+		DrainSkipSelector(v.text("drain_skip_selector")).
+		DrainDisableEviction(v.flag("drain_disable_eviction")).
+		LoadBalancerDelay(v.duration("load_balancer_delay")).
+		NodePoweredOff(v.flag("node_powered_off")).
+		LockTimeout(v.duration("lock_timeout")).
+		UpdateSurvivors(v.flag("update_survivors")).
+		EtcdSnapshotPath(data.ExpandHome(v.text("etcd_snapshot_path")))
+}
+
+// options reads the run's options on each target. A plan has one value of each, so they must agree.
+func (inv *Inventory) options() (values, error) {
+	first := inv.read(inv.targets[0], optionVars)
+	for _, target := range inv.targets {
+		v := inv.read(target, optionVars)
+		if err := v.need(optionVars); err != nil {
+			return nil, err
+		}
+		for _, row := range optionVars {
+			name := row.names[0]
+			a, aIsPeriod := duration(first[name].Value)
+			b, bIsPeriod := duration(v[name].Value)
+			if !reflect.DeepEqual(first[name].Value, v[name].Value) && (!aIsPeriod || !bIsPeriod || a != b) {
+				return nil, fmt.Errorf("%s is %s for %s but %s for %s; remove them in separate runs, or settle it with -e %[1]s=VALUE",
+					name, first[name], inv.targets[0], v[name], target)
+			}
+		}
+	}
+	return first, nil
+}
+
+// describeAll describes the targets and the cluster's other hosts. resetting says whether the
+// targets are logged in to.
+func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
+	var hosts []noderemove.Host
+	isTarget := map[string]bool{}
+	for _, name := range inv.targets {
+		isTarget[name] = true
+		v := inv.readHost(name)
+		h := inv.describe(name, v)
+		err := cmp.Or(v.need(nameVars), v.needUnlessFact(addressVars, memberVars))
+		if err == nil && resetting {
+			_, err = inv.access(h)
+			err = cmp.Or(v.need(layoutVars), err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		// A described host that is no Node counts as removed already. Without an inventory that would
+		// hide a mistyped name, so a host is described only if -e has something to say about it.
+		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil || resetting && (h.Address != "" || h.Layout != reset.Layout{}) {
+			hosts = append(hosts, h)
+		}
+	}
+	for _, name := range inv.ansible.Members(clusterGroups...) {
+		if !isTarget[name] {
+			hosts = append(hosts, inv.describe(name, inv.readHost(name)))
+		}
+	}
+	return hosts, nil
+}
+
+// connectionWarnings looks at the hosts that a removal is most likely to log in to.
+func (inv *Inventory) connectionWarnings() (warnings []string) {
+	var unchecked, unprivileged []string
+	names := slices.Concat(inv.targets, inv.ansible.Members("kube_control_plane", "etcd"))
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		v := inv.readHost(name, connectionVars)
+		cfg, err := inv.sshConfig(inv.describe(name, v), v)
+		if err != nil {
+			continue
+		}
+		if !isLocal(v) && slices.ContainsFunc(append(cfg.Jump, cfg), func(c executor.SSHConfig) bool {
+			return c.HostKeyChecking == executor.HostKeyOff
+		}) {
+			unchecked = append(unchecked, name)
+		}
+		if v.isFalse("ansible_become") && !loginIsRoot(cfg, v) {
+			unprivileged = append(unprivileged, name)
+		}
+	}
+	if len(unchecked) > 0 {
+		warnings = append(warnings, "host key checking is off for "+text.Some(unchecked, 3))
+	}
+	if len(unprivileged) > 0 {
+		warnings = append(warnings, "ansible_become is false and the login is not root for "+text.Some(unprivileged, 3)+
+			"; if they refuse, give -e ansible_become=true")
+	}
+	return warnings
+}

@@ -1,0 +1,110 @@
+package kubespray
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+// chooseTargets returns nothing if no target was named, which is fine for a listing.
+func (inv *Inventory) chooseTargets() ([]string, error) {
+	patterns, err := inv.targetPatterns()
+	switch {
+	case err != nil:
+		return nil, err
+	case !inv.found && inv.cfg.Limit != "":
+		return nil, errors.New("--limit needs an inventory: give -i, or name fewer targets")
+	case len(patterns) == 0:
+		return nil, nil
+	case !inv.found:
+		return literalNames(patterns), nil
+	}
+	targets, err := inv.ansible.Select(strings.Join(patterns, ","))
+	if err == nil && len(targets) == 0 {
+		err = errors.New("no host is left after the exclusions")
+	}
+	if err != nil {
+		return nil, inv.patternError("node", err)
+	}
+	return inv.limit(targets)
+}
+
+// targetPatterns takes node from -e alone. A play's hosts cannot come from the inventory's
+// variables, and a target left behind in a file would be removed unasked.
+func (inv *Inventory) targetPatterns() ([]string, error) {
+	patterns := slices.Clone(inv.cfg.Nodes)
+	if v, err := inv.ansible.Var("", "node"); v.Origin == ansible.FromExtraVars {
+		if err != nil {
+			return nil, err
+		}
+		items, isList := v.Value.([]any)
+		if !isList || len(items) == 0 {
+			items = []any{v.Value}
+		}
+		for _, item := range items {
+			pattern, ok := data.Text(item)
+			if !ok {
+				return nil, v.Pos.Errorf("node names no host; set it to a name, a pattern or a list of them")
+			}
+			patterns = append(patterns, pattern)
+		}
+	}
+	if slices.ContainsFunc(patterns, func(p string) bool { return strings.TrimFunc(p, separates) == "" }) {
+		return nil, errors.New("node is blank; name the hosts to remove, as in -e node=node5")
+	}
+	return patterns, nil
+}
+
+func separates(r rune) bool { return r == ',' || unicode.IsSpace(r) }
+
+func literalNames(patterns []string) (names []string) {
+	for name := range strings.FieldsFuncSeq(strings.Join(patterns, ","), separates) {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (inv *Inventory) limit(hosts []string) ([]string, error) {
+	if inv.cfg.Limit == "" {
+		return hosts, nil
+	}
+	kept, err := inv.ansible.Limit(hosts, inv.cfg.Limit)
+	if err == nil && len(kept) == 0 {
+		err = fmt.Errorf("it keeps none of %s; widen it or leave it out", text.Some(hosts, 5))
+	}
+	if err != nil {
+		return nil, inv.patternError("--limit", err)
+	}
+	return kept, nil
+}
+
+// noMatchError words a miss for an inventory, and is a [noderemove.UnknownNameError] underneath.
+type noMatchError struct {
+	message string
+	unknown *noderemove.UnknownNameError
+}
+
+func (e noMatchError) Error() string { return e.message }
+func (e noMatchError) Unwrap() error { return e.unknown }
+
+func (inv *Inventory) patternError(what string, err error) error {
+	miss, ok := errors.AsType[*ansible.NoMatchError](err)
+	if !ok {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	similar := near(miss.Part, inv.ansible.Members("all"))
+	remedy := "--list-hosts shows its hosts"
+	if len(similar) > 0 {
+		remedy = "did you mean " + strings.Join(similar, " or ") + "?"
+	}
+	return noMatchError{fmt.Sprintf("%s: %v; %s", what, miss, remedy), &noderemove.UnknownNameError{Name: miss.Part, Near: similar}}
+}

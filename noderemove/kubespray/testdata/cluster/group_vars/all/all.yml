@@ -1,0 +1,2 @@
+bin_dir: "{{ prefix }}/bin"
+prefix: /opt

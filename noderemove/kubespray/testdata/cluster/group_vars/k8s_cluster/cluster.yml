@@ -1,0 +1,1 @@
+drain_timeout: 10m

@@ -1,0 +1,126 @@
+package kubespray
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+)
+
+// values are one host's checked variables, each under the first of its names.
+type values map[string]value
+
+type value struct {
+	ansible.Var
+	// name is the alias that set it.
+	name string
+	// err is why it has no Value, though it is set.
+	err error
+}
+
+// read evaluates the tables' variables on a host. Errors are kept with the values, since only the
+// caller knows which of them the removal needs.
+func (inv *Inventory) read(host string, tables ...[]variable) values {
+	v := values{}
+	for _, table := range tables {
+		for _, row := range table {
+			for _, name := range slices.Backward(row.names) {
+				if got := inv.readOne(host, name, row.kind); got.Value != nil || got.err != nil {
+					v[row.names[0]] = got
+					break
+				}
+			}
+		}
+	}
+	return v
+}
+
+func (inv *Inventory) readOne(host, name string, check kind) value {
+	raw, err := inv.ansible.Var(host, name)
+	v := value{Var: raw, name: name}
+	switch {
+	case raw.Origin == ansible.Unset:
+	case errors.Is(err, ansible.ErrLocked):
+		v.err = fmt.Errorf("%w (needed for %s)", err, host)
+	case err != nil:
+		v.err = fmt.Errorf("%w (needed for %s); mend it there, or override it with -e %s=VALUE", err, host, name)
+	default:
+		if v.Value, err = check(raw.Value); err != nil {
+			v.err = raw.Pos.Errorf("%s is %s for %s, and must be %w", name, quote(raw.Value), host, err)
+		}
+	}
+	return v
+}
+
+// quote is safe for passwords, which are refused only for being a list or a map.
+func quote(raw any) string {
+	if s, ok := data.Text(raw); ok {
+		return fmt.Sprintf("%.80q", s)
+	}
+	return data.Kind(raw)
+}
+
+// need returns the first error among the tables' variables.
+func (v values) need(tables ...[]variable) error {
+	for _, table := range tables {
+		for _, row := range table {
+			if err := v[row.names[0]].err; err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// needUnlessFact is need for variables that the cluster can stand in for.
+func (v values) needUnlessFact(tables ...[]variable) error {
+	var first error
+	for _, row := range slices.Concat(tables...) {
+		if err := v[row.names[0]].err; !errors.Is(err, ansible.ErrFact) {
+			first = cmp.Or(first, err)
+		}
+	}
+	return first
+}
+
+func typed[T any](v values, name string) T {
+	t, _ := v[name].Value.(T)
+	return t
+}
+
+func (v values) text(name string) string { return typed[string](v, name) }
+func (v values) flag(name string) bool   { return typed[bool](v, name) }
+func (v values) number(name string) int  { return typed[int](v, name) }
+
+func (v values) duration(name string) time.Duration {
+	d, _ := duration(v[name].Value)
+	return d
+}
+
+// texts returns those of the named values that are set, each once.
+func (v values) texts(names ...string) (texts []string) {
+	for _, name := range names {
+		if s := v.text(name); s != "" && !slices.Contains(texts, s) {
+			texts = append(texts, s)
+		}
+	}
+	return texts
+}
+
+// isFalse tells false from unset.
+func (v values) isFalse(name string) bool { return v[name].Value == false }
+
+// chosen reports whether the inventory or -e has set a variable.
+func (v values) chosen(name string) bool { return v[name].Origin > ansible.FromDefaults }
+
+// String shows an option's value and source.
+func (v value) String() string {
+	if v.Value == nil {
+		return "unset"
+	}
+	return fmt.Sprintf("%v (%s)", v.Value, v.Pos)
+}

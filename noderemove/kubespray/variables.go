@@ -1,0 +1,144 @@
+package kubespray
+
+import (
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+// variable is one row of the tables below, which hold every variable that this package reads.
+type variable struct {
+	// names are aliases. The first is the one that code uses, and the last that is set wins.
+	names []string
+	kind  kind
+	// usual is the default, which may be a template. Nil means none.
+	usual any
+}
+
+func row(name string, k kind, usual any) variable { return variable{[]string{name}, k, usual} }
+func aliases(k kind, names ...string) variable    { return variable{names, k, nil} }
+
+// optionVars shape the run as a whole.
+var optionVars = []variable{
+	row("skip_confirmation", boolean, false),
+	row("reset_nodes", boolean, true),
+	row("allow_ungraceful_removal", boolean, false),
+	row("drain_grace_period", gracePeriod, 300),
+	row("drain_timeout", deadline, "360s"),
+	row("drain_retries", count, 3),
+	row("drain_retry_delay_seconds", period, 10),
+	row("delete_node_retries", count, 10),
+	row("delete_node_delay_seconds", period, 3),
+	row("flush_iptables", boolean, true),
+	row("reset_restart_network", boolean, true),
+	row("any_errors_fatal", boolean, true),
+	row("reset_profile", oneOf(string(reset.ProfileKubespray), string(reset.ProfileKubeadm)), string(reset.ProfileKubeadm)),
+	row("reset_keep_paths", pathList, nil),
+	row("reset_keep_runtime", boolean, false),
+	row("volume_detach_timeout", deadline, "900s"),
+	row("uncordon_on_failure", boolean, false),
+	row("drain_skip_selector", selector, nil),
+	row("drain_disable_eviction", boolean, false),
+	row("load_balancer_delay", periodOrOff, nil),
+	row("node_powered_off", boolean, false),
+	row("lock_timeout", period, "600s"),
+	row("update_survivors", boolean, false),
+	row("etcd_snapshot_path", line, nil),
+}
+
+var nameVars = []variable{row("kube_override_hostname", word, "{{ inventory_hostname }}")}
+
+// addressVars say how other hosts know a host. Where they rest on facts, the cluster is asked instead.
+var addressVars = []variable{
+	row("ip", word, nil),
+	row("access_ip", word, nil),
+	row("ip6", word, nil),
+	row("access_ip6", word, nil),
+	row("ipv4_stack", boolean, true),
+}
+
+const mainAccessIP = "{{ access_ip | d(ip) | d(main_access_ip) if ipv4_stack | bool else access_ip6 | d(ip6) | d(main_access_ip) }}"
+
+// memberVars are read on etcd hosts, as addressVars are.
+var memberVars = []variable{
+	row("etcd_access_address", word, mainAccessIP),
+	row("etcd_events_access_address", word, mainAccessIP),
+	row("etcd_peer_url", word, "https://{{ etcd_access_address | ipwrap }}:2380"),
+	row("etcd_events_peer_url", word, "https://{{ etcd_events_access_address | ipwrap }}:2382"),
+}
+
+// layoutVars say how a host was installed.
+var layoutVars = []variable{
+	row("bin_dir", absolutePath, "/usr/local/bin"),
+	row("kube_config_dir", absolutePath, "/etc/kubernetes"),
+	row("kube_cert_dir", absolutePath, "{{ kube_config_dir }}/ssl"),
+	row("etcd_config_dir", absolutePath, "/etc/ssl/etcd"),
+	row("etcd_cert_dir", absolutePath, "{{ etcd_config_dir }}/ssl"),
+	row("etcd_data_dir", absolutePath, "/var/lib/etcd"),
+	row("etcd_events_data_dir", absolutePath, "/var/lib/etcd-events"),
+	row("container_manager", oneOf("containerd", "crio", "docker"), "containerd"),
+	row("containerd_bin_dir", absolutePath, "{{ bin_dir }}"),
+	row("containerd_storage_dir", absolutePath, "/var/lib/containerd"),
+	row("docker_bin_dir", absolutePath, "/usr/bin"),
+	row("nginx_config_dir", absolutePath, "/etc/nginx"),
+	row("sysctl_file_path", absolutePath, "/etc/sysctl.d/99-sysctl.conf"),
+	row("kube_network_plugin", word, "calico"),
+	row("cri_stop_containers_grace_period", period, 0),
+}
+
+// observedVars steer the playbook. Here they are listed, but the host itself is asked.
+var observedVars = []variable{
+	row("etcd_deployment_type", word, "host"),
+	row("etcd_events_cluster_enabled", boolean, false),
+	row("deploy_container_engine", boolean, "{{ etcd_deployment_type == 'docker' or 'k8s_cluster' in group_names }}"),
+	row("kube_proxy_mode", word, "ipvs"),
+	row("enable_nodelocaldns", boolean, true),
+	row("ipv6_stack", boolean, "{{ enable_dual_stack_networks | d(false) }}"),
+}
+
+// loginVars say where and as whom to log in.
+var loginVars = []variable{
+	aliases(word, "ansible_host", "ansible_ssh_host"),
+	aliases(port, "ansible_port", "ansible_ssh_port"),
+	aliases(line, "ansible_user", "ansible_ssh_user"),
+	aliases(line, "ansible_private_key_file", "ansible_ssh_private_key_file"),
+}
+
+// connectionVars are the rest of a connection, but for its passwords.
+var connectionVars = []variable{
+	aliases(word, "ansible_connection"),
+	aliases(line, "ansible_ssh_args"),
+	aliases(line, "ansible_ssh_common_args"),
+	aliases(line, "ansible_ssh_extra_args"),
+	aliases(deadline, "ansible_timeout", "ansible_ssh_timeout"),
+	aliases(boolean, "ansible_host_key_checking", "ansible_ssh_host_key_checking"),
+	aliases(boolean, "ansible_become"),
+	aliases(word, "ansible_become_method"),
+	aliases(line, "ansible_become_user", "ansible_sudo_user"),
+}
+
+// passwordVars are never listed, and evaluated only for a connection.
+var passwordVars = []variable{
+	aliases(secret, "ansible_password", "ansible_ssh_pass", "ansible_ssh_password"),
+	aliases(secret, "ansible_become_password", "ansible_become_pass", "ansible_sudo_pass"),
+}
+
+// defaultVars are variables too, so that an inventory's templates can use them. Without an
+// inventory there is no reason to expect Kubespray's layout.
+func defaultVars(inventory bool) *data.Map {
+	vars, at := &data.Map{}, data.Pos{File: "default"}
+	tables := [][]variable{optionVars}
+	if inventory {
+		tables = append(tables, nameVars, addressVars, memberVars, layoutVars, observedVars)
+	}
+	for _, table := range tables {
+		for _, v := range table {
+			if v.usual != nil {
+				vars.Set(v.names[0], data.Entry{Value: v.usual, Pos: at})
+			}
+		}
+	}
+	if inventory {
+		vars.Set("reset_profile", data.Entry{Value: string(reset.ProfileKubespray), Pos: at})
+	}
+	return vars
+}
