@@ -1,0 +1,146 @@
+package etcdmember
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc"
+)
+
+// changeTimeout covers an election at Kubespray's timeout of five seconds, which may take twice that.
+const changeTimeout = 15 * time.Second
+
+// Config says how to reach a cluster.
+type Config struct {
+	// Endpoints are client URLs. One that stays is enough: the others are learned from it.
+	Endpoints []string
+	// TLS holds etcd's CA and a client certificate. With it, no connection is made without TLS.
+	TLS *tls.Config
+	// Dial opens connections. Set it to the DialContext of an SSH executor for a tunnel.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Timeout is how long a member may take to answer before it counts as down. Zero means 2 s.
+	Timeout time.Duration
+	// Logger gets the etcd client's log, at debug level.
+	Logger *slog.Logger
+}
+
+// Client is the [EtcdMembership] and [Snapshotter] of a real cluster. It connects anew for each
+// call, so that a dead tunnel costs one call only, and there is nothing to close.
+type Client struct {
+	cfg Config
+	log *zap.Logger
+
+	mu      sync.Mutex
+	learned []string // the survivors' endpoints, as of the last Status
+}
+
+// New returns a client. It does not connect.
+func New(cfg Config) (*Client, error) {
+	if len(cfg.Endpoints) == 0 {
+		return nil, errors.New("etcd: no endpoints are given")
+	}
+	if cfg.Dial == nil {
+		cfg.Dial = new(net.Dialer).DialContext
+	}
+	if cfg.Timeout <= 0 {
+		cfg.Timeout = 2 * time.Second
+	}
+	log := zap.NewNop()
+	if cfg.Logger != nil {
+		sink := zapcore.AddSync(slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug).Writer())
+		log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(zap.NewProductionEncoderConfig()), sink, zap.InfoLevel))
+	}
+	return &Client{cfg: cfg, log: log}, nil
+}
+
+// MoveLeader refuses a successor that is not a healthy voter: etcd would drop writes while it tried.
+func (c *Client) MoveLeader(ctx context.Context, req Request) error {
+	seen, err := c.observe(ctx, req, 0)
+	if err != nil {
+		return err
+	}
+	if m, _ := seen.Member(req.Member); !m.Leader {
+		return nil
+	}
+	if m, _ := seen.Member(req.Successor); !m.Healthy || m.Learner {
+		return fmt.Errorf("etcd member %s is no healthy voter, so it cannot lead", req.Successor)
+	}
+	return c.call(ctx, seen.endpoints[req.Member], changeTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(req.Successor)})
+		return err
+	})
+}
+
+// Remove asks a healthy survivor, and refuses what [Cluster.Without] refuses. It does not move the
+// leadership. etcd itself refuses for five seconds after a member has connected.
+func (c *Client) Remove(ctx context.Context, req Request) error {
+	seen, err := c.observe(ctx, req, req.Member)
+	if err != nil {
+		return err
+	}
+	if _, found := seen.Member(req.Member); !found && seen.HasQuorum {
+		return nil
+	}
+	if _, err := seen.Without(req.Member); err != nil {
+		return err
+	}
+	survivor, err := seen.survivor(req)
+	if err != nil {
+		return err
+	}
+	err = c.call(ctx, survivor, changeTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewClusterClient(conn).MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(req.Member)})
+		return err
+	})
+	if errors.Is(err, rpctypes.ErrMemberNotFound) {
+		return nil
+	}
+	return err
+}
+
+// call hands do a connection to one endpoint. The generated stubs fail at once and with the real
+// cause, where the client's own methods would wait for the deadline and hide it.
+func (c *Client) call(ctx context.Context, endpoint string, timeout time.Duration,
+	do func(context.Context, *grpc.ClientConn) error,
+) error {
+	if c.cfg.TLS != nil && strings.HasPrefix(endpoint, "http://") {
+		return fmt.Errorf("%s: the endpoint has no TLS, but certificates are given", endpoint)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	client, err := clientv3.New(clientv3.Config{
+		Context: ctx, Endpoints: []string{endpoint}, TLS: c.cfg.TLS, Logger: c.log,
+		DialOptions: []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) {
+			return c.cfg.Dial(ctx, "tcp", addr)
+		})},
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", endpoint, err)
+	}
+	defer client.Close()
+	switch err := do(ctx, client.ActiveConnection()); {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("%s does not answer: %w", endpoint, ctx.Err())
+	default:
+		return fmt.Errorf("%s: %w", endpoint, rpctypes.Error(err))
+	}
+}
+
+func (r Request) leaves(m Member) bool {
+	return m.ID == r.Member || slices.ContainsFunc(r.Leaving, func(h Host) bool { return h.Runs(m) })
+}
