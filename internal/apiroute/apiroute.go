@@ -1,0 +1,218 @@
+// Package apiroute keeps one Kubernetes client working while API servers come and go.
+package apiroute
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/race"
+)
+
+// A silent server is left within checkEvery + probeTimeout + headStart, well inside the ten
+// seconds in which the lock must be renewed.
+const (
+	checkEvery   = 2 * time.Second
+	probeTimeout = 3 * time.Second
+	headStart    = 250 * time.Millisecond
+)
+
+// ErrNotReady is the answer of an API server that runs but does not serve.
+var ErrNotReady = errors.New("the API server is not ready")
+
+// Route sends a client's requests to one API server, and moves when that one fails.
+type Route struct {
+	// Client follows the route.
+	Client kubernetes.Interface
+
+	base        *url.URL
+	main, fresh connections
+	suspect     chan struct{}
+	stop        func()
+
+	mu      sync.Mutex
+	current string
+	others  []string
+}
+
+// connections is an HTTP client whose sockets can be closed under it.
+type connections struct {
+	*http.Client
+	dialer *connrotation.Dialer
+}
+
+func connect(cfg *rest.Config) (connections, error) {
+	cfg = rest.CopyConfig(cfg)
+	if cfg.Dial == nil {
+		cfg.Dial = (&net.Dialer{Timeout: 10 * time.Second}).DialContext
+	}
+	dialer := connrotation.NewDialer(cfg.Dial)
+	cfg.Dial = dialer.DialContext
+	client, err := rest.HTTPClientFor(cfg)
+	return connections{client, dialer}, err
+}
+
+// New starts at the server that cfg names. ctx bounds the route's life, as Close does.
+func New(ctx context.Context, cfg *rest.Config) (*Route, error) {
+	base, _, err := rest.DefaultServerUrlFor(cfg)
+	if err != nil {
+		return nil, err
+	}
+	r := &Route{base: base, current: base.Host, suspect: make(chan struct{}, 1)}
+	if r.main, err = connect(cfg); err != nil {
+		return nil, err
+	}
+	if r.fresh, err = connect(cfg); err != nil {
+		return nil, err
+	}
+	cfg = rest.CopyConfig(cfg)
+	if cfg.QPS == 0 && cfg.RateLimiter == nil {
+		cfg.QPS = -1 // client-go's 5 a second would pace a drain; the drainer bounds what is in flight
+	}
+	// cfg.Timeout is left out, since it would cut watches short. Each call has a deadline of its own.
+	cfg.Timeout = 0
+	if r.Client, err = kubernetes.NewForConfigAndClient(cfg, &http.Client{Transport: r}); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() { r.watch(ctx) })
+	r.stop = func() { cancel(); wg.Wait() }
+	return r, nil
+}
+
+// Close ends the route and its connections.
+func (r *Route) Close() {
+	r.stop()
+	for _, c := range []connections{r.main, r.fresh} {
+		utilnet.CloseIdleConnectionsFor(c.Transport)
+		c.dialer.CloseAll()
+	}
+}
+
+// RoundTrip sends req to the current server, whose certificate must then hold that server's address.
+func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.URL.Host, req.Host = r.Current(), ""
+	resp, err := r.main.Transport.RoundTrip(req)
+	if err != nil && req.Context().Err() == nil {
+		select {
+		case r.suspect <- struct{}{}:
+		default:
+		}
+	}
+	return resp, err
+}
+
+// Current is the host:port in use.
+func (r *Route) Current() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.current
+}
+
+// URL is the address of the server in use.
+func (r *Route) URL() string { return r.base.Scheme + "://" + r.Current() }
+
+// Use names the servers to move to, and settles on one that serves: the current one, unless it
+// fails or is on a host to avoid.
+func (r *Route) Use(ctx context.Context, servers []string, avoid address.Set) error {
+	r.mu.Lock()
+	r.others = nil
+	for _, server := range slices.Concat([]string{r.current, r.base.Host}, servers) {
+		if !avoid.Has(server) && !slices.Contains(r.others, server) {
+			r.others = append(r.others, server)
+		}
+	}
+	candidates := r.others
+	r.mu.Unlock()
+	// The head start is long, so that a server that is merely far away is not left.
+	server, err := race.First(ctx, candidates, time.Second, func(ctx context.Context, server string) (string, error) {
+		return server, r.probe(ctx, r.main, server)
+	}, nil)
+	if err == nil {
+		r.moveTo(server)
+	}
+	return err
+}
+
+// Serving asks a server over a new connection whether it is ready.
+func (r *Route) Serving(ctx context.Context, server string) error {
+	return r.probe(ctx, r.fresh, server)
+}
+
+func (r *Route) probe(ctx context.Context, via connections, server string) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	readyz := r.base.JoinPath("readyz")
+	readyz.Host = server
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, readyz.String(), nil)
+	if err != nil {
+		return err
+	}
+	req.Close = via == r.fresh
+	resp, err := via.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<16))
+	if resp.StatusCode < http.StatusInternalServerError {
+		return nil
+	}
+	var failed []string
+	for line := range strings.Lines(string(body)) {
+		if check, bad := strings.CutPrefix(line, "[-]"); bad {
+			check, _, _ = strings.Cut(check, " ")
+			failed = append(failed, check)
+		}
+	}
+	return fmt.Errorf("%s: %w (failing: %s)", server, ErrNotReady, strings.Join(failed, ", "))
+}
+
+func (r *Route) moveTo(server string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.current = server
+}
+
+// watch probes on a timer, because a server that lost power sends no error.
+func (r *Route) watch(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.suspect:
+		case <-time.After(checkEvery):
+		}
+		r.mu.Lock()
+		current := r.current
+		others := slices.DeleteFunc(slices.Clone(r.others), func(s string) bool { return s == current })
+		r.mu.Unlock()
+		if len(others) == 0 || r.probe(ctx, r.main, current) == nil {
+			continue
+		}
+		// The current server comes last: only the connection to it may be dead.
+		server, err := race.First(ctx, append(others, current), headStart, func(ctx context.Context, server string) (string, error) {
+			return server, r.Serving(ctx, server)
+		}, nil)
+		if err == nil {
+			r.moveTo(server)
+			r.main.dialer.CloseAll() // wakes the calls and watches that hang on the old one
+		}
+	}
+}

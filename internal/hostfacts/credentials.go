@@ -1,0 +1,117 @@
+package hostfacts
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+)
+
+func (f *Facts) clusterCAPaths() []string {
+	return []string{path.Join(f.layout.KubeCertDir, "ca.crt"), f.kube("pki/ca.crt")}
+}
+
+func (f *Facts) etcdCAPaths() []string {
+	return []string{path.Join(f.layout.EtcdCertDir, "ca.pem"), path.Join(f.layout.KubeCertDir, "etcd/ca.crt"), f.kube("pki/etcd/ca.crt")}
+}
+
+// Owner says whose CA a host holds.
+type Owner int
+
+// The owners.
+const (
+	Nobody Owner = iota
+	Ours
+	Another
+)
+
+// ClusterOwner compares the host's Kubernetes CA with ours.
+func (f *Facts) ClusterOwner(ours *x509.CertPool) Owner { return f.owner(f.clusterCAPaths(), ours) }
+
+// EtcdOwner compares the host's etcd CA with ours.
+func (f *Facts) EtcdOwner(ours *x509.CertPool) Owner { return f.owner(f.etcdCAPaths(), ours) }
+
+// owner takes any CA that is not provably ours for another's.
+func (f *Facts) owner(paths []string, ours *x509.CertPool) Owner {
+	owner := Nobody
+	for _, p := range paths {
+		if !f.has(p) {
+			continue
+		}
+		certs, _ := cert.ParseCertsPEM([]byte(f.files[p]))
+		if !slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return isIn(ours, c) }) {
+			return Another
+		}
+		owner = Ours
+	}
+	return owner
+}
+
+// isIn wants c itself in the pool: a company's root may have signed other clusters' CAs too.
+func isIn(pool *x509.CertPool, c *x509.Certificate) bool {
+	if pool == nil {
+		return false
+	}
+	with := pool.Clone()
+	with.AddCert(c)
+	return with.Equal(pool)
+}
+
+// AdminConfig returns the credentials in admin.conf. It takes embedded ones only: a path or a
+// command in another machine's file must not be followed on this one.
+func (f *Facts) AdminConfig() (*rest.Config, error) {
+	name := f.kube("admin.conf")
+	if !f.has(name) {
+		return nil, fmt.Errorf("it has no %s", name)
+	}
+	file, err := clientcmd.Load([]byte(f.files[name]))
+	if err != nil { // the parser's words may quote a key
+		return nil, fmt.Errorf("its %s is no kubeconfig", name)
+	}
+	current := file.Contexts[file.CurrentContext]
+	if current == nil || file.Clusters[current.Cluster] == nil || file.AuthInfos[current.AuthInfo] == nil {
+		return nil, fmt.Errorf("its %s has no whole current context", name)
+	}
+	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
+	if len(cluster.CertificateAuthorityData) == 0 || len(user.ClientKeyData) == 0 && user.Token == "" {
+		return nil, fmt.Errorf("its %s has no embedded credentials", name)
+	}
+	return &rest.Config{Host: cluster.Server, BearerToken: user.Token, TLSClientConfig: rest.TLSClientConfig{
+		CAData: cluster.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData,
+	}}, nil
+}
+
+// EtcdTLS reads the host's own etcd client certificate, wherever its layout keeps one.
+func (f *Facts) EtcdTLS(ctx context.Context, host executor.Executor, name string) (*tls.Config, error) {
+	admin := path.Join(f.layout.EtcdCertDir, "admin-"+name)
+	candidates := slices.DeleteFunc([][]string{ // CA, certificate, key
+		{f.env(etcdEnv, "ETCDCTL_CACERT"), f.env(etcdEnv, "ETCDCTL_CERT"), f.env(etcdEnv, "ETCDCTL_KEY")},
+		{f.APIServer["etcd-cafile"], f.APIServer["etcd-certfile"], f.APIServer["etcd-keyfile"]},
+		{f.etcdCAPaths()[0], admin + ".pem", admin + "-key.pem"},
+		{f.Etcd["trusted-ca-file"], f.Etcd["cert-file"], f.Etcd["key-file"]},
+		{f.env(etcdEnv, "ETCD_TRUSTED_CA_FILE"), f.env(etcdEnv, "ETCD_CERT_FILE"), f.env(etcdEnv, "ETCD_KEY_FILE")},
+	}, func(paths []string) bool {
+		return slices.ContainsFunc(paths, func(p string) bool { return !path.IsAbs(p) })
+	})
+	files, err := probe(ctx, host, slices.Concat(candidates...))
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range candidates {
+		roots := x509.NewCertPool()
+		pair, err := tls.X509KeyPair([]byte(files[c[1]]), []byte(files[c[2]]))
+		if err == nil && roots.AppendCertsFromPEM([]byte(files[c[0]])) {
+			return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
+		}
+	}
+	return nil, errors.New("it has no etcd client certificate")
+}

@@ -1,0 +1,182 @@
+// Package references finds a leaving host's address in settings, and takes it out. It only
+// rewrites text.
+package references
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
+)
+
+// Kind is a format, and what it takes for a change to come into force.
+type Kind int
+
+// The kinds.
+const (
+	APIServerManifest   Kind = iota // the kubelet restarts the API server
+	EtcdManifest                    // the kubelet restarts etcd
+	EtcdEnv                         // the list is read only by a member without data
+	Nginx                           // needs a reload
+	HAProxy                         // needs a reload
+	ForeignProxy                    // not the cluster's to edit
+	KubeadmConfig                   // read at the next join or upgrade
+	Kubeconfig                      // read at the next use
+	ComponentKubeconfig             // a running component depends on it
+	CalicoConfig
+)
+
+// File is a file, or a key of a ConfigMap.
+type File struct {
+	Kind    Kind
+	Path    string
+	Content string
+}
+
+// Change is a file without its references.
+type Change struct {
+	File
+	New string
+	// Edits say what was changed, in words for someone who does it by hand.
+	Edits []string
+	// Sole means that a setting names nothing but leaving hosts. That setting is not changed.
+	Sole bool
+}
+
+// Rewrite takes the gone hosts out of a file. Where one stands alone for the API, successor, a
+// host:port, takes its place. It reports false if the file names none of them.
+func Rewrite(file File, gone address.Set, successor string) (Change, bool) {
+	r := rewriter{Change: Change{File: file, New: file.Content}, gone: gone, successor: successor}
+	switch file.Kind {
+	case APIServerManifest:
+		r.lists(etcdServersFlags)
+	case EtcdManifest:
+		r.lists(initialClusterFlag)
+	case EtcdEnv:
+		r.lists(initialClusterEnv)
+	case CalicoConfig:
+		r.lists(wholeValue)
+	case Nginx:
+		r.upstreams(nginxServer)
+	case HAProxy:
+		r.upstreams(haproxyServer)
+	case ForeignProxy:
+		r.upstreams(nginxServer)
+		r.upstreams(haproxyServer)
+	case KubeadmConfig:
+		r.kubeadm()
+	case Kubeconfig, ComponentKubeconfig:
+		r.replace(kubeconfigServer, func(_, url string) string { return r.endpoint("server", url) })
+	}
+	return r.Change, len(r.Edits) > 0
+}
+
+// Each pattern has the groups name and value.
+var (
+	etcdServersFlags   = regexp.MustCompile(`(?P<name>--etcd-servers(?:-overrides)?)=(?P<value>[^\s"']+)`)
+	initialClusterFlag = regexp.MustCompile(`(?P<name>--initial-cluster)=(?P<value>[^\s"']+)`)
+	initialClusterEnv  = regexp.MustCompile(`(?m)^\s*(?P<name>ETCD_INITIAL_CLUSTER)\s*=\s*["']?(?P<value>[^\s"']+)`)
+	wholeValue         = regexp.MustCompile(`(?P<name>)(?P<value>\S+)`)
+	kubeconfigServer   = regexp.MustCompile(`(?P<name>\bserver)"?:\s*["']?(?P<value>[^\s"',}]+)`)
+
+	nginxServer   = regexp.MustCompile(`(?m)(?:^[ \t]*server\s+(?P<value>[^\s;{]+)[^;{}\n]*;[ \t]*\r?\n|\bserver\s+(?P<inline>[^\s;{]+)[^;{}\n]*; ?)`)
+	haproxyServer = regexp.MustCompile(`(?m)^[ \t]*server[ \t]+\S+[ \t]+(?P<value>[^\s;]+)[^;\n]*$\n?`)
+)
+
+type rewriter struct {
+	Change
+	gone      address.Set
+	successor string
+}
+
+func (r *rewriter) replace(pattern *regexp.Regexp, with func(name, value string) string) {
+	matches := pattern.FindAllStringSubmatchIndex(r.New, -1)
+	for _, m := range slices.Backward(matches) {
+		if !inComment(r.New, m[2]) {
+			r.New = r.New[:m[4]] + with(r.New[m[2]:m[3]], r.New[m[4]:m[5]]) + r.New[m[5]:]
+		}
+	}
+}
+
+func inComment(text string, at int) bool {
+	line := text[strings.LastIndexByte(text[:at], '\n')+1 : at]
+	return strings.HasPrefix(strings.TrimSpace(line), "#")
+}
+
+func (r *rewriter) lists(pattern *regexp.Regexp) { r.replace(pattern, r.list) }
+
+// list knows url,url and name=url,name=url and resource#url;url,resource#url.
+func (r *rewriter) list(name, value string) string {
+	if !strings.Contains(value, "#") {
+		return strings.Join(r.without(name, strings.Split(value, ",")), ",")
+	}
+	overrides := strings.Split(value, ",")
+	for i, override := range overrides {
+		if resource, urls, found := strings.Cut(override, "#"); found {
+			overrides[i] = resource + "#" + strings.Join(r.without(name, strings.Split(urls, ";")), ";")
+		}
+	}
+	return strings.Join(overrides, ",")
+}
+
+func (r *rewriter) without(name string, items []string) []string {
+	var kept, dropped []string
+	for _, item := range items {
+		if r.gone.Has(item[strings.IndexByte(item, '=')+1:]) {
+			dropped = append(dropped, item)
+		} else {
+			kept = append(kept, item)
+		}
+	}
+	switch {
+	case len(dropped) == 0:
+	case len(kept) == 0:
+		r.Sole = true
+		r.Edits = append(r.Edits, "replace "+strings.Join(dropped, ", ")+suffix(" in ", name)+" with a host that stays")
+		return items
+	default:
+		r.Edits = append(r.Edits, "remove "+strings.Join(dropped, ", ")+suffix(" from ", name))
+	}
+	return kept
+}
+
+func suffix(word, name string) string {
+	if name == "" {
+		return ""
+	}
+	return word + name
+}
+
+func (r *rewriter) endpoint(name, old string) string {
+	if !r.gone.Has(old) {
+		return old
+	}
+	if r.successor == "" {
+		return r.without(name, []string{old})[0]
+	}
+	successor := r.successor
+	if scheme, _, found := strings.Cut(old, "://"); found {
+		successor = scheme + "://" + successor
+	}
+	r.Edits = append(r.Edits, "change "+name+" from "+old+" to "+successor)
+	return successor
+}
+
+func (r *rewriter) upstreams(pattern *regexp.Regexp) {
+	var servers []string
+	without := r.New
+	for _, m := range slices.Backward(pattern.FindAllStringSubmatchIndex(r.New, -1)) {
+		if inComment(r.New, m[0]) {
+			continue
+		}
+		server := string(pattern.ExpandString(nil, "${value}${inline}", r.New, m))
+		servers = append(servers, server)
+		if r.gone.Has(server) {
+			without = without[:m[0]] + without[m[1]:]
+		}
+	}
+	if len(r.without("the upstream servers", servers)) < len(servers) {
+		r.New = without
+	}
+}

@@ -1,0 +1,103 @@
+// Package retry repeats calls, with deadlines that hold and pauses that end on cancellation.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	apiCallTimeout = 20 * time.Second
+	apiFirstPause  = 100 * time.Millisecond
+	// apiTries spans six seconds of pauses, enough to move to another API server.
+	apiTries = 7
+)
+
+// Sleep waits for d, or until ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return context.Cause(ctx)
+}
+
+type final struct{ error }
+
+// Final marks an error that no further try can mend.
+func Final(err error) error { return final{err} }
+
+// Until calls try until it succeeds or fails with [Final]. When time runs out, it returns the last
+// reason that was not itself the deadline's doing.
+func Until(ctx context.Context, timeout, pause time.Duration, try func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var reason error
+	for {
+		err := try(limited)
+		if stop, ok := errors.AsType[final](err); ok {
+			return stop.error
+		}
+		if err == nil {
+			return nil
+		}
+		if reason == nil || limited.Err() == nil {
+			reason = err
+		}
+		if Sleep(limited, pause) == nil {
+			continue
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("%w (%w)", context.Cause(ctx), reason)
+		}
+		return fmt.Errorf("gave up after %s: %w", timeout, reason)
+	}
+}
+
+// API makes a repeatable call to the Kubernetes API, and again after a fault that may pass.
+func API(ctx context.Context, call func(context.Context) error) error {
+	silences := 0
+	for try, pause := 1, apiFirstPause; ; try, pause = try+1, 2*pause {
+		limited, cancel := context.WithTimeout(ctx, apiCallTimeout)
+		err := call(limited)
+		if limited.Err() != nil {
+			silences++
+		}
+		cancel()
+		if stop, ok := errors.AsType[final](err); ok {
+			return stop.error
+		}
+		if err == nil || !mayPass(err) || try == apiTries || silences == 2 {
+			return err
+		}
+		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+			pause = max(pause, min(time.Duration(seconds)*time.Second, apiCallTimeout))
+		}
+		if err := Sleep(ctx, min(pause, apiCallTimeout)); err != nil {
+			return err
+		}
+	}
+}
+
+// Get is API for a call with a result.
+func Get[T any](ctx context.Context, call func(context.Context) (T, error)) (result T, err error) {
+	err = API(ctx, func(ctx context.Context) (err error) {
+		result, err = call(ctx)
+		return err
+	})
+	return result, err
+}
+
+func mayPass(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered {
+		return true
+	}
+	code := status.Status().Code
+	return code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusConflict
+}

@@ -1,0 +1,34 @@
+package text
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Near returns up to three known names that differ from name by a slip of the finger or by a domain.
+func Near(name string, known []string) []string {
+	const longestName = 253
+	if len(name) > longestName {
+		return nil
+	}
+	distance := func(other string) int {
+		if DifferByDomain(name, other) {
+			return 0
+		}
+		return levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(other))
+	}
+	near := slices.DeleteFunc(slices.Clone(known), func(other string) bool {
+		return other == "" || distance(other) > min(2, max(1, len(name)/2))
+	})
+	slices.SortFunc(near, func(a, b string) int { return cmp.Or(distance(a)-distance(b), strings.Compare(a, b)) })
+	near = slices.Compact(near)
+	return near[:min(3, len(near))]
+}
+
+// DifferByDomain reports whether one name is the other with a domain added.
+func DifferByDomain(a, b string) bool {
+	return strings.HasPrefix(a, b+".") || strings.HasPrefix(b, a+".")
+}

@@ -1,0 +1,63 @@
+package noderemove
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// Confirmer is asked once, for all targets, before anything changes.
+type Confirmer interface {
+	Confirm(ctx context.Context, plan *Plan) (bool, error)
+}
+
+// ConfirmerFunc lets a function serve as a [Confirmer].
+type ConfirmerFunc func(ctx context.Context, plan *Plan) (bool, error)
+
+// Confirm calls f.
+func (f ConfirmerFunc) Confirm(ctx context.Context, plan *Plan) (bool, error) { return f(ctx, plan) }
+
+// Prompt returns a confirmer that writes the plan to out, reads one line from in, and accepts only
+// "yes". If the context ends first, the read stays behind until in yields a line or is closed.
+func Prompt(in io.Reader, out io.Writer) Confirmer {
+	return ConfirmerFunc(func(ctx context.Context, plan *Plan) (bool, error) {
+		names := make([]string, len(plan.Targets))
+		for i, t := range plan.Targets {
+			names[i] = text.Line(t.Name)
+		}
+		if _, err := fmt.Fprintf(out, "%s\nRemove %s? Type 'yes' to go on: ", plan, strings.Join(names, ", ")); err != nil {
+			return false, err
+		}
+		yes := make(chan bool, 1)
+		go func() {
+			var answer string
+			_, err := fmt.Fscanln(in, &answer)
+			yes <- err == nil && answer == "yes"
+		}()
+		select {
+		case ok := <-yes:
+			return ok, nil
+		case <-ctx.Done():
+			return false, ctx.Err()
+		}
+	})
+}
+
+func (p *Plan) confirm(ctx context.Context) error {
+	switch {
+	case p.cfg.skipConfirmation:
+		return nil
+	case p.cfg.confirmer == nil:
+		return fmt.Errorf("%w: call WithConfirmer, or SkipConfirmation(true)", ErrNotConfirmed)
+	}
+	switch yes, err := p.cfg.confirmer.Confirm(ctx, p); {
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrNotConfirmed, err)
+	case !yes:
+		return fmt.Errorf("%w, so nothing was changed", ErrNotConfirmed)
+	}
+	return nil
+}

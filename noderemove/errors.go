@@ -1,0 +1,127 @@
+package noderemove
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// Reasons to refuse or stop, for [errors.Is]. The errors of the parts come through too, such as
+// [etcdmember.ErrWouldLoseQuorum], [executor.ErrUnreachable] and [*drain.BlockedError].
+var (
+	// ErrInvalid is bad input: a blank or unknown name, a bad option, a missing part.
+	ErrInvalid = errors.New("invalid input")
+	// ErrNotConfirmed means that nobody said yes.
+	ErrNotConfirmed = errors.New("the removal was not confirmed")
+	// ErrPermission means that the Kubernetes user lacks a right that the removal needs.
+	ErrPermission = errors.New("missing Kubernetes permissions")
+	// ErrIdentity means that host, Node and member could not be shown to be one machine.
+	ErrIdentity = errors.New("the machine's identity is in doubt")
+	// ErrNodeUnreachable means that a kubelet does not report, so a drain cannot succeed.
+	ErrNodeUnreachable = errors.New("the Node is unreachable")
+	// ErrLastControlPlane means that no other API server is serving.
+	ErrLastControlPlane = errors.New("no other control plane is serving")
+	// ErrDependedOn means that the survivors, or this run itself, cannot do without a target.
+	ErrDependedOn = errors.New("the target is still needed")
+	// ErrPlanOutdated means that the cluster has changed, and a run would exceed what was confirmed.
+	ErrPlanOutdated = errors.New("the plan is out of date")
+	// ErrLock means that the lock was not had in time, or was lost.
+	ErrLock = errors.New("this run does not hold the lock")
+)
+
+// StepError says where a removal failed or was refused. Build and Run return every one of them in
+// a *multierror.Error.
+type StepError struct {
+	// Node is the target's name, and empty if the error is about the run as a whole.
+	Node string
+	Step Step
+	Err  error
+}
+
+func (e *StepError) Error() string {
+	var where []string
+	if e.Node != "" {
+		where = append(where, e.Node)
+	}
+	if e.Step != StepCheck && e.Step != StepConfirm {
+		where = append(where, string(e.Step))
+	}
+	return text.Line(strings.Join(append(where, fmt.Sprint(e.Err)), ": "))
+}
+
+func (e *StepError) Unwrap() error { return e.Err }
+
+// UnknownNameError is a name that matches no Node, etcd member or described host. It is an [ErrInvalid].
+type UnknownNameError struct {
+	Name string
+	// Near are known names that look like it.
+	Near []string
+}
+
+func (e *UnknownNameError) Error() string {
+	msg := fmt.Sprintf("no Node, etcd member or described host is named %q", e.Name)
+	if len(e.Near) > 0 {
+		msg += "; did you mean " + text.Line(strings.Join(e.Near, " or ")) + "?"
+	}
+	return msg
+}
+
+func (e *UnknownNameError) Unwrap() error { return ErrInvalid }
+
+// problems gathers errors, so that all that is wrong is told at once.
+type problems struct {
+	mu  sync.Mutex
+	all *multierror.Error
+}
+
+func (p *problems) add(node string, step Step, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil {
+		p.all = multierror.Append(p.all, &StepError{Node: node, Step: step, Err: err})
+		p.all.ErrorFormat = listErrors
+	}
+}
+
+func (p *problems) refuse(node string, err error) { p.add(node, StepCheck, err) }
+
+func (p *problems) err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.all.ErrorOrNil()
+}
+
+// interrupted makes sure that the reason why ctx ended is among the errors, whatever the parts
+// made of it.
+func interrupted(ctx context.Context, err error) error {
+	all, failed := errors.AsType[*multierror.Error](err)
+	reason := context.Cause(ctx)
+	if !errors.Is(reason, ErrLock) {
+		reason = ctx.Err()
+	}
+	if !failed || reason == nil || errors.Is(err, reason) {
+		return err
+	}
+	return multierror.Append(all, &StepError{Step: StepCheck, Err: reason})
+}
+
+func listErrors(errs []error) string {
+	if len(errs) == 1 {
+		return errs[0].Error()
+	}
+	list := text.Count(len(errs), "problem") + ":"
+	for _, err := range errs {
+		list += "\n  - " + err.Error()
+	}
+	return list
+}
+
+func invalidf(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
+}

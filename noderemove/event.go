@@ -1,0 +1,102 @@
+package noderemove
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// Step is a part of a removal. Later versions may add steps.
+type Step string
+
+// The steps of the run as a whole. Their events and errors name no node, except that a check may.
+const (
+	StepConfirm  Step = "confirm"
+	StepLock     Step = "lock"
+	StepCheck    Step = "check"
+	StepSnapshot Step = "snapshot"
+)
+
+// The steps of each node, in their order.
+const (
+	StepCordon        Step = "cordon"
+	StepDrain         Step = "drain"
+	StepVolumes       Step = "volumes"
+	StepLoadBalancers Step = "load-balancers"
+	StepEtcd          Step = "etcd"
+	StepReferences    Step = "references"
+	StepReset         Step = "reset"
+	StepDelete        Step = "delete"
+)
+
+// Status is the state of a step.
+type Status string
+
+// The states. A plan has only the first three.
+const (
+	StatusPending     Status = "pending"      // it has work to do; in a report, it never started
+	StatusAlreadyDone Status = "already-done" // its end state held before this run
+	StatusSkipped     Status = "skipped"      // it does not apply, or an option leaves it out
+	StatusDone        Status = "done"
+	StatusFailed      Status = "failed"
+)
+
+// EventKind says what an event is about. Later versions may add kinds.
+type EventKind string
+
+// The kinds of event.
+const (
+	EventStarted  EventKind = "started"  // a step has begun
+	EventProgress EventKind = "progress" // Message says what it does or waits for
+	EventRetrying EventKind = "retrying" // a try failed, and another follows
+	EventFinished EventKind = "finished" // Status says how; a step with no work has only this event
+	EventWarning  EventKind = "warning"
+)
+
+// Event is one piece of a run's progress.
+type Event struct {
+	Time time.Time `json:"time"`
+	Kind EventKind `json:"kind"`
+	// Node is the target's name, and empty for a step of the run as a whole.
+	Node string `json:"node,omitempty"`
+	Step Step   `json:"step"`
+	// Message is one line for people, safe on a terminal.
+	Message string `json:"message,omitempty"`
+	// Status and Duration are set when a step has finished.
+	Status   Status        `json:"status,omitempty"`
+	Duration time.Duration `json:"durationNanos,omitempty"`
+	// Progress is set while pods or volumes are awaited.
+	Progress *drain.Progress `json:"progress,omitempty"`
+	// Err is set when a step or a try has failed. Message has its text.
+	Err error `json:"-"`
+}
+
+// String returns a line for a log, such as "w1 drain: done in 1.2s: 4 pods evicted".
+func (e Event) String() string {
+	line := string(e.Kind)
+	switch {
+	case e.Kind == EventProgress:
+		return text.Line(fmt.Sprintf("%s %s: %s", e.Node, e.Step, e.Message))
+	case e.Status == StatusDone || e.Status == StatusFailed:
+		line = fmt.Sprintf("%s in %s", e.Status, e.Duration.Round(time.Millisecond))
+	case e.Kind == EventFinished:
+		line = string(e.Status)
+	}
+	if e.Message != "" {
+		line += ": " + e.Message
+	}
+	return text.Line(fmt.Sprintf("%s %s: %s", e.Node, e.Step, line))
+}
+
+// Hook is called around a step of a node. Its error fails that step and stops that node. Hooks of
+// different nodes may run at the same time.
+type Hook func(ctx context.Context, at HookPoint) error
+
+// HookPoint says where a [Hook] is called.
+type HookPoint struct {
+	Target Target
+	Step   Step
+}

@@ -1,0 +1,81 @@
+package noderemove
+
+import (
+	"context"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+// Role is a part that a host plays in the cluster.
+type Role string
+
+// The roles. A host may have several.
+const (
+	RoleControlPlane Role = "control-plane"
+	RoleEtcd         Role = "etcd"
+	RoleWorker       Role = "worker"
+)
+
+// Host describes a machine, as an inventory does. Only Name is required.
+type Host struct {
+	// Name is what the host is called in [NewPlan].
+	Name string
+	// NodeName is the name of its Node. Empty means Name in lower case.
+	NodeName string
+	// Roles add to those that the cluster and the host show.
+	Roles []Role
+	// Address is where to log in. Empty means the Node's internal address, or else Name.
+	Address string
+	// ClusterAddresses are its own addresses as other hosts know them: Kubespray's ip and access_ip.
+	ClusterAddresses []string
+	// EtcdPeerURLs find its members where no address does.
+	EtcdPeerURLs []string
+	// Layout says where Kubernetes and etcd are installed.
+	Layout reset.Layout
+}
+
+// Connector is a way to reach hosts. It is safe for concurrent use.
+type Connector interface {
+	// Connect returns an executor that runs commands on host as root. It may connect lazily.
+	// host.Address is always set. Build and Run each connect at most once to a host, and close the
+	// executor if it is an [io.Closer]. If it is an [executor.Dialer], it serves as a tunnel.
+	Connect(ctx context.Context, host Host) (executor.Executor, error)
+}
+
+// JumpHostLister is an optional ability of a [Connector]. It lets a plan refuse to remove the
+// machine through which it reaches the others.
+type JumpHostLister interface {
+	// JumpHosts returns the names or addresses of the machines on the way to host.
+	JumpHosts(host Host) []string
+}
+
+// ConnectorFunc lets a function serve as a [Connector].
+type ConnectorFunc func(ctx context.Context, host Host) (executor.Executor, error)
+
+// Connect calls f.
+func (f ConnectorFunc) Connect(ctx context.Context, host Host) (executor.Executor, error) {
+	return f(ctx, host)
+}
+
+type sshConnector struct {
+	ssh  executor.SSHConfig
+	sudo executor.SudoConfig
+}
+
+func (c sshConnector) Connect(_ context.Context, host Host) (executor.Executor, error) {
+	c.ssh.Host = host.Address
+	ssh, err := executor.NewSSH(c.ssh)
+	if err != nil {
+		return nil, err
+	}
+	return executor.Sudo(ssh, c.sudo), nil
+}
+
+func (c sshConnector) JumpHosts(Host) []string {
+	var hosts []string
+	for _, jump := range c.ssh.Jump {
+		hosts = append(hosts, jump.Host)
+	}
+	return hosts
+}

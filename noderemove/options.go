@@ -1,0 +1,204 @@
+package noderemove
+
+import (
+	"slices"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+type options struct {
+	skipConfirmation, resetNodes, allowUngraceful, anyErrorsFatal   bool
+	disableEviction, uncordonOnFailure, poweredOff, updateSurvivors bool
+
+	gracePeriod, drainTimeout, drainRetryDelay, volumeTimeout time.Duration
+	loadBalancerDelay, deleteDelay, lockTimeout               time.Duration
+
+	drainRetries, deleteRetries, forks int
+	skipSelector, snapshotPath         string
+	tags, skipTags                     []string
+	reset                              reset.Options
+}
+
+func defaultOptions() options {
+	return options{
+		resetNodes:      true,
+		anyErrorsFatal:  true,
+		gracePeriod:     300 * time.Second,
+		drainTimeout:    360 * time.Second,
+		drainRetries:    3,
+		drainRetryDelay: 10 * time.Second,
+		volumeTimeout:   900 * time.Second,
+		deleteRetries:   10,
+		deleteDelay:     3 * time.Second,
+		lockTimeout:     600 * time.Second,
+		forks:           10,
+		reset:           reset.Options{Profile: reset.ProfileKubeadm},
+	}
+}
+
+// SkipConfirmation runs without asking. The default is false.
+func (b *Builder) SkipConfirmation(skip bool) *Builder {
+	b.cfg.skipConfirmation = skip
+	return b
+}
+
+// ResetNodes resets each host. The default is true. Without it no command is run on a target.
+func (b *Builder) ResetNodes(on bool) *Builder {
+	b.cfg.resetNodes = on
+	return b
+}
+
+// AllowUngracefulRemoval goes on after one failed drain, accepts an unreachable Node, and does
+// not wait for volumes. The default is false.
+func (b *Builder) AllowUngracefulRemoval(allow bool) *Builder {
+	b.cfg.allowUngraceful = allow
+	return b
+}
+
+// DrainGracePeriod replaces each pod's own; a negative one keeps it. The default is 300 s.
+func (b *Builder) DrainGracePeriod(d time.Duration) *Builder {
+	b.cfg.gracePeriod = d
+	return b
+}
+
+// DrainTimeout bounds each try. The default is 360 s.
+func (b *Builder) DrainTimeout(d time.Duration) *Builder {
+	b.cfg.drainTimeout = d
+	return b
+}
+
+// DrainRetries is the number of tries after the first. The default is 3.
+func (b *Builder) DrainRetries(n int) *Builder {
+	b.cfg.drainRetries = n
+	return b
+}
+
+// DrainRetryDelay is the pause between tries. The default is 10 s.
+func (b *Builder) DrainRetryDelay(d time.Duration) *Builder {
+	b.cfg.drainRetryDelay = d
+	return b
+}
+
+// DrainSkipSelector is a label selector for pods to leave in place.
+func (b *Builder) DrainSkipSelector(selector string) *Builder {
+	b.cfg.skipSelector = selector
+	return b
+}
+
+// DrainDisableEviction deletes, after the last try, the pods that budgets still hold.
+func (b *Builder) DrainDisableEviction(on bool) *Builder {
+	b.cfg.disableEviction = on
+	return b
+}
+
+// UncordonOnFailure uncordons what the run cordoned, if nothing past the drain has begun there.
+func (b *Builder) UncordonOnFailure(on bool) *Builder {
+	b.cfg.uncordonOnFailure = on
+	return b
+}
+
+// VolumeDetachTimeout bounds the wait for volumes. The default is 900 s.
+func (b *Builder) VolumeDetachTimeout(d time.Duration) *Builder {
+	b.cfg.volumeTimeout = d
+	return b
+}
+
+// LoadBalancerDelay labels each Node out of external load balancers at cordon, and goes past the
+// drain no sooner than d later. The default, zero, does neither.
+func (b *Builder) LoadBalancerDelay(d time.Duration) *Builder {
+	b.cfg.loadBalancerDelay = d
+	return b
+}
+
+// NodePoweredOff vouches that the machines are off, so that their volumes may be detached by force.
+// If one still runs, that can corrupt its data. There is no reset, and a Ready Node is refused.
+func (b *Builder) NodePoweredOff(off bool) *Builder {
+	b.cfg.poweredOff = off
+	return b
+}
+
+// DeleteNodeRetries is the number of tries after the first. The default is 10.
+func (b *Builder) DeleteNodeRetries(n int) *Builder {
+	b.cfg.deleteRetries = n
+	return b
+}
+
+// DeleteNodeDelay is the pause between tries. The default is 3 s.
+func (b *Builder) DeleteNodeDelay(d time.Duration) *Builder {
+	b.cfg.deleteDelay = d
+	return b
+}
+
+// ResetProfile says how much a reset takes away. The default is [reset.ProfileKubeadm].
+func (b *Builder) ResetProfile(p reset.Profile) *Builder {
+	b.cfg.reset.Profile = p
+	return b
+}
+
+// ResetKeepPaths are left alone by a reset.
+func (b *Builder) ResetKeepPaths(paths ...string) *Builder {
+	b.cfg.reset.KeepPaths = slices.Clone(paths)
+	return b
+}
+
+// ResetKeepRuntime keeps the runtime and others' containers in the kubespray profile.
+func (b *Builder) ResetKeepRuntime(keep bool) *Builder {
+	b.cfg.reset.KeepRuntime = keep
+	return b
+}
+
+// FlushIptables flushes the firewall in the kubespray profile. The default is true.
+func (b *Builder) FlushIptables(flush bool) *Builder {
+	b.cfg.reset.KeepFirewall = !flush
+	return b
+}
+
+// ResetRestartNetwork restarts the network in the kubespray profile. The default is true.
+func (b *Builder) ResetRestartNetwork(restart bool) *Builder {
+	b.cfg.reset.KeepNetwork = !restart
+	return b
+}
+
+// AnyErrorsFatal starts no further step on any node after one has failed. The default is true.
+func (b *Builder) AnyErrorsFatal(fatal bool) *Builder {
+	b.cfg.anyErrorsFatal = fatal
+	return b
+}
+
+// LockTimeout bounds the wait for another run. The default is 600 s.
+func (b *Builder) LockTimeout(d time.Duration) *Builder {
+	b.cfg.lockTimeout = d
+	return b
+}
+
+// UpdateSurvivors rewrites the settings of remaining hosts that point at a target.
+func (b *Builder) UpdateSurvivors(on bool) *Builder {
+	b.cfg.updateSurvivors = on
+	return b
+}
+
+// EtcdSnapshotPath names a file on this machine for a verified snapshot, taken before any change
+// if a member is to leave. A file that is there is replaced.
+func (b *Builder) EtcdSnapshotPath(path string) *Builder {
+	b.cfg.snapshotPath = path
+	return b
+}
+
+// Forks is how many workers are removed side by side. The default is 10.
+func (b *Builder) Forks(n int) *Builder {
+	b.cfg.forks = n
+	return b
+}
+
+// Tags runs only some steps: pre-remove, etcd, reset, post-remove, or some of [reset.Tags].
+func (b *Builder) Tags(tags ...string) *Builder {
+	b.cfg.tags = slices.Clone(tags)
+	return b
+}
+
+// SkipTags leaves some steps out. See [Builder.Tags].
+func (b *Builder) SkipTags(tags ...string) *Builder {
+	b.cfg.skipTags = slices.Clone(tags)
+	return b
+}

@@ -1,0 +1,72 @@
+package noderemove
+
+import (
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+// Plan is a checked removal that has not run. It prints as a dry run and marshals to JSON. Its
+// fields are there to be read: changing them does not change what Run does.
+type Plan struct {
+	// Server is the URL of the API server that was asked, if it is known.
+	Server string `json:"server,omitempty"`
+	// ClusterName is the name in kubeadm's configuration, if there is one.
+	ClusterName string `json:"clusterName,omitempty"`
+	// Nodes counts the cluster's Nodes before the removal.
+	Nodes int `json:"nodes"`
+	// Targets are in the order of removal.
+	Targets []Target `json:"targets"`
+	// Etcd has the clusters that lose a member.
+	Etcd []EtcdChange `json:"etcd,omitempty"`
+	// References are those in ConfigMaps and on control-plane and etcd hosts. A run looks at the
+	// workers too.
+	References []Reference `json:"references,omitempty"`
+	Warnings   []string    `json:"warnings,omitempty"`
+
+	cfg       config
+	confirmed map[string]scope
+}
+
+// Target is a machine to be removed.
+type Target struct {
+	Name string `json:"name"`
+	// NodeName is empty if it has no Node.
+	NodeName string `json:"nodeName,omitempty"`
+	Address  string `json:"address,omitempty"`
+	Roles    []Role `json:"roles"`
+	// Steps has every step that can apply to a host with these roles.
+	Steps    []StepState      `json:"steps"`
+	Drain    drain.Preview    `json:"drain,omitzero"`
+	Reset    reset.Inspection `json:"reset,omitzero"`
+	Warnings []string         `json:"warnings,omitempty"`
+}
+
+// EtcdChange is one etcd cluster before and after the removal.
+type EtcdChange struct {
+	// Name is "main" or "events".
+	Name   string             `json:"name"`
+	Before etcdmember.Cluster `json:"before"`
+	After  etcdmember.Cluster `json:"after"`
+}
+
+// Reference is a setting that points at a target.
+type Reference struct {
+	Target string `json:"target"`
+	// Host holds the file at Place. It is empty if Place is an object of the cluster.
+	Host  string `json:"host,omitempty"`
+	Place string `json:"place"`
+	// Edit tells people how to correct it.
+	Edit string `json:"edit"`
+	// Corrected says in a plan that the run means to correct it, and in a report that it has.
+	Corrected bool `json:"corrected"`
+}
+
+// String returns the place and the edit.
+func (r Reference) String() string {
+	if r.Host == "" {
+		return text.Line(r.Place + ": " + r.Edit)
+	}
+	return text.Line(r.Place + " on " + r.Host + ": " + r.Edit)
+}

@@ -1,0 +1,75 @@
+package noderemove
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+)
+
+// scope is how far a removal of one target reaches. A run stays within the one that was confirmed.
+type scope struct {
+	nodeUID   types.UID
+	hasNode   bool
+	machineID string
+	members   []etcdmember.ID
+	steps     []Step
+	paths     []string
+	locks     bool
+}
+
+func scopeOf(t *target) scope {
+	s := scope{paths: slices.Clone(t.inspection.Paths), locks: t.holdsClusterUp()}
+	if t.node != nil {
+		s.nodeUID, s.hasNode = t.node.UID, true
+	}
+	if t.facts != nil {
+		s.machineID = t.facts.MachineID
+	}
+	for m := range maps.Values(t.members) {
+		s.members = append(s.members, m.ID)
+	}
+	for _, step := range t.steps {
+		if step.Status == StatusPending {
+			s.steps = append(s.steps, step.Step)
+		}
+	}
+	return s
+}
+
+func (s scope) within(confirmed scope) error {
+	member, newMember := firstNotIn(s.members, confirmed.members)
+	step, newStep := firstNotIn(s.steps, confirmed.steps)
+	path, newPath := firstNotIn(s.paths, confirmed.paths)
+	switch {
+	case s.hasNode && (!confirmed.hasNode || s.nodeUID != confirmed.nodeUID):
+		return errRegisteredAgain
+	case s.machineID != confirmed.machineID:
+		return outdated("another machine answers at its address")
+	case s.locks && !confirmed.locks:
+		return outdated("it has become a control-plane or etcd host")
+	case newMember:
+		return outdated("it now runs etcd member %s", member)
+	case newStep:
+		return outdated("the step %s now has work to do", step)
+	case newPath:
+		return outdated("the reset would also delete %s", path)
+	}
+	return nil
+}
+
+var errRegisteredAgain = outdated("its Node has been registered again")
+
+func outdated(format string, args ...any) error {
+	return fmt.Errorf("%w: %s; make a new one", ErrPlanOutdated, fmt.Sprintf(format, args...))
+}
+
+func firstNotIn[T comparable](items, allowed []T) (item T, found bool) {
+	if i := slices.IndexFunc(items, func(item T) bool { return !slices.Contains(allowed, item) }); i >= 0 {
+		return items[i], true
+	}
+	return item, false
+}

@@ -1,0 +1,111 @@
+package noderemove
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// validate finds what is wrong before any connection is made.
+func (c *config) validate() error {
+	var p problems
+	if len(c.names) == 0 || slices.ContainsFunc(c.names, func(name string) bool { return strings.TrimSpace(name) == "" }) {
+		p.refuse("", invalidf("the name of a node to remove is missing or blank"))
+		return p.err()
+	}
+	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), []error{c.badTags(), c.missingPart(), c.badSnapshotPath()}) {
+		if err != nil {
+			p.refuse("", invalidf("%w", err))
+		}
+	}
+	if _, err := labels.Parse(c.skipSelector); err != nil {
+		p.refuse("", invalidf("drain_skip_selector: %w", err))
+	}
+	if err := c.reset.Validate(); err != nil {
+		p.refuse("", invalidf("%w", err))
+	}
+	return p.err()
+}
+
+func (c *config) badNumbers() (errs []error) {
+	positive := map[string]bool{
+		"drain_timeout": c.drainTimeout > 0, "volume_detach_timeout": c.volumeTimeout > 0, "forks": c.forks > 0,
+	}
+	for _, name := range slices.Sorted(maps.Keys(positive)) {
+		if !positive[name] {
+			errs = append(errs, fmt.Errorf("%s must be more than zero", name))
+		}
+	}
+	notNegative := map[string]bool{
+		"drain_retries": c.drainRetries >= 0, "drain_retry_delay_seconds": c.drainRetryDelay >= 0,
+		"delete_node_retries": c.deleteRetries >= 0, "delete_node_delay_seconds": c.deleteDelay >= 0,
+		"load_balancer_delay": c.loadBalancerDelay >= 0, "lock_timeout": c.lockTimeout >= 0,
+	}
+	for _, name := range slices.Sorted(maps.Keys(notNegative)) {
+		if !notNegative[name] {
+			errs = append(errs, fmt.Errorf("%s must not be negative", name))
+		}
+	}
+	// DrainGracePeriod(300) is 300 ns, which would kill every pod at once.
+	if c.gracePeriod > 0 && c.gracePeriod < time.Second {
+		errs = append(errs, fmt.Errorf("drain_grace_period is %s, but it counts in whole seconds", c.gracePeriod))
+	}
+	return errs
+}
+
+func (c *config) badHosts() (errs []error) {
+	seen := map[string]bool{}
+	for _, h := range c.hosts {
+		if strings.TrimSpace(h.Name) == "" || seen[h.Name] {
+			errs = append(errs, fmt.Errorf("WithHosts: the name %q is blank or given twice", h.Name))
+		}
+		seen[h.Name] = true
+		for _, role := range h.Roles {
+			if !slices.Contains(allRoles, role) {
+				errs = append(errs, fmt.Errorf("WithHosts: %s has the unknown role %q", h.Name, role))
+			}
+		}
+		if c.resets() && c.isNamed(h) {
+			if err := c.resetOptions(h).Validate(); err != nil && c.reset.Validate() == nil {
+				errs = append(errs, fmt.Errorf("%s: %w", h.Name, err))
+			}
+		}
+	}
+	return errs
+}
+
+func (c *config) missingPart() error {
+	switch {
+	case c.client == nil && c.restConfig == nil && (c.connector == nil || !slices.ContainsFunc(c.hosts, Host.isControlPlane)):
+		return errors.New("there is no way to the cluster: call WithRESTConfig or WithKubeClient, or WithSSH and WithHosts with a control plane")
+	case c.resets() && c.connector == nil && c.resetter == nil:
+		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
+	case c.updateSurvivors && c.connector == nil:
+		return errors.New("update_survivors needs a way to reach hosts: call WithSSH or WithConnector")
+	case len(c.memberships)+len(c.etcdConfigs) > len(etcdClusterNames):
+		return errors.New("give at most two etcd clusters: the main one, then the one for events")
+	case slices.Contains(c.memberships, nil):
+		return errors.New("WithEtcdMembership was given nil")
+	}
+	return nil
+}
+
+func (c *config) badSnapshotPath() error {
+	if c.snapshotPath == "" {
+		return nil
+	}
+	if info, err := os.Stat(c.snapshotPath); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("etcd_snapshot_path: %s is no regular file", c.snapshotPath)
+	}
+	if info, err := os.Stat(filepath.Dir(c.snapshotPath)); err != nil || !info.IsDir() {
+		return fmt.Errorf("etcd_snapshot_path: there is no directory %s", filepath.Dir(c.snapshotPath))
+	}
+	return nil
+}
