@@ -1,0 +1,174 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/mitchellh/go-wordwrap"
+	"golang.org/x/term"
+)
+
+// stream is standard output or standard error.
+type stream struct {
+	io.Writer
+	// terminal means that a person reads it, and smart that it obeys escape sequences.
+	terminal, smart, coloured bool
+	// size returns zeros if it is not known.
+	size func() (width, height int)
+}
+
+func newStream(f *os.File) stream {
+	fd := int(f.Fd())
+	s := stream{Writer: f, terminal: term.IsTerminal(fd)}
+	s.smart = s.terminal && os.Getenv("TERM") != "" && os.Getenv("TERM") != "dumb"
+	s.coloured = s.smart && os.Getenv("NO_COLOR") == ""
+	s.size = func() (int, int) {
+		width, height, _ := term.GetSize(fd)
+		return max(width, 0), max(height, 0)
+	}
+	return s
+}
+
+type colour string
+
+const (
+	bold   colour = "1"
+	faint  colour = "2"
+	red    colour = "31"
+	green  colour = "32"
+	yellow colour = "33"
+)
+
+func (s stream) paint(c colour, words string) string {
+	if !s.coloured {
+		return words
+	}
+	return "\x1b[" + string(c) + "m" + words + "\x1b[0m"
+}
+
+// console prints lines that stay, above a footer that is redrawn in place.
+type console struct {
+	out, err stream
+
+	mu     sync.Mutex
+	footer []string
+	drawn  int
+	// While a question is open, held has what is to be printed after it.
+	asking bool
+	held   []func()
+}
+
+func newConsole(out, err *os.File) *console {
+	return &console{out: newStream(out), err: newStream(err)}
+}
+
+// print writes whole lines, wrapped to the width of a terminal.
+func (c *console) print(to stream, lines string) {
+	width, _ := to.size()
+	c.write(to, wrap(strings.TrimSuffix(lines, "\n"), width)+"\n")
+}
+
+// write is print for text that must stay as it is.
+func (c *console) write(to stream, s string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	put := func() { _, _ = io.WriteString(to, s) }
+	if c.asking {
+		c.held = append(c.held, put)
+		return
+	}
+	c.draw(nil)
+	put()
+	c.draw(c.footer)
+}
+
+func (c *console) setFooter(lines []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.footer = lines; !c.asking {
+		c.draw(lines)
+	}
+}
+
+// draw replaces the footer on the screen. Its lines must not wrap or scroll away, or they could
+// not be erased.
+func (c *console) draw(lines []string) {
+	if c.drawn == 0 && len(lines) == 0 {
+		return
+	}
+	width, height := c.out.size()
+	if room := max(height-2, 1); height > 0 && len(lines) > room {
+		lines = append(lines[:room-1:room-1], fmt.Sprintf("  and %d more lines", len(lines)-room+1))
+	}
+	var b strings.Builder
+	if c.drawn > 0 {
+		fmt.Fprintf(&b, "\r\x1b[%dA\x1b[J", c.drawn)
+	}
+	for _, line := range lines {
+		// Turning the terminal's own wrapping off covers characters that are two columns wide.
+		b.WriteString("\x1b[?7l" + shorten(line, width) + "\x1b[?7h\n")
+	}
+	c.drawn = len(lines)
+	_, _ = io.WriteString(c.out, b.String())
+}
+
+// pauseFor shows a question, and holds other output back until resume is called.
+func (c *console) pauseFor(question string) (resume func(lineEnded bool)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.draw(nil)
+	c.asking = true
+	_, _ = io.WriteString(c.err, question)
+	return func(lineEnded bool) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !lineEnded {
+			_, _ = io.WriteString(c.err, "\n")
+		}
+		for _, put := range c.held {
+			put()
+		}
+		c.asking, c.held = false, nil
+		c.draw(c.footer)
+	}
+}
+
+func (c *console) interrupted() {
+	c.print(c.err, c.err.paint(yellow, "Stopping. Press Ctrl-C again to stop at once."))
+}
+
+var (
+	paintCode = regexp.MustCompile("\x1b\\[[0-9]+m")
+	// margin is what a wrapped line hangs under: its indentation and bullet, or all but its last column.
+	margin = regexp.MustCompile(`^(.{0,50}\S  +| *([-!*] )?)`)
+)
+
+func columns(s string) int { return utf8.RuneCountInString(paintCode.ReplaceAllString(s, "")) }
+
+func shorten(line string, width int) string {
+	if width < 4 || columns(line) <= width {
+		return line
+	}
+	return string([]rune(paintCode.ReplaceAllString(line, ""))[:width-3]) + "..."
+}
+
+// wrap breaks lines between words. A width of zero leaves them alone.
+func wrap(lines string, width int) string {
+	var out []string
+	for line := range strings.SplitSeq(lines, "\n") {
+		if width == 0 || columns(line) <= width {
+			out = append(out, line)
+			continue
+		}
+		label := margin.FindString(line)
+		indent := max(columns(label), 2)
+		rest := wordwrap.WrapString(line[len(label):], uint(max(width-indent, 10)))
+		out = append(out, label+strings.ReplaceAll(rest, "\n", "\n"+strings.Repeat(" ", indent)))
+	}
+	return strings.Join(out, "\n")
+}

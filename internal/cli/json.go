@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+// outcome is the last line of a run, and all that a command prints which ends before it has a plan.
+type outcome struct {
+	Kind string `json:"kind"`
+	noderemove.Report
+	ExitCode int       `json:"exitCode"`
+	Errors   []problem `json:"errors,omitempty"`
+}
+
+type problem struct {
+	Node    string          `json:"node,omitempty"`
+	Step    noderemove.Step `json:"step,omitempty"`
+	Message string          `json:"message"`
+}
+
+func newOutcome(report *noderemove.Report, code int, err error) outcome {
+	o := outcome{Kind: "report", Report: noderemove.Report{Targets: []noderemove.TargetReport{}}, ExitCode: code}
+	if report != nil {
+		o.Report = *report
+	}
+	var errs []error
+	if several, ok := errors.AsType[*multierror.Error](err); ok {
+		errs = several.Errors
+	} else if err != nil {
+		errs = []error{err}
+	}
+	for _, err := range errs {
+		p := problem{Message: err.Error()}
+		if at, ok := errors.AsType[*noderemove.StepError](err); ok {
+			p.Node, p.Step = at.Node, at.Step
+		}
+		o.Errors = append(o.Errors, p)
+	}
+	return o
+}
+
+// writeLine takes events and outcomes, which always marshal.
+func (a *app) writeLine(value any) {
+	line, _ := json.Marshal(value)
+	a.console.write(a.console.out, string(line)+"\n")
+}
+
+func (a *app) writeDocument(value any) error {
+	encoder := json.NewEncoder(a.console.out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

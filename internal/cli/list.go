@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
+)
+
+func (a *app) list(inv *kubespray.Inventory) error {
+	hosts, err := inv.Hosts()
+	if err != nil {
+		return err
+	}
+	for _, warning := range inv.Warnings() {
+		a.console.print(a.console.err, a.console.err.paint(yellow, "Warning:")+" "+warning)
+	}
+	if a.json() {
+		return a.writeDocument(struct {
+			Hosts []kubespray.Host `json:"hosts"`
+		}{hosts})
+	}
+	var b strings.Builder
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "HOST\tNODE\tROLES\tSSH")
+	for _, h := range hosts {
+		roles := make([]string, len(h.Roles))
+		for i, role := range h.Roles {
+			roles[i] = string(role)
+		}
+		login := executor.SSHConfig{Host: h.Address, Port: h.Port, User: h.User}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Line(h.Name), text.Line(h.NodeName), cmp.Or(strings.Join(roles, ","), "-"), text.Line(login.String()))
+	}
+	if a.verbosity > 0 {
+		for _, h := range hosts {
+			fmt.Fprintf(table, "\n%s\n", text.Line(h.Name))
+			for _, name := range slices.Sorted(maps.Keys(h.Vars)) {
+				fmt.Fprintf(table, "  %s\t%s  (%s)\n", name, text.Line(fmt.Sprint(h.Vars[name])), text.Line(h.Sources[name]))
+			}
+		}
+	}
+	_ = table.Flush()
+	a.console.write(a.console.out, b.String())
+	return nil
+}

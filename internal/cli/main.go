@@ -1,0 +1,107 @@
+// Package cli is the noderemove command: flags in, a plan and its progress out. What a removal
+// does, and whether it may, is decided in the library.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"google.golang.org/grpc/grpclog"
+	"k8s.io/klog/v2"
+
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+const (
+	exitDone        = 0
+	exitFailed      = 1
+	exitUsage       = 2
+	exitRefused     = 3
+	exitInterrupted = 130
+)
+
+// app is one run of the command.
+type app struct {
+	flags
+	console *console
+	asker   *asker
+	// report is nil unless a plan was run.
+	report *noderemove.Report
+	// started is false while cobra is still reading the command line.
+	started bool
+}
+
+// Main runs the command and returns its exit code. It takes over the process's signals and logs.
+func Main() int {
+	a := &app{console: newConsole(os.Stdout, os.Stderr)}
+	a.asker = newAsker(os.Stdin, a.console)
+	ctx := a.watchSignals()
+	err := a.command().ExecuteContext(ctx)
+	if err != nil && !a.started {
+		err = usagef("%w; see noderemove --help", err)
+	}
+	code := exitCode(err, a.report, ctx.Err() != nil)
+	a.finish(code, err)
+	return code
+}
+
+func exitCode(err error, report *noderemove.Report, interrupted bool) int {
+	switch {
+	case err == nil:
+		return exitDone
+	case interrupted:
+		return exitInterrupted
+	case report != nil && report.Changed:
+		return exitFailed
+	case errors.Is(err, noderemove.ErrInvalid):
+		return exitUsage
+	}
+	return exitRefused
+}
+
+// usageError is an [noderemove.ErrInvalid] in its own words.
+type usageError struct{ error }
+
+func (usageError) Is(target error) bool { return target == noderemove.ErrInvalid }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// watchSignals returns a context that ends at the first signal. The second ends the process.
+func (a *app) watchSignals() context.Context {
+	// A reader that goes away, as head does, must not end a removal half way.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		<-signals
+		// The output may be blocked, and neither stop may wait for it.
+		go a.console.interrupted()
+		cancel()
+		<-signals
+		a.asker.restoreEcho()
+		fmt.Fprintln(os.Stderr, "\nStopped at once. Commands may still be running on the hosts. Run the same command again to finish.")
+		os.Exit(exitInterrupted)
+	}()
+	return ctx
+}
+
+// startLogging keeps the clients' logs off the terminal, unless -vv asks for them.
+func (a *app) startLogging() *slog.Logger {
+	log := slog.New(slog.DiscardHandler)
+	if a.verbosity > 1 {
+		log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	}
+	klog.SetSlogLogger(log)
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()))
+	return log
+}

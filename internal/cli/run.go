@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
+)
+
+func (a *app) run(ctx context.Context) error {
+	log := a.startLogging()
+	if err := a.gatherSecrets(ctx); err != nil {
+		return err
+	}
+	inv, err := kubespray.Load(ctx, a.cfg)
+	if err != nil {
+		return err
+	}
+	if a.listHosts {
+		return a.list(inv)
+	}
+	builder, err := inv.NewPlan()
+	if err != nil {
+		return err
+	}
+	if !inv.Found() || a.kubeconfig != "" || a.kubeContext != "" {
+		cluster, err := a.readKubeconfig()
+		if err != nil {
+			return err
+		}
+		builder.WithRESTConfig(cluster)
+	}
+
+	show := a.newProgress()
+	defer show.stop()
+	plan, err := a.build(ctx, builder.WithLogger(log).WithEventHandler(show.handle).WithConfirmer(noderemove.ConfirmerFunc(a.confirm)))
+	switch {
+	case err != nil:
+		return err
+	case a.check && a.json():
+		return a.writeDocument(plan)
+	case !a.json():
+		a.console.write(a.console.out, a.describe(plan))
+	}
+	if !a.check {
+		a.report, err = plan.Run(ctx)
+	}
+	return err
+}
+
+// build starts again after a question about a key: the plan's deadlines ran on while a person thought.
+func (a *app) build(ctx context.Context, builder *noderemove.Builder) (*noderemove.Plan, error) {
+	if a.live() {
+		a.console.setFooter([]string{"Looking at the cluster and its hosts..."})
+		defer a.console.setFooter(nil)
+	}
+	for {
+		before := a.asker.unlocked.Load()
+		plan, err := builder.Build(ctx)
+		if ctx.Err() != nil || a.asker.unlocked.Load() == before {
+			return plan, err
+		}
+	}
+}
+
+func (a *app) describe(plan *noderemove.Plan) string {
+	if a.verbosity > 0 {
+		return plan.Details()
+	}
+	return plan.String()
+}
+
+func (a *app) confirm(ctx context.Context, plan *noderemove.Plan) (bool, error) {
+	// Whoever answers must have seen the plan, also when standard output goes elsewhere.
+	if a.json() || (!a.console.out.terminal && a.console.err.terminal) {
+		a.console.write(a.console.err, a.describe(plan))
+	}
+	names := make([]string, len(plan.Targets))
+	for i, target := range plan.Targets {
+		names[i] = target.Name
+	}
+	answer, err := a.asker.line(ctx, fmt.Sprintf("\nRemove %s? Type 'yes' to go on: ", text.Line(text.Some(names, 10))))
+	if errors.Is(err, errNoInput) {
+		err = fmt.Errorf("%w: answer on a terminal, or give -e skip_confirmation=true", err)
+	}
+	return strings.TrimSpace(answer) == "yes", err
+}
+
+func (a *app) readKubeconfig() (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = a.kubeconfig, nil
+	cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.kubeContext}).ClientConfig()
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return nil, usagef("no cluster is named: give an inventory with -i, or a kubeconfig with --kubeconfig or KUBECONFIG")
+	case err != nil:
+		return nil, usagef("kubeconfig: %w", err)
+	}
+	return cluster, nil
+}
