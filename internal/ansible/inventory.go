@@ -31,11 +31,12 @@ type Inventory struct {
 	groupOrder  []*group
 	assignments int
 
-	// inventoryVars and playbookVars have one entry for each directory that may hold group_vars.
-	inventoryVars, playbookVars []*varsDir
-	defaults, extra             *data.Map
-	mergeMaps                   bool
-	secrets                     *secrets
+	// varsDirs are those of the inventories in order, and then the playbook's.
+	varsDirs        []*varsDir
+	playbookDir     string
+	defaults, extra *data.Map
+	mergeMaps       bool
+	secrets         *secrets
 
 	// mu guards what evaluation remembers.
 	mu        sync.Mutex

@@ -17,8 +17,8 @@ import (
 // Options say what to load.
 type Options struct {
 	Settings
-	// PlaybookDirs may hold group_vars and host_vars that beat the inventory's.
-	PlaybookDirs []string
+	// PlaybookDir, if set, may hold group_vars and host_vars that beat the inventory's.
+	PlaybookDir string
 	// ExtraVars are the arguments of -e.
 	ExtraVars []string
 	// Implied groups are filled in order, before group_vars are read, as group_by would fill them.
@@ -36,7 +36,7 @@ type Implied struct {
 // Load reads the inventories and every file of variables that applies to a host. It evaluates no template.
 func Load(ctx context.Context, o Options) (*Inventory, error) {
 	inv := newInventory()
-	inv.defaults, inv.mergeMaps = o.Defaults, o.MergeMaps
+	inv.defaults, inv.mergeMaps, inv.playbookDir = o.Defaults, o.MergeMaps, o.PlaybookDir
 	inv.secrets.ask = o.AskVaultPassword
 	for _, path := range o.VaultPasswordFiles {
 		password, err := ReadPassword(ctx, path)
@@ -63,11 +63,11 @@ func Load(ctx context.Context, o Options) (*Inventory, error) {
 	if err := inv.imply(o.Implied); err != nil {
 		return nil, err
 	}
-	var err error
-	if inv.inventoryVars, err = inv.readVarsDirs(ctx, dirs); err != nil {
-		return nil, err
+	if o.PlaybookDir != "" {
+		dirs = append(dirs, o.PlaybookDir)
 	}
-	if inv.playbookVars, err = inv.readVarsDirs(ctx, o.PlaybookDirs); err != nil {
+	var err error
+	if inv.varsDirs, err = inv.readVarsDirs(ctx, dirs); err != nil {
 		return nil, err
 	}
 	return inv, nil

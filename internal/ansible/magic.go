@@ -51,6 +51,9 @@ func (s *scope) magic(name string) any {
 		return object(s.inv.groupsItem)
 	case name == "hostvars":
 		return object(s.inv.hostvarsItem)
+	case name == "playbook_dir" && s.inv.playbookDir != "":
+		dir, _ := filepath.Abs(s.inv.playbookDir)
+		return dir
 	case s.name == "":
 	case name == "inventory_hostname":
 		return s.name

@@ -90,21 +90,20 @@ func (inv *Inventory) layers(h *host) (layers []*data.Map) {
 		h = &host{}
 	}
 	all, groups := inv.groups["all"], h.ancestry()
-	dirs := slices.Concat(inv.inventoryVars, inv.playbookVars)
 	layers = append(layers, &all.vars)
 	for _, g := range groups {
 		layers = append(layers, &g.vars)
 	}
-	for _, dir := range dirs {
+	for _, dir := range inv.varsDirs {
 		layers = append(layers, dir.groups[all.name]...)
 	}
-	for _, dir := range dirs {
+	for _, dir := range inv.varsDirs {
 		for _, g := range groups {
 			layers = append(layers, dir.groups[g.name]...)
 		}
 	}
 	layers = append(layers, &h.vars)
-	for _, dir := range dirs {
+	for _, dir := range inv.varsDirs {
 		layers = append(layers, dir.hosts[h.name]...)
 	}
 	return slices.DeleteFunc(layers, func(m *data.Map) bool { return m.Len() == 0 })

@@ -22,7 +22,7 @@ func TestEachPlaceBeatsThoseBeforeIt(t *testing.T) {
 	for n, strongest := range places {
 		ini, files := "[parent:children]\nchild\n[child]\nh\n", "-- b/hosts --\n"
 		o := sources("a/hosts", "b/hosts")
-		o.PlaybookDirs, o.Defaults = []string{"play"}, &data.Map{}
+		o.PlaybookDir, o.Defaults = "play", &data.Map{}
 		for _, place := range slices.Backward(places[:n+1]) {
 			switch {
 			case place == "default":

@@ -3,6 +3,7 @@ package kubespray
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -22,7 +23,7 @@ type Config struct {
 	// Nodes are targets beside those of the extra variable node, and are patterns as it is.
 	Nodes []string
 	// Playbook is the path of remove-node.yml, if one was named. The file is not read, but group_vars
-	// and host_vars beside it are, and it makes an inventory required.
+	// and host_vars beside its plays are, and it makes an inventory required.
 	Playbook string
 	// Limit is a pattern, or @file, that narrows the targets.
 	Limit    string
@@ -82,11 +83,15 @@ func (c Config) flagVars() *data.Map {
 	return vars
 }
 
-// playbookDirs includes playbooks/, since remove-node.yml only imports its plays from there.
-func (c Config) playbookDirs() []string {
-	if c.Playbook == "" {
-		return nil
+// playbookDir is where the plays are, which is where Ansible looks for a playbook's group_vars.
+// Kubespray's remove-node.yml only imports them from playbooks/. It is empty if no file was named.
+func (c Config) playbookDir() string {
+	if extension := filepath.Ext(c.Playbook); extension != ".yml" && extension != ".yaml" {
+		return ""
 	}
 	dir := filepath.Dir(c.Playbook)
-	return []string{dir, filepath.Join(dir, "playbooks")}
+	if _, err := os.Stat(filepath.Join(dir, "playbooks", "remove_node.yml")); err == nil {
+		return filepath.Join(dir, "playbooks")
+	}
+	return dir
 }

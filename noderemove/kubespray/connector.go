@@ -124,7 +124,7 @@ func (inv *Inventory) sshConfig(host noderemove.Host, v values) (executor.SSHCon
 	}
 	viaBastion := inv.behindBastion(host.Name)
 	if viaBastion {
-		own := inv.read(bastion, loginVars)
+		own := inv.read(bastion, loginVars, []variable{keyFileVar})
 		if err := own.need(loginVars); err != nil {
 			return cfg, err
 		}

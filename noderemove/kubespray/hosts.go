@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -26,10 +27,14 @@ type Host struct {
 	Vars map[string]any `json:"vars"`
 	// Sources says what set each of Vars: a file and line, a flag, an environment variable, or "default".
 	Sources map[string]string `json:"-"`
+	// Warnings say why no connection could be made with these settings, as when ssh's arguments use a
+	// variable that only a run would be given.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
-// Hosts lists the targets or, if none was named, every host of the cluster. It fails if a variable
-// of one of them cannot be evaluated; passwords are not evaluated.
+// Hosts lists the targets or, if none was named, every host of the cluster. It fails if one of
+// them has a value of the wrong type, or an option, path, name or login that cannot be evaluated.
+// Passwords are not evaluated.
 func (inv *Inventory) Hosts() ([]Host, error) {
 	names, err := inv.listed()
 	if err != nil {
@@ -56,22 +61,25 @@ func (inv *Inventory) listed() ([]string, error) {
 
 func (inv *Inventory) list(name string) (Host, error) {
 	v := inv.readHost(name, optionVars, connectionVars, observedVars)
-	if err := cmp.Or(v.need(optionVars, nameVars, layoutVars), v.needUnlessFact(addressVars, memberVars)); err != nil {
+	err := cmp.Or(v.need(optionVars, nameVars, layoutVars, loginVars), v.needUnlessFact(addressVars, memberVars), v.needTypes(connectionVars))
+	if err != nil {
 		return Host{}, err
 	}
 	described := inv.describe(name, v)
-	login, err := inv.sshConfig(described, v)
+	var warnings []string
+	ssh, err := inv.sshConfig(described, v)
 	if err != nil {
-		return Host{}, err
+		ssh, warnings = login(cmp.Or(described.Address, name), v), []string{text.Line(err.Error())}
 	}
 	h := Host{
 		Name:     name,
 		NodeName: cmp.Or(described.NodeName, strings.ToLower(name)),
 		Roles:    append([]noderemove.Role{}, described.Roles...),
-		Address:  login.Host,
-		Port:     cmp.Or(login.Port, 22),
-		User:     login.User,
+		Address:  ssh.Host,
+		Port:     cmp.Or(ssh.Port, 22),
+		User:     ssh.User,
 		Vars:     make(map[string]any, len(v)),
+		Warnings: warnings,
 		Sources:  make(map[string]string, len(v)),
 	}
 	for _, value := range v {

@@ -72,16 +72,13 @@ func load(ctx context.Context, cfg Config) (*Inventory, error) {
 
 	inv.ansible, err = ansible.Load(ctx, ansible.Options{
 		Settings:         settings,
-		PlaybookDirs:     cfg.playbookDirs(),
+		PlaybookDir:      cfg.playbookDir(),
 		ExtraVars:        cfg.ExtraVars,
 		Implied:          impliedGroups,
 		AskVaultPassword: cfg.VaultPassword,
 	})
 	if err != nil {
 		return nil, err
-	}
-	if inv.found && len(inv.ansible.Members("all")) == 0 {
-		return nil, fmt.Errorf("%s: the inventory has no hosts; check that it is the right file", text.Some(settings.Inventories, 3))
 	}
 	inv.roles = map[string][]noderemove.Role{}
 	for _, name := range inv.ansible.Members(clusterGroups...) {

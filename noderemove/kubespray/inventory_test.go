@@ -127,7 +127,10 @@ bin_dir: /cluster
 -- group_vars/kube_node --
 bin_dir: /node
 -- kubespray/playbooks/group_vars/calico_rr --
-bin_dir: /playbook
+bin_dir: "/{{ playbook_dir | basename }}"
+-- kubespray/playbooks/remove_node.yml --
+-- kubespray/group_vars/kube_node --
+bin_dir: /unread
 `)
 	cfg := extra()
 	cfg.Playbook = "kubespray/remove-node.yml"
@@ -135,7 +138,7 @@ bin_dir: /playbook
 	if got := summary(hosts); got != "m[control-plane etcd] n[worker] r[]" {
 		t.Fatal(got)
 	}
-	for i, want := range []string{"/cluster", "/node", "/playbook"} {
+	for i, want := range []string{"/cluster", "/node", "/playbooks"} {
 		wantVars(t, hosts[i], map[string]any{"bin_dir": want})
 	}
 }
@@ -147,6 +150,24 @@ func TestAGroupListedAsAHostIsAHostWithAWarning(t *testing.T) {
 	}
 	if got := mustLoad(t, extra()).Warnings(); len(got) != 1 || !strings.HasPrefix(got[0], "hosts:4: kube_control_plane is listed as a host") {
 		t.Errorf("warnings: %q", got)
+	}
+}
+
+func TestAHostIsListedThoughItsConnectionCannotBeWorkedOut(t *testing.T) {
+	for setting, want := range map[string]string{
+		"ansible_ssh_common_args='-J {{ gateway }}'": "gateway is not defined",
+		"ansible_private_key_file={{ key }}":         "key is not defined",
+		"ansible_ssh_common_args=-F missing":         "missing",
+	} {
+		ansibletest.Enter(t, cluster+setting)
+		h := mustList(t, extra())[0]
+		if h.Address != "192.0.2.11" || h.User != "deploy" || len(h.Warnings) != 1 || !strings.Contains(h.Warnings[0], want) {
+			t.Errorf("%s: got %s@%s with %q", setting, h.User, h.Address, h.Warnings)
+		}
+	}
+	for _, vars := range []string{"ansible_user={{ x }}", "bin_dir={{ x }}", "ansible_become=ture"} {
+		_, err := mustLoad(t, extra(vars)).Hosts()
+		wantInvalid(t, err, "-e: ")
 	}
 }
 
@@ -188,7 +209,10 @@ func TestWhereTheInventoryComesFrom(t *testing.T) {
 	ansibletest.Enter(t, cluster+"-- empty --\n-- conf/ansible.cfg --\n[defaults]\ninventory=../hosts\n")
 	playbook := Config{Playbook: "remove-node.yml", Nodes: []string{"w1"}}
 	wantInvalid(t, planError(t, playbook), "remove-node.yml needs an inventory")
-	wantInvalid(t, planError(t, Config{Inventories: []string{"empty"}}), "empty: the inventory has no hosts")
+	wantInvalid(t, planError(t, Config{Inventories: []string{"empty"}, Nodes: []string{"w1"}}), "matches no host")
+	if hosts := mustList(t, Config{Inventories: []string{"empty"}}); hosts == nil || len(hosts) > 0 {
+		t.Errorf("an inventory without hosts lists %#v", hosts)
+	}
 	t.Setenv("ANSIBLE_CONFIG", "conf")
 	if !mustLoad(t, playbook).Found() {
 		t.Error("ansible.cfg's inventory was not found")

@@ -34,6 +34,7 @@ func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 	}
 	b := noderemove.NewPlan(inv.targets...).
 		WithHosts(hosts...).
+		WithLayout(inv.commonLayout()).
 		WithConnector(connector{inv}).
 		Tags(inv.cfg.Tags...).
 		SkipTags(inv.cfg.SkipTags...)
@@ -107,14 +108,14 @@ func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
 		err := cmp.Or(v.need(nameVars), v.needUnlessFact(addressVars, memberVars))
 		if err == nil && resetting {
 			_, err = inv.access(h)
-			err = cmp.Or(v.need(layoutVars), err)
+			err = cmp.Or(v.need(layoutVars), checkLayout(v), err)
 		}
 		if err != nil {
 			return nil, err
 		}
 		// A described host that is no Node counts as removed already. Without an inventory that would
-		// hide a mistyped name, so a host is described only if -e has something to say about it.
-		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil || resetting && (h.Address != "" || h.Layout != reset.Layout{}) {
+		// hide a mistyped name, so a host is described only if -e has something to say about it alone.
+		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil || resetting && (h.Address != "" || h.Layout != inv.commonLayout()) {
 			hosts = append(hosts, h)
 		}
 	}
@@ -124,6 +125,20 @@ func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
 		}
 	}
 	return hosts, nil
+}
+
+// commonLayout is that of a host which only the cluster names.
+func (inv *Inventory) commonLayout() reset.Layout { return layout(inv.read("", layoutVars)) }
+
+// checkLayout has a reset judge one variable at a time, so that a refusal can name its file and line.
+func checkLayout(v values) error {
+	for _, row := range layoutVars {
+		name := row.names[0]
+		if err := (reset.Options{Layout: layout(values{name: v[name]})}).Validate(); err != nil {
+			return v[name].Pos.Errorf("%w; mend it there, or override it with -e %s=VALUE", err, name)
+		}
+	}
+	return nil
 }
 
 // connectionWarnings looks at the hosts that a removal is most likely to log in to.

@@ -78,6 +78,7 @@ func TestABadValueNamesItsFileLineAndRemedy(t *testing.T) {
 		"reset_profile: full":             "one of kubespray, kubeadm",
 		"reset_keep_paths: [data]":        "absolute paths",
 		"drain_skip_selector: a in":       "label selector",
+		"etcd_data_dir: /var/lib":         "system or home directory",
 		"etcd_data_dir: ''":               "an absolute path",
 		"etcd_data_dir: '/data # etcd'":   "a comment needs a line of its own",
 		"etcd_data_dir: '{{ disk }}/db'":  "-e etcd_data_dir=VALUE",
@@ -140,8 +141,8 @@ other:
 
 func TestWithoutAnInventoryNamesAreLiteral(t *testing.T) {
 	ansibletest.Enter(t, "")
-	cfg := Config{Nodes: []string{"node5"}, ExtraVars: []string{"node=all,node5 drain_retries=0"}, User: "deploy"}
-	wantBuilder(t, cfg, noderemove.NewPlan("node5", "all").DrainRetries(0))
+	cfg := Config{Nodes: []string{"node5"}, ExtraVars: []string{"node=all,node5 drain_retries=0 etcd_data_dir=/data/etcd"}, User: "deploy"}
+	wantBuilder(t, cfg, noderemove.NewPlan("node5", "all").DrainRetries(0).WithLayout(reset.Layout{EtcdDataDir: "/data/etcd"}))
 	inv := mustLoad(t, cfg)
 	if hosts, _ := inv.describeAll(true); inv.Found() || hosts != nil {
 		t.Errorf("a mistyped name would pass for a host that has left: %+v", hosts)

@@ -101,10 +101,10 @@ func (inv *Inventory) patternError(what string, err error) error {
 	if !ok {
 		return fmt.Errorf("%s: %w", what, err)
 	}
-	similar := near(miss.Part, inv.ansible.Members("all"))
+	near := text.Near(miss.Part, inv.ansible.Members("all"))
 	remedy := "--list-hosts shows its hosts"
-	if len(similar) > 0 {
-		remedy = "did you mean " + strings.Join(similar, " or ") + "?"
+	if len(near) > 0 {
+		remedy = "did you mean " + strings.Join(near, " or ") + "?"
 	}
-	return noMatchError{fmt.Sprintf("%s: %v; %s", what, miss, remedy), &noderemove.UnknownNameError{Name: miss.Part, Near: similar}}
+	return noMatchError{fmt.Sprintf("%s: %v; %s", what, miss, remedy), &noderemove.UnknownNameError{Name: miss.Part, Near: near}}
 }

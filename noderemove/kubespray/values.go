@@ -1,7 +1,6 @@
 package kubespray
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,12 +19,18 @@ type value struct {
 	name string
 	// err is why it has no Value, though it is set.
 	err error
+	// mistyped means that it could be evaluated, and err is about the result.
+	mistyped bool
 }
 
 // read evaluates the tables' variables on a host. Errors are kept with the values, since only the
 // caller knows which of them the removal needs.
 func (inv *Inventory) read(host string, tables ...[]variable) values {
-	v := values{}
+	size := 0
+	for _, table := range tables {
+		size += len(table)
+	}
+	v := make(values, size)
 	for _, table := range tables {
 		for _, row := range table {
 			for _, name := range slices.Backward(row.names) {
@@ -50,6 +55,7 @@ func (inv *Inventory) readOne(host, name string, check kind) value {
 		v.err = fmt.Errorf("%w (needed for %s); mend it there, or override it with -e %s=VALUE", err, host, name)
 	default:
 		if v.Value, err = check(raw.Value); err != nil {
+			v.mistyped = true
 			v.err = raw.Pos.Errorf("%s is %s for %s, and must be %w", name, quote(raw.Value), host, err)
 		}
 	}
@@ -64,27 +70,31 @@ func quote(raw any) string {
 	return data.Kind(raw)
 }
 
-// need returns the first error among the tables' variables.
-func (v values) need(tables ...[]variable) error {
+// firstError returns the first error among the tables' variables that counts.
+func (v values) firstError(counts func(value) bool, tables ...[]variable) error {
 	for _, table := range tables {
 		for _, row := range table {
-			if err := v[row.names[0]].err; err != nil {
-				return err
+			if value := v[row.names[0]]; value.err != nil && counts(value) {
+				return value.err
 			}
 		}
 	}
 	return nil
 }
 
+// need fails unless each variable is good or unset.
+func (v values) need(tables ...[]variable) error {
+	return v.firstError(func(value) bool { return true }, tables...)
+}
+
 // needUnlessFact is need for variables that the cluster can stand in for.
 func (v values) needUnlessFact(tables ...[]variable) error {
-	var first error
-	for _, row := range slices.Concat(tables...) {
-		if err := v[row.names[0]].err; !errors.Is(err, ansible.ErrFact) {
-			first = cmp.Or(first, err)
-		}
-	}
-	return first
+	return v.firstError(func(v value) bool { return !errors.Is(v.err, ansible.ErrFact) }, tables...)
+}
+
+// needTypes fails only for a value of the wrong type.
+func (v values) needTypes(tables ...[]variable) error {
+	return v.firstError(func(v value) bool { return v.mistyped }, tables...)
 }
 
 func typed[T any](v values, name string) T {

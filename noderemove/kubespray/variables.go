@@ -100,12 +100,14 @@ var loginVars = []variable{
 	aliases(word, "ansible_host", "ansible_ssh_host"),
 	aliases(port, "ansible_port", "ansible_ssh_port"),
 	aliases(line, "ansible_user", "ansible_ssh_user"),
-	aliases(line, "ansible_private_key_file", "ansible_ssh_private_key_file"),
 }
+
+var keyFileVar = aliases(line, "ansible_private_key_file", "ansible_ssh_private_key_file")
 
 // connectionVars are the rest of a connection, but for its passwords.
 var connectionVars = []variable{
 	aliases(word, "ansible_connection"),
+	keyFileVar,
 	aliases(line, "ansible_ssh_args"),
 	aliases(line, "ansible_ssh_common_args"),
 	aliases(line, "ansible_ssh_extra_args"),
