@@ -13,7 +13,8 @@
 //
 // A script is run by /bin/sh, whatever the login shell is, and may be of any size. Its [Result]
 // holds what it wrote and nothing else. When the context ends, the script and its children get
-// SIGTERM and, two seconds later, SIGKILL. A lost connection does not stop them.
+// SIGTERM and, two seconds later, SIGKILL. A lost connection does not stop them, though one that
+// then writes gets SIGPIPE.
 //
 // An error says what became of the command:
 //

@@ -21,7 +21,7 @@ type SSH struct {
 	running  atomic.Int32
 	// life ends at Close, and every connection with it.
 	life context.Context
-	end  context.CancelFunc
+	end  context.CancelCauseFunc
 
 	mu         sync.Mutex
 	link       *link
@@ -35,8 +35,11 @@ type link struct {
 	client *ssh.Client
 	err    error
 	life   context.Context
-	drop   context.CancelFunc
+	end    context.CancelCauseFunc
 }
+
+// drop gives a cause of its own, so that no caller reads context.Canceled as its own doing.
+func (l *link) drop() { l.end(errors.New("the connection ended")) }
 
 // NewSSH checks cfg and connects to nothing. The caller must call [SSH.Close].
 func NewSSH(cfg SSHConfig) (*SSH, error) {
@@ -46,7 +49,7 @@ func NewSSH(cfg SSHConfig) (*SSH, error) {
 	}
 	// sshd's MaxSessions is 10 unless changed, and it counts a session for a moment after its end.
 	s := &SSH{route: route, sessions: make(chan struct{}, 8)}
-	s.life, s.end = context.WithCancel(context.Background())
+	s.life, s.end = context.WithCancelCause(context.Background())
 	return s, nil
 }
 
@@ -58,7 +61,7 @@ func (s *SSH) target() *SSHConfig { return s.route[len(s.route)-1] }
 // Close ends the connection and its tunnels. Calls in progress fail, and so do later ones.
 func (s *SSH) Close() error {
 	s.mu.Lock()
-	s.end()
+	s.end(net.ErrClosed)
 	s.mu.Unlock()
 	s.calls.Wait()
 	s.goroutines.Wait()
@@ -88,7 +91,7 @@ func (s *SSH) connect(ctx context.Context) (*link, error) {
 	s.mu.Lock()
 	if s.link == nil || s.link.life.Err() != nil {
 		l := &link{ready: make(chan struct{})}
-		l.life, l.drop = context.WithCancel(s.life)
+		l.life, l.end = context.WithCancelCause(s.life)
 		s.link = l
 		s.goroutines.Go(func() { s.maintain(l) })
 	}

@@ -152,7 +152,7 @@ func TestSilentServerEndsAtTheTimeoutTheContextOrClose(t *testing.T) {
 	defer time.AfterFunc(50*time.Millisecond, func() { _ = host.Close() }).Stop()
 	for range 2 {
 		_, err = run(t, host, "")
-		wantError(t, err, executor.ErrUnreachable)
+		wantError(t, err, net.ErrClosed, "unreachable")
 	}
 }
 

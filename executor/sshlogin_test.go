@@ -9,6 +9,7 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"net"
@@ -122,7 +123,13 @@ func TestPassphraseIsAskedOnlyForAKeyThatTheHostAccepts(t *testing.T) {
 		c.PublicKeyCallback = func(ssh.ConnMetadata, ssh.PublicKey) (*ssh.Permissions, error) { return nil, nil }
 	}})
 	cfg := withoutCredentials(server)
-	cfg.KeyFiles = []string{keyFile(t, filepath.Join(dir, "useless"), server.ClientKey(), "other"), keyFile(t, filepath.Join(dir, "rsa"), key, "phrase")}
+	//nolint:staticcheck // This is the format of old keys, whose public half is only in the .pub file.
+	old := must(x509.EncryptPEMBlock(rand.Reader, "RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key), []byte("phrase"), x509.PEMCipherAES128))
+	for name, public := range map[string]crypto.PublicKey{"useless": server.ClientKey().Public(), "rsa": key.Public()} {
+		write(t, filepath.Join(dir, name), string(pem.EncodeToMemory(old)))
+		write(t, filepath.Join(dir, name+".pub"), string(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(public)))))
+	}
+	cfg.KeyFiles = []string{filepath.Join(dir, "useless"), filepath.Join(dir, "rsa")}
 	wantError(t, failure(t, cfg), executor.ErrDenied, "rsa needs a passphrase")
 
 	answer := "typo"

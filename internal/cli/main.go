@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"google.golang.org/grpc/grpclog"
 	"k8s.io/klog/v2"
@@ -84,9 +85,12 @@ func (a *app) watchSignals() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		<-signals
-		// The output may be blocked, and neither stop may wait for it.
-		go a.console.interrupted()
-		cancel()
+		// The stop waits only a moment for the notice, since the output may be blocked.
+		time.AfterFunc(100*time.Millisecond, cancel)
+		go func() {
+			a.console.interrupted()
+			cancel()
+		}()
 		<-signals
 		a.asker.restoreEcho()
 		fmt.Fprintln(os.Stderr, "\nStopped at once. Commands may still be running on the hosts. Run the same command again to finish.")

@@ -16,7 +16,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/crypto/ssh"
@@ -39,6 +41,8 @@ type world struct {
 	api *simapi.Server
 	ssh *sshtest.Server
 	env []string
+	// hanging, once set, has each command on a host announce itself there and ignore cancellation.
+	hanging atomic.Pointer[chan struct{}]
 }
 
 func worldOf(ts *testscript.TestScript) *world { return ts.Value("world").(*world) }
@@ -49,15 +53,20 @@ func setUp(env *testscript.Env) error {
 	w := &world{api: simapi.New(cp1, simapi.Node("w1"), simapi.Node("w2"), simapi.Node("stuck"), simapi.DeadNode("dead"),
 		simapi.Pod("web-1", "w1", "web"), simapi.Pod("db-1", "stuck", "db"), simapi.Budget("db", 0))}
 	env.Defer(w.api.Close)
+	over := make(chan struct{})
 	var err error
 	w.ssh, err = sshtest.Start(sshtest.Config{Password: "ssh secret", Executor: executortest.Func(
 		func(context.Context, executor.Command) (executor.Result, error) {
+			if hanging := w.hanging.Load(); hanging != nil {
+				*hanging <- struct{}{}
+				<-over
+			}
 			return executor.Result{}, errors.New("logged in to the simulated host")
 		})})
 	if err != nil {
 		return err
 	}
-	env.Defer(w.ssh.Close)
+	env.Defer(func() { close(over); w.ssh.Close() })
 	key, err := ssh.MarshalPrivateKey(w.ssh.ClientKey(), "")
 	if err != nil {
 		return err
@@ -88,7 +97,8 @@ func TestScripts(t *testing.T) {
 		"exits": func(ts *testscript.TestScript, _ bool, args []string) {
 			wantExit(ts, args[0], ts.Exec("noderemove", args[1:]...))
 		},
-		"interrupt": interrupt,
+		"interrupt":       interrupt,
+		"interrupt-twice": interruptTwice,
 		// nodes NAME... lists the Nodes that are left.
 		"nodes": func(ts *testscript.TestScript, _ bool, want []string) {
 			list, err := worldOf(ts).api.Client().CoreV1().Nodes().List(context.Background(), metav1.ListOptions{})
@@ -142,10 +152,10 @@ func wantExit(ts *testscript.TestScript, want string, err error) {
 	}
 }
 
-// interrupt CUE ARG... presses Ctrl-C once the command has printed CUE, and wants exit code 130.
-// Both of the command's streams go to stdout, and its input stays open.
-func interrupt(ts *testscript.TestScript, _ bool, args []string) {
-	cmd := exec.Command("noderemove", args[1:]...)
+// start runs the command with its input open and both of its streams in stdout. await reads until a
+// cue has been printed, or else to the end.
+func start(ts *testscript.TestScript, args []string) (cmd *exec.Cmd, await func(cue string)) {
+	cmd = exec.Command("noderemove", args...)
 	cmd.Dir, cmd.Env = ts.MkAbs("."), worldOf(ts).env
 	_, err := cmd.StdinPipe()
 	ts.Check(err)
@@ -154,12 +164,38 @@ func interrupt(ts *testscript.TestScript, _ bool, args []string) {
 	cmd.Stderr = cmd.Stdout
 	ts.Check(cmd.Start())
 	output := bufio.NewReader(io.TeeReader(pipe, ts.Stdout()))
-	for seen := ""; err == nil && !strings.Contains(seen, args[0]); {
-		var word string
-		word, err = output.ReadString(' ')
-		seen += word
+	return cmd, func(cue string) {
+		for seen := ""; err == nil && !strings.Contains(seen, cue); {
+			var word string
+			word, err = output.ReadString(' ')
+			seen += word
+		}
 	}
-	_ = cmd.Process.Signal(os.Interrupt)
-	_, _ = io.Copy(io.Discard, output)
+}
+
+const theEnd = "\x00"
+
+// interrupt CUE ARG... presses Ctrl-C once the command has printed CUE, and wants exit code 130.
+func interrupt(ts *testscript.TestScript, _ bool, args []string) {
+	cmd, await := start(ts, args[1:])
+	await(args[0])
+	ts.Check(cmd.Process.Signal(os.Interrupt))
+	await(theEnd)
+	wantExit(ts, "130", cmd.Wait())
+}
+
+// interrupt-twice ARG... presses it twice while a command hangs on a host.
+func interruptTwice(ts *testscript.TestScript, _ bool, args []string) {
+	hanging := make(chan struct{}, 16)
+	worldOf(ts).hanging.Store(&hanging)
+	cmd, await := start(ts, args)
+	select {
+	case <-hanging:
+	case <-time.After(time.Minute):
+	}
+	ts.Check(cmd.Process.Signal(os.Interrupt))
+	await("Stopping.")
+	ts.Check(cmd.Process.Signal(os.Interrupt))
+	await(theEnd)
 	wantExit(ts, "130", cmd.Wait())
 }
