@@ -17,7 +17,9 @@ func (inv *Inventory) readExtraVars(arg string) (err error) {
 	case arg == "@":
 		err = extraFlag.Errorf("@ needs a file's name")
 	case arg[0] == '@':
-		vars, err = inv.readVarsFile(data.ExpandHome(arg[1:]))
+		if vars, err = inv.readVarsFile(data.ExpandHome(arg[1:])); vars == nil && err == nil {
+			err = data.Pos{File: arg[1:]}.Errorf("holds no variables; fill it, or leave out its -e")
+		}
 	case arg[0] == '{' || arg[0] == '[':
 		vars, err = parseMap(extraFlag.File, arg, "the argument", "variables")
 		for name, e := range vars.All() {

@@ -20,11 +20,11 @@ type iniReader struct {
 	group   *group
 	section string
 	// undeclared are groups that only :vars or :children have named so far.
-	undeclared map[*group]bool
+	undeclared map[string]bool
 }
 
 func (inv *Inventory) readINI(file, text string) error {
-	r := iniReader{inv: inv, group: inv.groups["ungrouped"], undeclared: map[*group]bool{}}
+	r := iniReader{inv: inv, group: inv.groups["ungrouped"], undeclared: map[string]bool{}}
 	at := data.Pos{File: file}
 	for line := range strings.Lines(text) {
 		at.Line++
@@ -36,7 +36,7 @@ func (inv *Inventory) readINI(file, text string) error {
 		}
 	}
 	for _, g := range inv.groupOrder {
-		if r.undeclared[g] {
+		if r.undeclared[g.name] {
 			return g.at.Errorf("the group %q is never declared; mend the name, or add a line [%s]", g.name, g.name)
 		}
 	}
@@ -64,31 +64,30 @@ func (r *iniReader) line(line string, at data.Pos) error {
 		if m == nil {
 			return at.Errorf("a line under [%s:children] must be one group's name", r.group.name)
 		}
-		r.group.adopt(r.mention(m[1], at))
-		return nil
+		r.mention(m[1])
+		return r.inv.addChild(r.group, m[1], at)
 	}
 	return r.hostLine(line, at)
 }
 
-func (r *iniReader) startSection(name, section string, at data.Pos) error {
-	r.group, r.section = r.mention(name, at), section
+func (r *iniReader) startSection(name, section string, at data.Pos) (err error) {
+	r.mention(name)
+	r.section = section
 	switch section {
 	case "", "hosts", "children":
-		delete(r.undeclared, r.group)
+		delete(r.undeclared, name)
 	case "vars":
 	default:
 		return at.Errorf("[%s:%s] is no kind of section; write :vars or :children", name, section)
 	}
-	return nil
+	r.group, err = r.inv.group(name, at)
+	return err
 }
 
-func (r *iniReader) mention(name string, at data.Pos) *group {
-	known := r.inv.groups[name] != nil
-	g := r.inv.group(name, at)
-	if !known {
-		r.undeclared[g] = true
+func (r *iniReader) mention(name string) {
+	if r.inv.groups[name] == nil {
+		r.undeclared[name] = true
 	}
-	return g
 }
 
 func (r *iniReader) hostLine(line string, at data.Pos) error {

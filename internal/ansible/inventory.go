@@ -17,6 +17,8 @@ import (
 const (
 	// MaxHosts bounds the hosts of an inventory, and so of a range.
 	MaxHosts = 100_000
+	// MaxGroups bounds the groups of an inventory.
+	MaxGroups = 20_000
 	// MaxAssignments bounds the memberships and variables that host lines set, ranges written out.
 	MaxAssignments = 2_000_000
 	// MaxGroupDepth bounds the nesting of groups, and of directories.
@@ -72,12 +74,20 @@ func newInventory() *Inventory {
 		extra:     &data.Map{},
 		secrets:   &secrets{},
 	}
-	inv.group("all", data.Pos{}).adopt(inv.group("ungrouped", data.Pos{}))
+	inv.ownGroup("all", data.Pos{}).adopt(inv.ownGroup("ungrouped", data.Pos{}))
 	return inv
 }
 
 // group returns the group of this name, which it adds if need be.
-func (inv *Inventory) group(name string, at data.Pos) *group {
+func (inv *Inventory) group(name string, at data.Pos) (*group, error) {
+	if inv.groups[name] == nil && len(inv.groups) >= MaxGroups {
+		return nil, at.Errorf("more groups than the limit of %d", MaxGroups)
+	}
+	return inv.ownGroup(name, at), nil
+}
+
+// ownGroup is group for names that the program chooses, and so has no limit.
+func (inv *Inventory) ownGroup(name string, at data.Pos) *group {
 	g := inv.groups[name]
 	if g == nil {
 		g = &group{name: name, at: at, priority: 1}
@@ -85,6 +95,14 @@ func (inv *Inventory) group(name string, at data.Pos) *group {
 		inv.groupOrder = append(inv.groupOrder, g)
 	}
 	return g
+}
+
+func (inv *Inventory) addChild(parent *group, name string, at data.Pos) error {
+	child, err := inv.group(name, at)
+	if err == nil {
+		parent.adopt(child)
+	}
+	return err
 }
 
 func (g *group) adopt(child *group) {

@@ -64,7 +64,7 @@ boss
 	"YAML": `# comment
 all:
   hosts:
-    stray:
+    stray: ""
   children:
     top:
       children:
@@ -160,11 +160,14 @@ var badInventories = map[string]string{
 	"g:\n  hosts:\n    a\n    b":              "f:2: hosts of g is text",
 	"g:\n  hosts:\n  a:":                      `f:3: Ansible would skip "a"`,
 	"g:\n  hosts:\n    a:\n    user: hunter2": "f:4: a host of g is text",
-	"- a":                                    "f:1: the inventory is a list",
-	"plugin: aws_ec2":                        "f:1: inventory plugins need Ansible",
-	`{"g": {"hosts": ["a", 5]}}`:             "f:1: hosts of g must be names",
-	`{"g": {"hosts": ["a"], "host": ["b"]}}`: `mend "host"`,
-	`{"g": {"hosts": ["a"]`:                  "not valid YAML",
+	"```ini\n[g]\nh\n```":                     "f:1: not valid YAML: a Markdown fence",
+	"// note\n{\"g\": [\"a\"]}":               "f:1: not valid YAML: a comment must start with #",
+	"g:\n  hosts:\u00a0a\n  vars: {}":         "f:2: not valid YAML: a no-break space",
+	"- a":                                     "f:1: the inventory is a list",
+	"plugin: aws_ec2":                         "f:1: inventory plugins need Ansible",
+	`{"g": {"hosts": ["a", 5]}}`:              "f:1: hosts of g must be names",
+	`{"g": {"hosts": ["a"], "host": ["b"]}}`:  `mend "host"`,
+	`{"g": {"hosts": ["a"]`:                   "not valid YAML",
 }
 
 func TestAFileThatHalfParsesIsRefusedWithoutQuotingAPassword(t *testing.T) {
@@ -174,6 +177,15 @@ func TestAFileThatHalfParsesIsRefusedWithoutQuotingAPassword(t *testing.T) {
 			t.Errorf("%v quotes a value", err)
 		}
 	}
+}
+
+func TestTooManyGroupsAreRefused(t *testing.T) {
+	var text strings.Builder
+	for i := range MaxGroups {
+		fmt.Fprintf(&text, "[g%d]\n", i)
+	}
+	_, err := fromText(text.String())
+	ansibletest.WantError(t, err, "more groups than the limit")
 }
 
 func TestADirectoryIsReadInOrderWithoutItsClutter(t *testing.T) {

@@ -38,7 +38,7 @@ func (inv *Inventory) readListing(doc *data.Map) (incomplete []string, err error
 		if name == "_meta" {
 			continue
 		}
-		hosts, err := inv.readListedGroup(inv.group(name, e.Pos), e)
+		hosts, err := inv.readListedGroup(name, e)
 		if err != nil {
 			return nil, err
 		}
@@ -64,7 +64,11 @@ func (inv *Inventory) readListing(doc *data.Map) (incomplete []string, err error
 	return nil, err
 }
 
-func (inv *Inventory) readListedGroup(g *group, e data.Entry) (hosts []string, err error) {
+func (inv *Inventory) readListedGroup(name string, e data.Entry) (hosts []string, err error) {
+	g, err := inv.group(name, e.Pos)
+	if err != nil {
+		return nil, err
+	}
 	body, ok := e.Value.(*data.Map)
 	if !ok {
 		body = &data.Map{}
@@ -89,12 +93,13 @@ func (inv *Inventory) readListedGroup(g *group, e data.Entry) (hosts []string, e
 			if !ok {
 				return nil, e.Pos.Errorf("%s of %s must be names, and one is %s", key, g.name, data.Kind(item))
 			}
-			if key == "children" {
-				g.adopt(inv.group(name, e.Pos))
-			} else if err := inv.addHost(g, name, nil, e.Pos); err != nil {
-				return nil, err
+			if key == "hosts" {
+				hosts, err = append(hosts, name), inv.addHost(g, name, nil, e.Pos)
 			} else {
-				hosts = append(hosts, name)
+				err = inv.addChild(g, name, e.Pos)
+			}
+			if err != nil {
+				return nil, err
 			}
 		}
 	}

@@ -79,7 +79,7 @@ func (inv *Inventory) imply(implied []Implied) error {
 	}
 	for _, i := range implied {
 		for _, name := range inv.Members(i.From...) {
-			inv.group(i.Group, data.Pos{}).add(inv.hosts[name])
+			inv.ownGroup(i.Group, data.Pos{}).add(inv.hosts[name])
 		}
 	}
 	return inv.reconcile()
@@ -180,8 +180,9 @@ func (inv *Inventory) readFile(ctx context.Context, path string) error {
 	return inv.readText(path, text)
 }
 
-// yamlStart matches the first line of YAML or JSON, and no valid first line of INI.
-var yamlStart = regexp.MustCompile(`^(\{|---|%YAML|- |[^\s=]+\s*:(\s|$))`)
+// yamlStart matches the first line of YAML or JSON, and no valid first line of INI. A Markdown fence
+// and a JavaScript comment are among them, because the YAML reader's errors name those.
+var yamlStart = regexp.MustCompile(`^(\{|---|%YAML|- |\x60\x60\x60|/[/*]|[^\s=]+\s*:([\s\x{a0}]|$))`)
 
 // readText goes by the content, not by the file's name.
 func (inv *Inventory) readText(file, text string) error {

@@ -53,6 +53,37 @@ func (inv *Inventory) Var(host, name string) (Var, error) {
 	return v, err
 }
 
+// Definition is a place that sets a variable.
+type Definition struct {
+	Name   string
+	Pos    data.Pos
+	Origin Origin
+}
+
+// Definitions has one entry for each name that -e sets, or that the inventory sets for any host.
+func (inv *Inventory) Definitions() (all []Definition) {
+	names, layers := map[string]bool{}, map[*data.Map]bool{}
+	add := func(layer *data.Map, origin Origin) {
+		if layers[layer] {
+			return
+		}
+		layers[layer] = true
+		for name, e := range layer.All() {
+			if !names[name] {
+				names[name] = true
+				all = append(all, Definition{name, e.Pos, origin})
+			}
+		}
+	}
+	add(inv.extra, FromExtraVars)
+	for _, h := range inv.hostOrder {
+		for _, layer := range inv.layers(h) {
+			add(layer, FromInventory)
+		}
+	}
+	return all
+}
+
 // scope is one host's view of the variables.
 type scope struct {
 	inv  *Inventory

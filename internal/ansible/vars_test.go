@@ -161,13 +161,13 @@ var extraVars = map[string]map[string]any{
 }
 
 func TestExtraVars(t *testing.T) {
-	ansibletest.Enter(t, "-- vars.yml --\na: yes\n-- list.yml --\n- a")
+	ansibletest.Enter(t, "-- vars.yml --\na: yes\n-- empty --\n-- list.yml --\n- a")
 	for arg, want := range extraVars {
 		wantVars(t, mustLoad(t, Options{ExtraVars: []string{arg}}), "", want)
 	}
 	for arg, want := range map[string]string{
 		"node=a, b": "-e: word 2 is not name=value", "./vars.yml": "put @ before", "a='x": "not closed",
-		"[1]": "is a list", "@list.yml": "list.yml:1", "@missing": "missing: ", "{a: 1": "not valid YAML",
+		"[1]": "is a list", "@list.yml": "list.yml:1", "@empty": "holds no variables", "@missing": "missing: ", "{a: 1": "not valid YAML",
 	} {
 		_, err := Load(t.Context(), Options{ExtraVars: []string{arg}})
 		ansibletest.WantError(t, err, want)

@@ -19,7 +19,10 @@ func (inv *Inventory) readYAML(groups *data.Map) error {
 }
 
 func (inv *Inventory) readYAMLGroup(name string, e data.Entry) (*group, error) {
-	g := inv.group(name, e.Pos)
+	g, err := inv.group(name, e.Pos)
+	if err != nil {
+		return nil, err
+	}
 	body, err := asMap(e, "the group "+name, "hosts, children or vars")
 	if err != nil {
 		return nil, err
@@ -74,7 +77,7 @@ func readGroupVars(g *group, e data.Entry) error {
 
 // eachMember visits the keys of hosts or children. A single name may stand in for the map.
 func eachMember(e data.Entry, what string, visit func(string, data.Entry) error) error {
-	if name, ok := e.Value.(string); ok && !strings.Contains(name, " ") {
+	if name, ok := e.Value.(string); ok && len(strings.Fields(name)) == 1 {
 		return visit(name, data.Entry{Pos: e.Pos})
 	}
 	members, err := asMap(e, what, "names, each followed by a colon and without a dash")
@@ -89,10 +92,10 @@ func eachMember(e data.Entry, what string, visit func(string, data.Entry) error)
 	return nil
 }
 
-// asMap takes null and an empty list for an empty map.
+// asMap takes null, empty text and an empty list for an empty map.
 func asMap(e data.Entry, what, content string) (*data.Map, error) {
 	m, isMap := e.Value.(*data.Map)
-	if list, isList := e.Value.([]any); isMap || e.Value == nil || isList && len(list) == 0 {
+	if list, isList := e.Value.([]any); isMap || e.Value == nil || e.Value == "" || isList && len(list) == 0 {
 		return m, nil
 	}
 	return nil, e.Pos.Errorf("%s is %s; it must be a map (name: value) of %s", what, data.Kind(e.Value), content)

@@ -99,22 +99,6 @@ func load(ctx context.Context, cfg Config) (*Inventory, error) {
 // from the [Config] alone, the reset profile is kubeadm, and the builder needs WithRESTConfig.
 func (inv *Inventory) Found() bool { return inv.found }
 
-// Warnings name what Ansible accepts in this inventory but is probably a mistake. A plan has them too.
-func (inv *Inventory) Warnings() []string {
-	var warnings []string
-	if inv.found && len(inv.ansible.Members("kube_control_plane")) == 0 {
-		warnings = append(warnings, "the inventory has no host in the group kube_control_plane")
-	}
-	for _, name := range inv.ansible.Members(clusterGroups...) {
-		if members := inv.ansible.Members(name); len(members) > 0 && !slices.Contains(members, name) {
-			at, _ := inv.ansible.Declared(name)
-			warnings = append(warnings, text.Line(fmt.Sprintf(
-				"%s: %s is listed as a host, and is also a group; to take in that group's hosts, list it under children", at, name)))
-		}
-	}
-	return warnings
-}
-
 // inputError is a [noderemove.ErrInvalid] whose text, which quotes files, is safe on a terminal.
 type inputError struct{ cause error }
 

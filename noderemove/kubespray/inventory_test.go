@@ -171,6 +171,39 @@ func TestAHostIsListedThoughItsConnectionCannotBeWorkedOut(t *testing.T) {
 	}
 }
 
+func TestAMisspeltVariableGetsAWarning(t *testing.T) {
+	ansibletest.Enter(t, cluster+"Bin_Dir=/opt\nreset_notes=unrelated\n")
+	want := []string{"-e: reset_node has no effect; did you mean reset_nodes?", "hosts:12: Bin_Dir has no effect; did you mean bin_dir?"}
+	if got := mustLoad(t, extra("node=w1 reset_node=false kube_version=1.34")).Warnings(); !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestTheZeroInventoryRefuses(t *testing.T) {
+	var inv Inventory
+	_, listErr := inv.Hosts()
+	_, planErr := inv.NewPlan()
+	if inv.Found() || inv.Warnings() != nil || listErr == nil || planErr == nil {
+		t.Errorf("got %v and %v", listErr, planErr)
+	}
+}
+
+func TestANodeNameThatDependsOnTheCloud(t *testing.T) {
+	ansibletest.Enter(t, cluster+`
+-- group_vars/all --
+kube_override_hostname: >-
+  {%- if cloud is defined and cloud in [ 'aws' ] -%}
+  {%- else -%}
+  {{ inventory_hostname }}.lan
+  {%- endif -%}
+`)
+	for vars, want := range map[string]string{"": "cp1.lan", "cloud=aws": "cp1"} {
+		if got := mustList(t, extra(vars))[0].NodeName; got != want {
+			t.Errorf("with %q: got %s, want %s", vars, got, want)
+		}
+	}
+}
+
 func TestTargets(t *testing.T) {
 	ansibletest.Enter(t, cluster)
 	for want, cfg := range map[string]Config{

@@ -99,10 +99,19 @@ func line(raw any) (any, error) {
 	return s, nil
 }
 
-func word(raw any) (any, error) {
+// uncommented catches what looks like a comment under [group:vars], where Ansible keeps it in the value.
+func uncommented(raw any) (any, error) {
 	value, err := line(raw)
+	if s, _ := value.(string); strings.Contains(s, " #") || strings.Contains(s, " ;") {
+		return nil, errors.New("a value alone; under [group:vars], a comment needs a line of its own")
+	}
+	return value, err
+}
+
+func word(raw any) (any, error) {
+	value, err := uncommented(raw)
 	if s, _ := value.(string); strings.ContainsFunc(s, unicode.IsSpace) {
-		return nil, errors.New("one word; under [group:vars], a comment needs a line of its own")
+		return nil, errors.New("one word")
 	} else if strings.HasPrefix(s, "-") || strings.ContainsAny(s, "\"'`“”‘’,;") {
 		return nil, errors.New("a name or an address, without quotes, commas or a dash in front")
 	}
@@ -139,16 +148,10 @@ func selector(raw any) (any, error) {
 }
 
 func absolutePath(raw any) (any, error) {
-	value, err := line(raw)
-	switch s, _ := value.(string); {
-	case err != nil:
-		return nil, err
-	case !strings.HasPrefix(s, "/") || strings.Contains(trimmed(raw), "\n"):
+	if s := trimmed(raw); !strings.HasPrefix(s, "/") || strings.Contains(s, "\n") {
 		return nil, errors.New("an absolute path")
-	case strings.Contains(s, " #") || strings.Contains(s, " ;"):
-		return nil, errors.New("a path alone; under [group:vars], a comment needs a line of its own")
 	}
-	return value, nil
+	return uncommented(raw)
 }
 
 // pathList also takes text, as -e name=value gives it: /a,/b or ["/a", "/b"].

@@ -7,9 +7,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -139,33 +137,4 @@ func checkLayout(v values) error {
 		}
 	}
 	return nil
-}
-
-// connectionWarnings looks at the hosts that a removal is most likely to log in to.
-func (inv *Inventory) connectionWarnings() (warnings []string) {
-	var unchecked, unprivileged []string
-	names := slices.Concat(inv.targets, inv.ansible.Members("kube_control_plane", "etcd"))
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		v := inv.readHost(name, connectionVars)
-		cfg, err := inv.sshConfig(inv.describe(name, v), v)
-		if err != nil {
-			continue
-		}
-		if !isLocal(v) && slices.ContainsFunc(append(cfg.Jump, cfg), func(c executor.SSHConfig) bool {
-			return c.HostKeyChecking == executor.HostKeyOff
-		}) {
-			unchecked = append(unchecked, name)
-		}
-		if v.isFalse("ansible_become") && !loginIsRoot(cfg, v) {
-			unprivileged = append(unprivileged, name)
-		}
-	}
-	if len(unchecked) > 0 {
-		warnings = append(warnings, "host key checking is off for "+text.Some(unchecked, 3))
-	}
-	if len(unprivileged) > 0 {
-		warnings = append(warnings, "ansible_become is false and the login is not root for "+text.Some(unprivileged, 3)+
-			"; if they refuse, give -e ansible_become=true")
-	}
-	return warnings
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -83,6 +82,7 @@ func TestABadValueNamesItsFileLineAndRemedy(t *testing.T) {
 		"etcd_data_dir: '/data # etcd'":   "a comment needs a line of its own",
 		"etcd_data_dir: '{{ disk }}/db'":  "-e etcd_data_dir=VALUE",
 		"bin_dir: '{{ ansible_env.H }}'":  "only known to a running playbook",
+		"ansible_user: 'deploy # ops'":    "a comment needs a line of its own",
 		"ansible_port: 65536":             "a port",
 		"ansible_host: -oProxyCommand=x":  "a dash in front",
 		"ip: '{{ typo }}'":                "typo is not defined",
@@ -160,11 +160,9 @@ func TestTheManualNamesEveryVariable(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, v := range slices.Concat(optionVars, nameVars, addressVars, memberVars, layoutVars, observedVars, loginVars, connectionVars, passwordVars) {
-		for _, name := range v.names {
-			if !strings.Contains(string(manual), "`"+name+"`") {
-				t.Errorf("%s is missing", name)
-			}
+	for _, name := range namesOf(allVars) {
+		if !strings.Contains(string(manual), "`"+name+"`") {
+			t.Errorf("%s is missing", name)
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package kubespray
 
 import (
+	"slices"
+
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -42,7 +44,7 @@ var optionVars = []variable{
 	row("node_powered_off", boolean, false),
 	row("lock_timeout", period, "600s"),
 	row("update_survivors", boolean, false),
-	row("etcd_snapshot_path", line, nil),
+	row("etcd_snapshot_path", uncommented, nil),
 }
 
 var nameVars = []variable{row("kube_override_hostname", word, "{{ inventory_hostname }}")}
@@ -99,10 +101,10 @@ var observedVars = []variable{
 var loginVars = []variable{
 	aliases(word, "ansible_host", "ansible_ssh_host"),
 	aliases(port, "ansible_port", "ansible_ssh_port"),
-	aliases(line, "ansible_user", "ansible_ssh_user"),
+	aliases(uncommented, "ansible_user", "ansible_ssh_user"),
 }
 
-var keyFileVar = aliases(line, "ansible_private_key_file", "ansible_ssh_private_key_file")
+var keyFileVar = aliases(uncommented, "ansible_private_key_file", "ansible_ssh_private_key_file")
 
 // connectionVars are the rest of a connection, but for its passwords.
 var connectionVars = []variable{
@@ -115,13 +117,22 @@ var connectionVars = []variable{
 	aliases(boolean, "ansible_host_key_checking", "ansible_ssh_host_key_checking"),
 	aliases(boolean, "ansible_become"),
 	aliases(word, "ansible_become_method"),
-	aliases(line, "ansible_become_user", "ansible_sudo_user"),
+	aliases(uncommented, "ansible_become_user", "ansible_sudo_user"),
 }
 
 // passwordVars are never listed, and evaluated only for a connection.
 var passwordVars = []variable{
 	aliases(secret, "ansible_password", "ansible_ssh_pass", "ansible_ssh_password"),
 	aliases(secret, "ansible_become_password", "ansible_become_pass", "ansible_sudo_pass"),
+}
+
+var allVars = slices.Concat(optionVars, nameVars, addressVars, memberVars, layoutVars, observedVars, loginVars, connectionVars, passwordVars)
+
+func namesOf(table []variable) (names []string) {
+	for _, v := range table {
+		names = append(names, v.names...)
+	}
+	return names
 }
 
 // defaultVars are variables too, so that an inventory's templates can use them. Without an

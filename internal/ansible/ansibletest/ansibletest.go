@@ -45,8 +45,9 @@ func Enter(t testing.TB, archive string) {
 	}
 	t.Setenv("HOME", dir)
 	t.Setenv("USERPROFILE", dir)
-	// An empty ~/.ansible.cfg ends the search before /etc/ansible.
-	for _, f := range append([]txtar.File{{Name: ".ansible.cfg"}}, txtar.Parse([]byte(archive)).Files...) {
+	// These two keep /etc/ansible and /etc/ssh from being read.
+	const home = "-- .ansible.cfg --\n[ssh_connection]\nssh_args = -F ~/.ssh/config\n-- .ssh/config --\n"
+	for _, f := range txtar.Parse([]byte(home + archive)).Files {
 		mode := os.FileMode(0o600)
 		if strings.HasPrefix(string(f.Data), "#!") {
 			mode = 0o700

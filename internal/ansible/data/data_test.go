@@ -134,6 +134,8 @@ func TestCleanReadsWhatEditorsSave(t *testing.T) {
 func TestAFilePastTheLimitIsRefused(t *testing.T) {
 	_, err := ReadAll("f", bytes.NewReader(make([]byte, MaxFileSize+1)))
 	ansibletest.WantError(t, err, "f: larger than the limit of 32 MiB")
+	_, err = Parse("f", strings.Repeat("#", MaxYAMLSize+1))
+	ansibletest.WantError(t, err, "f: larger than the limit of 8 MiB")
 }
 
 func FuzzParse(f *testing.F) {

@@ -14,6 +14,8 @@ import (
 const (
 	// MaxFileSize bounds a file, and the output of a script.
 	MaxFileSize = 32 << 20
+	// MaxYAMLSize is lower, because the YAML library needs a hundred times a text's size in memory.
+	MaxYAMLSize = 8 << 20
 	// MaxDepth bounds the nesting of lists and maps.
 	MaxDepth = 100
 	// MaxAliased bounds the values that one file's YAML aliases stand for.

@@ -16,6 +16,9 @@ func Parse(file, text string) (any, error) {
 	if IsJSON(text) {
 		return parseJSON(file, text)
 	}
+	if len(text) > MaxYAMLSize {
+		return nil, Pos{File: file}.Errorf("larger than the limit of %d MiB for YAML; split it", MaxYAMLSize>>20)
+	}
 	text = expandTabs(text)
 	var value any
 	decoder := yaml.NewDecoder(strings.NewReader(text))
@@ -49,6 +52,17 @@ var (
 	yamlProblem = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 )
 
+// yamlSlips are causes of syntax errors that are hard to see, or that the library does not name.
+var yamlSlips = []struct {
+	sign   *regexp.Regexp
+	remedy string
+}{
+	{regexp.MustCompile(`^ *\t`), "indented with a tab among lines with spaces; use spaces"},
+	{regexp.MustCompile(`(^ *|[:-])\x{a0}`), "a no-break space stands for a plain one; retype it"},
+	{regexp.MustCompile("^```"), "a Markdown fence; take out the lines with ```"},
+	{regexp.MustCompile(`^\s*/[/*]`), "a comment must start with #"},
+}
+
 // expandTabs accepts a file that is indented with tabs throughout. Among lines that are indented
 // with spaces, a tab's width would be a guess.
 func expandTabs(text string) string {
@@ -73,10 +87,13 @@ func syntaxError(file, text string, err error) error {
 		// The library quotes the name, which may be a password that starts with a star.
 		problem = "a value starts with * but names no anchor"
 	}
+	// The library's line can be off by one or two.
 	lines := strings.Split(text, "\n")
-	for i := max(at.Line-1, 0); i < min(at.Line+2, len(lines)); i++ {
-		if rest := strings.TrimLeft(lines[i], " "); strings.HasPrefix(rest, "\t") || strings.HasPrefix(rest, "\u00a0") {
-			return Pos{file, i + 1}.Errorf("not valid YAML: indented with a tab or a no-break space; use plain spaces")
+	for i := max(at.Line-2, 0); i < min(at.Line+2, len(lines)); i++ {
+		for _, slip := range yamlSlips {
+			if slip.sign.MatchString(lines[i]) {
+				return Pos{file, i + 1}.Errorf("not valid YAML: %s", slip.remedy)
+			}
 		}
 	}
 	return at.Errorf("not valid YAML: %s; check the indentation and quotes here and just below", problem)

@@ -1,0 +1,85 @@
+package kubespray
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// Warnings name what Ansible accepts but is probably a mistake. A plan has them too.
+func (inv *Inventory) Warnings() []string {
+	if inv.ansible == nil {
+		return nil
+	}
+	warnings := slices.Concat(inv.groupsListedAsHosts(), inv.misspeltVars())
+	if inv.found && len(inv.ansible.Members("kube_control_plane")) == 0 {
+		warnings = append(warnings, "the inventory has no host in the group kube_control_plane")
+	}
+	for i, warning := range warnings {
+		warnings[i] = text.Line(warning)
+	}
+	return warnings
+}
+
+func (inv *Inventory) groupsListedAsHosts() (warnings []string) {
+	for _, name := range inv.ansible.Members(clusterGroups...) {
+		if members := inv.ansible.Members(name); len(members) > 0 && !slices.Contains(members, name) {
+			at, _ := inv.ansible.Declared(name)
+			warnings = append(warnings, fmt.Sprintf(
+				"%s: %s is listed as a host, and is also a group; to take in that group's hosts, list it under children", at, name))
+		}
+	}
+	return warnings
+}
+
+// misspeltVars exists because -e reset_node=false would reset the host without a word.
+func (inv *Inventory) misspeltVars() (warnings []string) {
+	known, options := namesOf(allVars), namesOf(optionVars)
+	for _, d := range inv.ansible.Definitions() {
+		var meant []string
+		switch lower := strings.ToLower(d.Name); {
+		case slices.Contains(known, d.Name):
+		case slices.Contains(known, lower):
+			meant = []string{lower}
+		case d.Origin == ansible.FromExtraVars:
+			meant = text.Near(d.Name, options)
+		}
+		if len(meant) > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s: %s has no effect; did you mean %s?", d.Pos, d.Name, meant[0]))
+		}
+	}
+	return warnings
+}
+
+// connectionWarnings looks at the hosts that a removal is most likely to log in to.
+func (inv *Inventory) connectionWarnings() (warnings []string) {
+	var unchecked, unprivileged []string
+	names := slices.Concat(inv.targets, inv.ansible.Members("kube_control_plane", "etcd"))
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		v := inv.readHost(name, connectionVars)
+		cfg, err := inv.sshConfig(inv.describe(name, v), v)
+		if err != nil {
+			continue
+		}
+		if !isLocal(v) && slices.ContainsFunc(append(cfg.Jump, cfg), func(c executor.SSHConfig) bool {
+			return c.HostKeyChecking == executor.HostKeyOff
+		}) {
+			unchecked = append(unchecked, name)
+		}
+		if v.isFalse("ansible_become") && !loginIsRoot(cfg, v) {
+			unprivileged = append(unprivileged, name)
+		}
+	}
+	if len(unchecked) > 0 {
+		warnings = append(warnings, "host key checking is off for "+text.Some(unchecked, 3))
+	}
+	if len(unprivileged) > 0 {
+		warnings = append(warnings, "ansible_become is false and the login is not root for "+text.Some(unprivileged, 3)+
+			"; if they refuse, give -e ansible_become=true")
+	}
+	return warnings
+}
