@@ -44,17 +44,17 @@ func (k *keyring) methods() []ssh.AuthMethod {
 	if k.cfg.Password == "" {
 		return keys
 	}
-	password := func() (string, error) {
+	password := func() string {
 		k.tried = append(k.tried, "the password")
-		return k.cfg.Password, nil
+		return k.cfg.Password
 	}
 	passwords := []ssh.AuthMethod{
-		ssh.PasswordCallback(password),
+		ssh.PasswordCallback(func() (string, error) { return password(), nil }),
 		ssh.KeyboardInteractive(func(_, _ string, questions []string, echoed []bool) ([]string, error) {
 			answers := make([]string, len(questions))
 			for i := range answers {
 				if !echoed[i] {
-					answers[i], _ = password()
+					answers[i] = password()
 				}
 			}
 			return answers, nil

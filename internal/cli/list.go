@@ -18,8 +18,12 @@ func (a *app) list(inv *kubespray.Inventory) error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range inv.Warnings() {
-		a.console.print(a.console.err, a.console.err.paint(yellow, "Warning:")+" "+warning)
+	warnings := inv.Warnings()
+	for _, h := range hosts {
+		warnings = append(warnings, h.Warnings...)
+	}
+	for _, warning := range warnings {
+		a.console.print(a.console.err, a.console.err.paint(yellow, "Warning:")+" "+text.Line(warning))
 	}
 	if a.json() {
 		return a.writeDocument(struct {
