@@ -41,8 +41,11 @@ func (inv *Inventory) Hosts() ([]Host, error) {
 		return nil, invalid(err)
 	}
 	hosts := make([]Host, len(names))
+	// One map serves all hosts: a new one for each was a third of all that a listing allocated.
+	v := values{}
 	for i, name := range names {
-		if hosts[i], err = inv.list(name); err != nil {
+		inv.readInto(v, name, inv.hostTables(name, optionVars, connectionVars, observedVars))
+		if hosts[i], err = inv.list(name, v); err != nil {
 			return nil, invalid(err)
 		}
 	}
@@ -59,8 +62,7 @@ func (inv *Inventory) listed() ([]string, error) {
 	return inv.limit(inv.ansible.Members(clusterGroups...))
 }
 
-func (inv *Inventory) list(name string) (Host, error) {
-	v := inv.readHost(name, optionVars, connectionVars, observedVars)
+func (inv *Inventory) list(name string, v values) (Host, error) {
 	err := cmp.Or(v.need(optionVars, nameVars, layoutVars, loginVars), v.needUnlessFact(addressVars, memberVars), v.needTypes(connectionVars))
 	if err != nil {
 		return Host{}, err
@@ -93,11 +95,15 @@ func (inv *Inventory) list(name string) (Host, error) {
 
 // readHost reads what describe uses, and more.
 func (inv *Inventory) readHost(name string, more ...[]variable) values {
-	tables := append(more, nameVars, addressVars, layoutVars, loginVars)
+	return inv.read(name, inv.hostTables(name, more...)...)
+}
+
+func (inv *Inventory) hostTables(name string, more ...[]variable) [][]variable {
+	tables := append([][]variable{nameVars, addressVars, layoutVars, loginVars}, more...)
 	if slices.Contains(inv.roles[name], noderemove.RoleEtcd) {
 		tables = append(tables, memberVars)
 	}
-	return inv.read(name, tables...)
+	return tables
 }
 
 // describe leaves out what could not be evaluated.

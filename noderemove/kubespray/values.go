@@ -26,11 +26,11 @@ type value struct {
 // read evaluates the tables' variables on a host. Errors are kept with the values, since only the
 // caller knows which of them the removal needs.
 func (inv *Inventory) read(host string, tables ...[]variable) values {
-	size := 0
-	for _, table := range tables {
-		size += len(table)
-	}
-	v := make(values, size)
+	return inv.readInto(values{}, host, tables)
+}
+
+func (inv *Inventory) readInto(v values, host string, tables [][]variable) values {
+	clear(v)
 	for _, table := range tables {
 		for _, row := range table {
 			for _, name := range slices.Backward(row.names) {
