@@ -86,10 +86,11 @@ func (d *departure) why(node *corev1.Node, othersFirst bool, now time.Time) (Cau
 		return CauseAdmission, d.err.Error()
 	case d.answer == namespaceEnding:
 		return CauseTerminating, "its namespace is being deleted"
+	case d.budgets.hold(d.pod):
+		// This outlasts any fault of the latest request, such as a rate limit hit just before the deadline.
+		return d.budgets.why(d.pod)
 	case d.err != nil && !d.refusedByBudget():
 		return CauseAPI, d.err.Error()
-	case d.budgets.hold(d.pod):
-		return d.budgets.why(d.pod)
 	case d.answer == heldBySeveralBudgets:
 		return CauseSeveralBudgets, explain(d.err)
 	case d.answer == heldByBudget:

@@ -17,6 +17,7 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	kubectl "k8s.io/kubectl/pkg/drain"
+	"k8s.io/kubectl/pkg/util/podutils"
 )
 
 // Pods returns the pods that a drain would evict now, terminating ones included. It only reads.
@@ -63,20 +64,33 @@ func (c *Client) podSource(node string) source[*corev1.Pod] {
 	})
 }
 
-// slim leaves out the bulk of a pod, which a drain never reads.
+// slim keeps what a drain reads of a pod, since a large removal holds ten thousand of them.
 func slim(pod *corev1.Pod) *corev1.Pod {
 	kept := &corev1.Pod{
 		ObjectMeta: pod.ObjectMeta,
-		Spec:       pod.Spec,
-		Status:     corev1.PodStatus{Phase: pod.Status.Phase, Conditions: pod.Status.Conditions},
+		Spec: corev1.PodSpec{
+			NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
+			Priority: pod.Spec.Priority, PriorityClassName: pod.Spec.PriorityClassName,
+			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
+		},
+		Status: corev1.PodStatus{Phase: pod.Status.Phase},
 	}
 	kept.ManagedFields, kept.Annotations = nil, nil
-	kept.Spec.Containers, kept.Spec.InitContainers, kept.Spec.EphemeralContainers = nil, nil, nil
 	if hash, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]; ok {
 		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: hash}
 	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.EmptyDir != nil || volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {
+			kept.Spec.Volumes = append(kept.Spec.Volumes, volume)
+		}
+	}
+	if podutils.IsPodReady(pod) {
+		kept.Status.Conditions = onlyReady
+	}
 	return kept
 }
+
+var onlyReady = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 
 // daemonSetsOf tells which DaemonSets exist, by namespace and name, wherever one of the pods names one.
 func (c *Client) daemonSetsOf(ctx context.Context, pods []*corev1.Pod) (map[string]map[string]bool, error) {

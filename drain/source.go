@@ -16,7 +16,8 @@ type source[V any] struct {
 	client *Client
 	list   func(context.Context) (runtime.Object, error)
 	watch  func(ctx context.Context, version string) (watch.Interface, error)
-	// keep also repeats the field selector, which fake clients ignore.
+	// keep also repeats the field selector, which fake clients ignore. What it returns must not point
+	// into the object's own struct, or the whole list stays in memory.
 	keep func(runtime.Object) (V, bool)
 }
 
@@ -87,7 +88,7 @@ func (s source[V]) fetch(ctx context.Context, how func(context.Context, func(con
 			return err
 		}
 		l.version = list.(metav1.ListInterface).GetResourceVersion()
-		return meta.EachListItemWithAlloc(list, func(obj runtime.Object) error { return s.apply(l, obj, false) })
+		return meta.EachListItem(list, func(obj runtime.Object) error { return s.apply(l, obj, false) })
 	})
 }
 

@@ -90,7 +90,7 @@ func (c labCluster) heartbeat(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	// An update creates a Lease that is not there. It goes with the Node that owns it.
+	// An update creates a Lease that is not there. The Lease goes with the Node that owns it.
 	leases := c.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -69,6 +70,7 @@ func (s *Stage) AddNode(node *corev1.Node) (drain.Node, func()) {
 	nodes := s.Client.CoreV1().Nodes()
 	node.UID, node.Labels[StageLabel] = "", s.Namespace
 	node.Spec.Taints = []corev1.Taint{{Key: StageLabel, Effect: corev1.TaintEffectNoSchedule}}
+	node.Status.Capacity = corev1.ResourceList{corev1.ResourcePods: resource.MustParse("200")}
 	node, err := nodes.Create(s.Context(), node, metav1.CreateOptions{})
 	s.Must(err)
 	s.Cleanup(func() {

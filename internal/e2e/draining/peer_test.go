@@ -1,0 +1,140 @@
+//go:build e2e
+
+package draining
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/rest"
+	"k8s.io/kubectl/pkg/util/podutils"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/e2e/draining/scenario"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab"
+	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+var peer = flag.String("peer", "kubectl drain --force --ignore-daemonsets --delete-emptydir-data",
+	"the command to compare with; the node's name is added to it")
+
+func BenchmarkFullNode(b *testing.B) {
+	const pods = 110
+	besidePeer(b, pods, func(s *scenario.Stage) {
+		for i := range pods {
+			s.CreatePod(fmt.Sprint("web-", i))
+		}
+		awaitReady(s, pods)
+	})
+}
+
+// The lab's own ReplicaSet controller, scheduler and disruption controller set the pace here.
+func BenchmarkOneAtATime(b *testing.B) {
+	const pods = 20
+	besidePeer(b, pods, func(s *scenario.Stage) {
+		pod := simapi.Pod("", "", "web")
+		pod.Spec.NodeSelector = map[string]string{scenario.StageLabel: s.Namespace}
+		pod.Spec.Tolerations = []corev1.Toleration{{Key: scenario.StageLabel, Operator: corev1.TolerationOpExists}}
+		s.Made(s.Client.AppsV1().ReplicaSets(s.Namespace).Create(s.Context(), &appsv1.ReplicaSet{
+			ObjectMeta: metav1.ObjectMeta{Name: "web"},
+			Spec: appsv1.ReplicaSetSpec{
+				Replicas: new(int32(pods)),
+				Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+				Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
+			},
+		}, metav1.CreateOptions{}))
+		awaitReady(s, pods)
+		s.AddNode(simapi.Node(s.Namespace + "-other"))
+		s.Cleanup(func() {
+			s.Must(s.Client.AppsV1().ReplicaSets(s.Namespace).Delete(context.Background(), "web", metav1.DeleteOptions{}))
+		})
+		s.Budget("web", 0, pods, func(b *policyv1.PodDisruptionBudget) {
+			b.Spec.MinAvailable, b.Spec.MaxUnavailable = nil, new(intstr.FromInt32(1))
+		})
+	})
+}
+
+func podsOnNode(s *scenario.Stage) []corev1.Pod {
+	list, err := s.Pods().List(s.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + s.Node.Name})
+	s.Must(err)
+	return list.Items
+}
+
+func awaitReady(s *scenario.Stage, want int) {
+	s.Eventually("the pods are ready", func() error {
+		if ready := slices.DeleteFunc(podsOnNode(s), func(pod corev1.Pod) bool { return !podutils.IsPodReady(&pod) }); len(ready) != want {
+			return fmt.Errorf("%d are", len(ready))
+		}
+		return nil
+	})
+}
+
+// besidePeer times a whole removal without reset, and the peer's drain alone, on like stages.
+func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
+	l := lab.Use(b)
+	cluster := clusterOf(l)
+	timed := func(empty func(node string) error) time.Duration {
+		s := scenario.NewStage(b, cluster)
+		arrange(s)
+		began := time.Now()
+		s.Must(empty(s.Node.Name))
+		took := time.Since(began)
+		if left := podsOnNode(s); len(left) > 0 {
+			b.Fatalf("%d pods are left", len(left))
+		}
+		return took
+	}
+
+	var requests atomic.Int64
+	cfg := l.RESTConfig("cp1")
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{next, &requests} })
+	var ours, theirs time.Duration
+	for b.Loop() {
+		ours += timed(func(node string) error { return remove(b.Context(), cfg, node) })
+		theirs += timed(func(node string) error {
+			args := append(strings.Fields(*peer), node)
+			if out, err := exec.CommandContext(b.Context(), args[0], args[1:]...).CombinedOutput(); err != nil {
+				return fmt.Errorf("%w\n%s", err, out)
+			}
+			return nil
+		})
+	}
+	runs := float64(b.N)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(ours.Seconds()/runs, "ours-s")
+	b.ReportMetric(theirs.Seconds()/runs, "peer-s")
+	b.ReportMetric(theirs.Seconds()/ours.Seconds(), "times-faster")
+	b.ReportMetric(float64(requests.Load())/runs, "requests")
+	b.ReportMetric(float64(requests.Load())/runs/float64(pods), "requests/pod")
+}
+
+func remove(ctx context.Context, cfg *rest.Config, nodes ...string) error {
+	plan, err := noderemove.NewPlan(nodes...).WithRESTConfig(cfg).ResetNodes(false).SkipConfirmation(true).Build(ctx)
+	if err == nil {
+		_, err = plan.Run(ctx)
+	}
+	return err
+}
+
+type counter struct {
+	next  http.RoundTripper
+	count *atomic.Int64
+}
+
+func (c counter) RoundTrip(req *http.Request) (*http.Response, error) {
+	c.count.Add(1)
+	return c.next.RoundTrip(req)
+}
