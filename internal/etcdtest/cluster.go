@@ -1,0 +1,210 @@
+// Package etcdtest runs real etcd clusters in this process, with mutual TLS, for tests and the sandbox.
+//
+// Each member listens on free ports of 127.0.0.1, but is known to clients by an address of the
+// caller's choice. Only [Cluster.Dial] leads there, so no packet is ever sent to that address.
+package etcdtest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+)
+
+const (
+	// patience is long, for a loaded machine with the race detector on.
+	patience = time.Minute
+	poll     = 20 * time.Millisecond
+)
+
+// Config describes a cluster.
+type Config struct {
+	Members []Member
+	// ClientPort is 2379 if zero. Peers are listed at the port after it.
+	ClientPort int
+	// Authority signs the certificates. If it is nil, the cluster has one of its own.
+	Authority *Authority
+	// Strict turns on etcd's own guard, which refuses every removal for the first five seconds.
+	Strict bool
+}
+
+// Member describes a member.
+type Member struct {
+	Name string
+	// IP is the address at which it is listed.
+	IP      string
+	Learner bool
+	// Unstarted members are added and never run.
+	Unstarted bool
+}
+
+// Call is a request that a member has received from a client.
+type Call struct{ Member, Method string }
+
+// Cluster is a running cluster.
+type Cluster struct {
+	// Client are credentials that the members accept.
+	Client Credentials
+
+	cfg      Config
+	dir      string
+	members  []*member
+	watchers sync.WaitGroup
+
+	mu    sync.Mutex
+	calls []Call
+}
+
+// Start returns once every member that runs has joined. Close the cluster after use.
+func Start(cfg Config) (c *Cluster, err error) {
+	cfg.ClientPort = cmp.Or(cfg.ClientPort, 2379)
+	if cfg.Authority == nil {
+		cfg.Authority = NewAuthority("etcd-ca")
+	}
+	// Peers must know each other's ports beforehand, and another program may take one meanwhile.
+	for range 3 {
+		c = &Cluster{cfg: cfg, Client: cfg.Authority.Issue("client")}
+		if err = c.start(); err == nil {
+			return c, nil
+		}
+		if c.Close(); !errors.Is(err, syscall.EADDRINUSE) {
+			break
+		}
+	}
+	return nil, fmt.Errorf("starting etcd: %w", err)
+}
+
+func (c *Cluster) start() (err error) {
+	if c.dir, err = os.MkdirTemp("", "etcdtest"); err != nil {
+		return err
+	}
+	ips := []string{"127.0.0.1"}
+	for _, spec := range c.cfg.Members {
+		m, err := newMember(c, spec)
+		if err != nil {
+			return err
+		}
+		c.members, ips = append(c.members, m), append(ips, spec.IP)
+	}
+	server := c.cfg.Authority.Issue("member", ips...)
+	for name, content := range map[string][]byte{caFile: server.CA, certFile: server.Cert, keyFile: server.Key} {
+		if err := os.WriteFile(filepath.Join(c.dir, name), content, 0o600); err != nil {
+			return err
+		}
+	}
+	founders := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.Learner || m.Unstarted })
+	if err := run(founders, founders); err != nil {
+		return err
+	}
+	joined := slices.Clone(founders)
+	for _, m := range c.members {
+		if slices.Contains(founders, m) {
+			continue
+		}
+		if err := c.add(m); err != nil {
+			return err
+		}
+		if joined = append(joined, m); !m.Unstarted {
+			if err := run([]*member{m}, joined); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) add(m *member) error {
+	added := membership.NewMember("", m.peerURLs(), c.dir, new(time.Now()))
+	added.IsLearner, m.id = m.Learner, added.ID
+	return c.withLeader(func(ctx context.Context, leader *server) error {
+		if leader.Cluster().Member(added.ID) == nil {
+			if _, err := leader.AddMember(ctx, *added); err != nil {
+				return err
+			}
+		}
+		for _, other := range c.members {
+			if s := other.running.Load(); s != nil && s.Server.Cluster().Member(added.ID) == nil {
+				return fmt.Errorf("%s has not heard of %s", other.Name, m.Name)
+			}
+		}
+		return nil
+	})
+}
+
+// Close stops the members and deletes their data.
+func (c *Cluster) Close() {
+	for _, m := range c.members {
+		c.watchers.Go(m.stop)
+	}
+	c.watchers.Wait()
+	_ = os.RemoveAll(c.dir)
+}
+
+// ClientConfig reaches every member.
+func (c *Cluster) ClientConfig() etcdmember.Config {
+	cfg := etcdmember.Config{TLS: c.Client.TLS(), Dial: c.Dial}
+	for _, m := range c.members {
+		cfg.Endpoints = append(cfg.Endpoints, c.Endpoint(m.Name))
+	}
+	return cfg
+}
+
+// Endpoint is a member's client URL.
+func (c *Cluster) Endpoint(name string) string { return c.member(name).listedURL(0) }
+
+// ID is a member's ID.
+func (c *Cluster) ID(name string) etcdmember.ID { return etcdmember.ID(c.member(name).id) }
+
+// Dial connects to the running member that is listed at addr, and to nothing else.
+func (c *Cluster) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	for _, m := range c.members {
+		if s := m.running.Load(); s != nil && address.Endpoint(m.listedURL(0)) == address.Endpoint(addr) {
+			return new(net.Dialer).DialContext(ctx, network, s.Clients[0].Addr().String())
+		}
+	}
+	return nil, fmt.Errorf("dial %s: connection refused", addr)
+}
+
+// Calls returns what clients have asked so far, oldest first.
+func (c *Cluster) Calls() []Call {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.calls)
+}
+
+func (c *Cluster) member(name string) *member {
+	for _, m := range c.members {
+		if m.Name == name {
+			return m
+		}
+	}
+	panic("etcdtest: no member is named " + strconv.Quote(name))
+}
+
+// withLeader repeats do until it succeeds, each time with whoever leads then.
+func (c *Cluster) withLeader(do func(context.Context, *server) error) error {
+	return retry.Until(context.Background(), patience, poll, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		for _, m := range c.members {
+			if s := m.running.Load(); s != nil && s.Server.Leader() == m.id {
+				return do(ctx, s.Server)
+			}
+		}
+		return errors.New("etcd has no leader")
+	})
+}
