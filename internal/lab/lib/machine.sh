@@ -47,6 +47,17 @@ join_cgroups() {
   done <"$STATE/cgroups"
 }
 
+# detach_into NAME: readies a subshell to outlive its caller, whose locks and pipes it must not hold.
+detach_into() {
+  local fd
+  join_cgroups "$1"
+  cd /
+  for fd in "/proc/$BASHPID/fd"/*; do
+    fd=${fd##*/}
+    ((fd <= 2 || fd == 255)) || exec {fd}>&-
+  done
+}
+
 # end_cgroups NAME: kills the processes in NAME's cgroups, then removes the cgroups.
 end_cgroups() {
   local dir
@@ -63,8 +74,7 @@ network_up() {
   local host
   make_cgroups
   (
-    join_cgroups operator
-    cd /
+    detach_into operator
     # shellcheck disable=SC2016
     exec setsid --fork unshare --net sh -c 'echo $$ >"$0"; exec sleep infinity' "$STATE/pid"
   ) </dev/null >/dev/null 2>&1
@@ -106,8 +116,7 @@ power_on() {
   ! running "$1" || return 0
   power_off "$1" # clears up after a host that shut itself down
   (
-    join_cgroups "$1"
-    cd /
+    detach_into "$1"
     exec setsid --fork unshare --mount --pid --net --uts --ipc --cgroup --fork bash "$HERE/lib/boot" "$dir" "$ROOTFS"
   ) </dev/null >"$dir/boot.log" 2>&1
   (retry 30 running "$1") || die "$1 did not boot: $(<"$dir/boot.log")"
