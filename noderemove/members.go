@@ -2,6 +2,7 @@ package noderemove
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -82,8 +83,8 @@ func (v *survey) tieToMembers(t *target) error {
 		return nil
 	}
 	owner := hostfacts.Nobody
-	if cfg := v.etcd[0].config; cfg != nil && cfg.TLS != nil {
-		owner = t.facts.EtcdOwner(cfg.TLS.RootCAs)
+	if ca := v.etcdCA(); ca != nil {
+		owner = t.facts.EtcdOwner(ca)
 	}
 	switch {
 	case owner == hostfacts.Another && t.node == nil:
@@ -95,6 +96,20 @@ func (v *survey) tieToMembers(t *target) error {
 	t.clean = t.clean && owner != hostfacts.Ours && len(t.members) == 0
 	if t.clean && t.facts.HasEtcd() {
 		t.warn("it has etcd's files, but no CA that shows whose they are, so they stay")
+	}
+	return nil
+}
+
+// etcdCA is the one that the client trusts or, behind a swapped part, the one that a member holds.
+func (v *survey) etcdCA() *x509.CertPool {
+	main := v.etcd[0]
+	if main.config != nil && main.config.TLS != nil {
+		return main.config.TLS.RootCAs
+	}
+	for _, m := range v.pillars() {
+		if m.facts != nil && slices.ContainsFunc(main.state.Members, m.etcdHost().Runs) {
+			return m.facts.EtcdCA()
+		}
 	}
 	return nil
 }

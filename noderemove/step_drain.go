@@ -107,7 +107,9 @@ func (r *run) waitingFor(t *target, step Step, noun string) func(drain.Progress)
 	return func(p drain.Progress) {
 		message := fmt.Sprintf("%d of %s left", p.Left, text.Count(p.Total, noun))
 		// What holds the drain up matters more than what is merely slow.
-		blockers := slices.DeleteFunc(slices.Clone(p.Blockers), func(b drain.Blocker) bool { return b.Cause == drain.CauseTerminating })
+		blockers := slices.DeleteFunc(slices.Clone(p.Blockers), func(b drain.Blocker) bool {
+			return b.Cause == drain.CauseTerminating || b.Cause == drain.CauseCritical
+		})
 		if len(blockers) == 0 {
 			blockers = p.Blockers
 		}

@@ -48,15 +48,11 @@ func (r *run) advanceOutOfEtcd(ctx context.Context, t *target) error {
 		if err != nil {
 			return err
 		}
-		if _, err := state.Without(planned.ID); err != nil {
+		if _, err := state.Without(planned.ID); err != nil { // its quorum also proves a leader
 			return c.wrap(err)
 		}
-		member, found := state.Member(planned.ID)
-		switch {
-		case found && next == nil:
+		if member, found := state.Member(planned.ID); found && next == nil {
 			next = func() error { return c.wrap(r.actOnMember(ctx, c, state, member)) }
-		case !found && !slices.ContainsFunc(state.Members, func(m etcdmember.Member) bool { return m.Leader }):
-			return c.wrap(errors.New("waiting for etcd to have a leader"))
 		}
 	}
 	if next == nil {

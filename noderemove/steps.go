@@ -152,6 +152,9 @@ func (v *survey) addWarnings(t *target) {
 			t.warn("it has no Node to drain, but its kubelet runs: its pods are stopped without eviction")
 		}
 	}
+	if t.node == nil && !t.described && t.pending(StepReset) {
+		t.warn("its name goes with its member: to finish an interrupted reset, describe the host, as in an inventory, with the address %s", t.Address)
+	}
 	if t.pending(StepDelete) && len(t.members) > 0 && !t.pending(StepEtcd) {
 		t.warn("the tags leave out etcd: it stays a member")
 	}

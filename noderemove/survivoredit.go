@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
 	"github.com/kubenoderemove/kube-noderemove/internal/references"
@@ -42,8 +42,8 @@ func (r *run) correctEtcdManifests(ctx context.Context, t *target) error {
 // correctOnHost edits one file and waits until the host is healthy with it. If it is not, the old
 // file is put back. It declines an edit whose restart the cluster could not bear just now.
 func (r *run) correctOnHost(ctx context.Context, t *target, step Step, ref reference) (corrected bool, err error) {
-	if !r.toleratesRestart(ctx, ref) {
-		return false, nil
+	if !r.awaitRoomForRestart(ctx, t, step, ref) {
+		return false, ctx.Err()
 	}
 	host, err := r.hosts.executor(ref.host.Host)
 	if err != nil {
@@ -53,7 +53,7 @@ func (r *run) correctOnHost(ctx context.Context, t *target, step Step, ref refer
 	err = withinDo(ctx, callTimeout, func(ctx context.Context) error { return hostedit.Replace(ctx, host, ref.File, ref.New) })
 	if err == nil {
 		err = retry.Until(ctx, r.cfg.timing.restart, 2*r.cfg.timing.poll, func(ctx context.Context) error {
-			return r.healthyAfterEdit(ctx, host, ref, t.own)
+			return r.healthyAfterEdit(ctx, ref, t.own)
 		})
 	}
 	if err == nil {
@@ -68,21 +68,51 @@ func (r *run) correctOnHost(ctx context.Context, t *target, step Step, ref refer
 	return false, fmt.Errorf("%w; the old file is back", err)
 }
 
-func (r *run) toleratesRestart(ctx context.Context, ref reference) bool {
+// awaitRoomForRestart reports whether the cluster comes to a state in which it can bear the edit.
+func (r *run) awaitRoomForRestart(ctx context.Context, t *target, step Step, ref reference) bool {
 	if restartedPrograms[ref.Kind] == "" {
 		return true
 	}
-	if _, err := r.servingControlPlane(ctx, r.otherControlPlanes(ref.host)); err != nil {
-		return false
-	}
-	if ref.Kind != references.EtcdManifest {
-		return true
-	}
-	state, err := r.etcdStatus(ctx, r.etcd[0])
-	return err == nil && state.HasQuorum && state.Tolerates() > 0
+	r.progress(t.Name, step, "waiting until the others can stand in for %s", ref.host.Name)
+	return retry.Until(ctx, r.cfg.timing.restart, 2*r.cfg.timing.poll, func(ctx context.Context) error {
+		// An interrupted run may have edited another host, whose restart is still to come.
+		steady := slices.DeleteFunc(r.otherControlPlanes(ref.host), func(m *machine) bool { return r.restartIsDue(ctx, m, t.own) })
+		if _, err := r.servingControlPlane(ctx, steady); err != nil || ref.Kind != references.EtcdManifest {
+			return err
+		}
+		if len(steady) < len(r.otherControlPlanes(ref.host)) {
+			return errors.New("another member is about to restart")
+		}
+		state, err := r.etcdStatus(ctx, r.etcd[0])
+		if err == nil && (!state.HasQuorum || state.Tolerates() < 1) {
+			return etcdmember.ErrWouldLoseQuorum
+		}
+		return err
+	}) == nil
 }
 
-func (r *run) healthyAfterEdit(ctx context.Context, host executor.Executor, ref reference, gone address.Set) error {
+// restartIsDue means that a manifest on m has been corrected, and its program has not followed yet.
+func (r *run) restartIsDue(ctx context.Context, m *machine, gone address.Set) bool {
+	return m.facts != nil && slices.ContainsFunc(m.facts.Settings(), func(file references.File) bool {
+		_, uncorrected := references.Rewrite(file, gone, "")
+		return restartedPrograms[file.Kind] != "" && !uncorrected && r.runsWithout(ctx, m, file.Kind, gone) != nil
+	})
+}
+
+// runsWithout looks at the process, because the old one goes on answering for a while.
+func (r *run) runsWithout(ctx context.Context, m *machine, kind references.Kind, gone address.Set) error {
+	host, err := r.hosts.executor(m.Host)
+	if err != nil {
+		return err
+	}
+	args, err := hostedit.RunningArgs(ctx, host, restartedPrograms[kind])
+	if _, stale := references.Rewrite(references.File{Kind: kind, Content: args}, gone, ""); err == nil && (stale || args == "") {
+		return fmt.Errorf("%s does not run with the new settings", restartedPrograms[kind])
+	}
+	return err
+}
+
+func (r *run) healthyAfterEdit(ctx context.Context, ref reference, gone address.Set) error {
 	facts, err := r.hosts.freshFacts(ctx, ref.host.Host)
 	if err != nil {
 		return err
@@ -91,17 +121,11 @@ func (r *run) healthyAfterEdit(ctx context.Context, host executor.Executor, ref 
 		return retry.Final(errors.New("the file does not read back as it was written"))
 	}
 	ref.host.facts = facts
-	program := restartedPrograms[ref.Kind]
-	if program == "" {
+	if restartedPrograms[ref.Kind] == "" {
 		return nil
 	}
-	// The old process goes on answering for a while, so health alone would prove nothing.
-	args, err := hostedit.RunningArgs(ctx, host, program)
-	if err != nil {
+	if err := r.runsWithout(ctx, ref.host, ref.Kind, gone); err != nil {
 		return err
-	}
-	if _, stale := references.Rewrite(references.File{Kind: ref.Kind, Content: args}, gone, ""); stale || args == "" {
-		return fmt.Errorf("%s does not run with the new settings", program)
 	}
 	if ref.Kind == references.EtcdManifest {
 		state, err := r.etcdStatus(ctx, r.etcd[0])

@@ -40,6 +40,16 @@ func (f *Facts) ClusterOwner(ours *x509.CertPool) Owner { return f.owner(f.clust
 // EtcdOwner compares the host's etcd CA with ours.
 func (f *Facts) EtcdOwner(ours *x509.CertPool) Owner { return f.owner(f.etcdCAPaths(), ours) }
 
+// EtcdCA is nil if the host holds none.
+func (f *Facts) EtcdCA() *x509.CertPool {
+	for _, p := range f.etcdCAPaths() {
+		if pool, err := cert.NewPoolFromBytes([]byte(f.files[p])); err == nil {
+			return pool
+		}
+	}
+	return nil
+}
+
 // owner takes any CA that is not provably ours for another's.
 func (f *Facts) owner(paths []string, ours *x509.CertPool) Owner {
 	owner := Nobody
