@@ -140,7 +140,7 @@ func TestAPodThatAdmissionRefusesDoesNotUseUpItsBudget(t *testing.T) {
 		w.Add(simapi.Budget("web", 1))
 		w.refuse(func(req simapi.Request) bool { return req.Name == "web-000" }, always,
 			apierrors.NewBadRequest("admission webhook \"w\" denied the request: \x1b[2Jno"))
-		if left := w.timesOut(w1, `[admission: admission webhook "w" denied the request: \x1b[2Jno]`).Blockers; len(left) != 1 {
+		if left := w.timesOut(w1, `[admission: admission webhook "w" denied the request: \x1b[2Jno]`); len(left) != 1 {
 			w.Errorf("left: %v", left)
 		}
 	})

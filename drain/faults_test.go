@@ -147,7 +147,7 @@ func TestTheDeadlineHoldsWithASlowAPIAndHundredsOfPods(t *testing.T) {
 			w.stall(35 * time.Second)
 			serve(out)
 		})
-		if left := w.timesOut(w1, "default/web-399").Blockers; len(left) > 200 {
+		if left := w.timesOut(w1, "default/web-399"); len(left) > 200 {
 			w.Errorf("%d pods are left: evictions did not run side by side", len(left))
 		}
 	})

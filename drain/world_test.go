@@ -75,8 +75,8 @@ func (w *world) drains(req drain.Request, evicted int, within time.Duration) dra
 	return result
 }
 
-// blocked checks that err is a BlockedError for target, with the words in its message.
-func (w *world) blocked(err, target error, words ...string) *drain.BlockedError {
+// blocked checks that err is a BlockedError for target, with the words in its message, and returns its blockers.
+func (w *world) blocked(err, target error, words ...string) []drain.Blocker {
 	w.Helper()
 	blocked, ok := errors.AsType[*drain.BlockedError](err)
 	if !ok || !errors.Is(err, target) {
@@ -87,10 +87,10 @@ func (w *world) blocked(err, target error, words ...string) *drain.BlockedError 
 			w.Errorf("%q is missing from: %v", word, err)
 		}
 	}
-	return blocked
+	return blocked.Blockers
 }
 
-func (w *world) timesOut(req drain.Request, words ...string) *drain.BlockedError {
+func (w *world) timesOut(req drain.Request, words ...string) []drain.Blocker {
 	w.Helper()
 	_, err := w.drainer.Drain(w.ctx(), req)
 	if took := time.Since(w.began); took != deadline {

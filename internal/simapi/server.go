@@ -137,7 +137,7 @@ func (s *Server) Deny(deny func(authorizationv1.ResourceAttributes) bool) {
 	s.deny = deny
 }
 
-// Drop, called in a [Hook], cuts the connection without an answer. It does not return.
+// Drop cuts the connection without an answer. It is for a [Hook], and does not return.
 func Drop() { panic(http.ErrAbortHandler) }
 
 // must is for faults in the program that uses the server, which no caller could handle.

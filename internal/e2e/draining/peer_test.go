@@ -31,14 +31,21 @@ import (
 var peer = flag.String("peer", "kubectl drain --force --ignore-daemonsets --delete-emptydir-data",
 	"the command to compare with; the node's name is added to it")
 
-func BenchmarkFullNode(b *testing.B) {
-	const pods = 110
-	besidePeer(b, pods, func(s *scenario.Stage) {
-		for i := range pods {
-			s.CreatePod(fmt.Sprint("web-", i))
-		}
-		awaitReady(s, pods)
+func BenchmarkFullNode(b *testing.B) { besidePeer(b, podsPerNode, fillNode) }
+
+// Evictions under one budget all write to its status, and the server makes the losers wait.
+func BenchmarkLooseBudget(b *testing.B) {
+	besidePeer(b, podsPerNode, func(s *scenario.Stage) {
+		fillNode(s)
+		s.Budget("web", 0, podsPerNode)
 	})
+}
+
+func fillNode(s *scenario.Stage) {
+	for i := range podsPerNode {
+		s.CreatePod(fmt.Sprint("web-", i))
+	}
+	awaitReady(s, podsPerNode)
 }
 
 // The lab's own ReplicaSet controller, scheduler and disruption controller set the pace here.
