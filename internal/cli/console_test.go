@@ -47,7 +47,7 @@ func TestLiveViewShowsWhatIsAwaitedAndLeavesOnlyWhatEnded(t *testing.T) {
 	for _, coloured := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newScreen(80, 24, coloured)
-			show := startBoard(s.console)
+			show := startBoard(s.console, []noderemove.Target{{Name: "w1"}})
 			send := func(e noderemove.Event) {
 				e.Time, e.Node, e.Step = time.Now(), "w1", noderemove.StepDrain
 				show.handle(e)

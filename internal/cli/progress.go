@@ -21,12 +21,12 @@ type progress struct {
 // live is false under -vv, whose logs would break into the footer.
 func (a *app) live() bool { return a.console.out.smart && !a.json() && a.verbosity < 2 }
 
-func (a *app) newProgress() progress {
+func (a *app) newProgress(plan *noderemove.Plan) progress {
 	switch {
 	case a.json():
 		return progress{func(e noderemove.Event) { a.writeLine(e) }, func() {}}
 	case a.live():
-		return startBoard(a.console)
+		return startBoard(a.console, plan.Targets)
 	}
 	last := map[string]string{}
 	return progress{func(e noderemove.Event) {
@@ -40,10 +40,9 @@ func (a *app) newProgress() progress {
 // board is the live view: a line that stays for each step that has ended, and below them what each
 // node is doing now.
 type board struct {
-	console *console
-	mu      sync.Mutex
-	running []activity
-	// nameWidth only grows, so that columns stay put.
+	console   *console
+	mu        sync.Mutex
+	running   []activity
 	nameWidth int
 	begun     bool
 }
@@ -53,8 +52,11 @@ type activity struct {
 	latest noderemove.Event
 }
 
-func startBoard(c *console) progress {
+func startBoard(c *console, targets []noderemove.Target) progress {
 	b := &board{console: c}
+	for _, target := range targets {
+		b.nameWidth = max(b.nameWidth, columns(text.Line(target.Name)))
+	}
 	done := make(chan struct{})
 	var ticking sync.WaitGroup
 	ticking.Go(func() {
@@ -85,7 +87,6 @@ func (b *board) handle(e noderemove.Event) {
 		b.begun = true
 		b.console.write(b.console.out, "\n")
 	}
-	b.nameWidth = max(b.nameWidth, columns(text.Line(e.Node)))
 	i := slices.IndexFunc(b.running, func(a activity) bool { return a.latest.Node == e.Node && a.latest.Step == e.Step })
 	switch {
 	case e.Kind == noderemove.EventWarning:
@@ -120,9 +121,6 @@ func (b *board) lasting(e noderemove.Event) string {
 }
 
 func (b *board) row(sign string, e noderemove.Event, took, message string) string {
-	if e.Node == "" {
-		return strings.TrimRight(fmt.Sprintf("%s %-*s %6s  %s", sign, b.nameWidth+11, e.Step, took, text.Line(message)), " ")
-	}
 	return strings.TrimRight(fmt.Sprintf("%s %-*s %-10s %6s  %s", sign, b.nameWidth, text.Line(e.Node), e.Step, took, text.Line(message)), " ")
 }
 

@@ -38,9 +38,9 @@ func (a *app) run(ctx context.Context) error {
 		builder.WithRESTConfig(cluster)
 	}
 
-	show := a.newProgress()
-	defer show.stop()
-	plan, err := a.build(ctx, builder.WithLogger(log).WithEventHandler(show.handle).WithConfirmer(noderemove.ConfirmerFunc(a.confirm)))
+	var show progress // events come only from Run
+	plan, err := a.build(ctx, builder.WithLogger(log).WithConfirmer(noderemove.ConfirmerFunc(a.confirm)).
+		WithEventHandler(func(e noderemove.Event) { show.handle(e) }))
 	switch {
 	case err != nil:
 		return err
@@ -50,6 +50,8 @@ func (a *app) run(ctx context.Context) error {
 		a.console.write(a.console.out, a.describe(plan))
 	}
 	if !a.check {
+		show = a.newProgress(plan)
+		defer show.stop()
 		a.report, err = plan.Run(ctx)
 	}
 	return err
