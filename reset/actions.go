@@ -84,9 +84,6 @@ func (p *plan) stopPods(ctx context.Context, h *host) error {
 		calls = append(calls, call{"remove_pods", crictl, p.endpoint, seconds(grace), spared})
 	}
 	calls = append(calls, call{"kill_pods", spared})
-	if spared == "" {
-		calls = append(calls, call{"kill_containers", `-namespace k8s\.io `})
-	}
 	_, err := h.run(ctx, script{file: "services.sh", calls: calls, limit: actionLimit + grace})
 	return err
 }
@@ -177,7 +174,7 @@ func (p *plan) clearFirewall(ctx context.Context, h *host) error {
 	return nil
 }
 
-// firewallScripts has one script for each tool, as the rules can be too many for a command line.
+// firewallScripts has one script for each tool, since each takes its rules on standard input.
 func (p *plan) firewallScripts(fw firewall) []script {
 	var all []script
 	for _, set := range fw.rulesets {
@@ -233,10 +230,10 @@ func (p *plan) restartNetwork(ctx context.Context, h *host) error {
 	for start := time.Now(); ; {
 		_, err := h.run(ctx, script{file: "network.sh", calls: p.restartCalls(), limit: restartTry, impatient: true})
 		cut := errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable) || errors.Is(err, context.DeadlineExceeded)
-		if !cut || ctx.Err() != nil {
+		if !cut {
 			return err
 		}
-		if time.Since(start) >= restartLimit {
+		if ctx.Err() == nil && time.Since(start) >= restartLimit {
 			return fmt.Errorf("%w: it has not answered for %s since its network was restarted; the reset itself is done: %s",
 				executor.ErrUnreachable, restartLimit, err.Error())
 		}

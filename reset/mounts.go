@@ -83,6 +83,18 @@ func (m *mount) locate(p string) location {
 
 func (t *mountTable) locate(p string) location { return t.holder(p).locate(p) }
 
+// locateAll also gives, for a mount point, the directory that the mount covers.
+func (t *mountTable) locateAll(paths []string) []location {
+	var locations []location
+	for _, p := range paths {
+		m := t.holder(p)
+		for locations = append(locations, m.locate(p)); m.point == p && m.parent != &t.top; m = m.parent {
+			locations = append(locations, m.parent.locate(p))
+		}
+	}
+	return locations
+}
+
 func (l location) within(dir location) bool {
 	return l.device == dir.device && within(l.path, dir.path)
 }
@@ -90,13 +102,10 @@ func (l location) within(dir location) bool {
 // under returns the mounts below any of the directories, by this path or by another that a bind
 // mount gives it. Those within a spared path are left out.
 func (t *mountTable) under(dirs, spared []string) []*mount {
-	locate := func(paths []string) (locations []location) {
-		for _, p := range paths {
-			locations = append(locations, t.locate(p))
-		}
-		return locations
+	doomed, kept := make([]location, len(dirs)), t.locateAll(spared)
+	for i, dir := range dirs {
+		doomed[i] = t.locate(dir)
 	}
-	doomed, kept := locate(dirs), locate(spared)
 	var found []*mount
 	var visit func(m *mount, inside bool)
 	visit = func(parent *mount, inside bool) {
@@ -120,11 +129,10 @@ func (t *mountTable) under(dirs, spared []string) []*mount {
 // releaseCalls unmounts, deepest first, those mounts that their path leads to. The path of a mount
 // that another one covers could lead anywhere, so it waits for a later round.
 func (t *mountTable) releaseCalls(mounts []*mount) []call {
-	const mostBytes = 32 << 10 // a script is one argument, and Linux limits that to 128 KiB
+	const mostAtOnce = 500 // so that a round ends well within its deadline
 	mounts = slices.Clone(mounts)
 	slices.SortStableFunc(mounts, func(a, b *mount) int { return cmp.Compare(len(b.point), len(a.point)) })
 	var isolate, unmount []call
-	size := 0
 	for _, m := range mounts {
 		if t.holder(m.point) != m {
 			continue
@@ -132,12 +140,9 @@ func (t *mountTable) releaseCalls(mounts []*mount) []call {
 		if len(m.children) > 0 {
 			isolate = append(isolate, call{"isolate", m.point})
 		}
-		if size < mostBytes {
-			unmount = append(unmount, call{"unmount", m.point})
-			size += len(unmount[len(unmount)-1].String())
-		}
+		unmount = append(unmount, call{"unmount", m.point})
 	}
-	return append(isolate, unmount...)
+	return append(isolate, unmount[:min(len(unmount), mostAtOnce)]...)
 }
 
 func points(mounts []*mount) []string {

@@ -51,7 +51,8 @@ type Options struct {
 	KeepRuntime  bool
 	KeepFirewall bool
 	KeepNetwork  bool
-	// Tags and SkipTags choose among the actions, by the tags of Kubespray's reset role.
+	// Tags and SkipTags choose among the actions, by the names that [Tags] returns. The kubelet and
+	// the pods are stopped whatever they say, and so is whatever uses a file that goes.
 	Tags     []string
 	SkipTags []string
 	Layout   Layout

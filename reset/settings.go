@@ -94,9 +94,16 @@ func (f *facts) tomlValues(topic string, keys ...string) []string {
 	return values
 }
 
-// plain drops the values that only the program they are meant for can make sense of.
-func plain(paths []string) []string {
-	return slices.DeleteFunc(paths, func(p string) bool { return checkSpelling("", p) != nil })
+// unclear paths make sense only to the program that they are meant for: they are relative, or hold
+// a variable or one of systemd's specifiers.
+func unclear(p string) bool { return checkSpelling("", p) != nil || strings.ContainsAny(p, "$%") }
+
+func plain(paths []string) []string { return slices.DeleteFunc(paths, unclear) }
+
+// unclearDataDirs are the settings of etcd and the kubelet that a reset cannot follow.
+func (f *facts) unclearDataDirs() []string {
+	dirs := append(f.values(topicEtcdEnv, etcdDirVariable), f.values(topicKubelet, kubeletRootFlag)...)
+	return slices.DeleteFunc(dirs, func(p string) bool { return !unclear(p) })
 }
 
 func (f *facts) containerdRoots() []string { return plain(f.tomlValues(containerd, "root", "state")) }

@@ -91,9 +91,6 @@ func (p *plan) holdsSomething(at string, s shape) bool {
 }
 
 func (p *plan) addTarget(at string, stage stage, s shape) {
-	if withinAny(at, p.kept) { // not even looked at, so that keeping a dead mount gets past it
-		return
-	}
 	found := p.look(at)
 	if s != shapeFile {
 		p.list(at)
@@ -119,10 +116,7 @@ func (p *plan) spareKept() {
 	mounts := p.facts.mounts
 	slices.Sort(p.kept)
 	p.kept = slices.Compact(p.kept)
-	var locations []location
-	for _, kept := range p.kept {
-		locations = append(locations, mounts.locate(kept))
-	}
+	locations := mounts.locateAll(p.kept)
 	p.targets = slices.DeleteFunc(p.targets, func(t target) bool {
 		return withinAny(t.path, p.kept) || withinAny(t.real, p.kept) || slices.ContainsFunc(locations, mounts.locate(t.real).within)
 	})
@@ -150,6 +144,8 @@ func (p *plan) findOwnMounts() {
 			}
 			t.ownMount, t.emptied = true, true
 		}
+		// A directory that a link leads to stays, whatever other name it has.
+		t.emptied = t.emptied || slices.ContainsFunc(p.targets, func(o target) bool { return o.emptied && o.real == t.real })
 		targets = append(targets, t)
 	}
 	p.targets = targets
@@ -165,88 +161,6 @@ func reals(targets []target) []string {
 
 func (p *plan) targetsOf(stages ...stage) []target {
 	return slices.DeleteFunc(slices.Clone(p.targets), func(t target) bool { return !slices.Contains(stages, t.stage) })
-}
-
-// sparedAfter is what must outlast a stage: the kept paths, and the targets of the later stages.
-func (p *plan) sparedAfter(s stage) []string {
-	spared := slices.Clone(p.kept)
-	for _, t := range p.targets {
-		if t.stage > s {
-			spared = append(append(spared, t.real), p.names(t.path)...)
-		}
-	}
-	slices.Sort(spared)
-	return slices.Compact(spared)
-}
-
-func inside(dir string, paths []string) []string {
-	return slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return !below(p, dir) })
-}
-
-// work is what a stage deletes: its own targets, then earlier ones that had to stay to hold them.
-// What goes with a directory around it is left out.
-func (p *plan) work(s stage) []target {
-	own := p.targetsOf(s)
-	all := slices.Clone(own)
-	for _, t := range p.targets {
-		if t.stage < s && slices.ContainsFunc(own, func(o target) bool {
-			return len(inside(t.real, append(p.names(o.path), o.real))) > 0
-		}) {
-			all = append(all, t)
-		}
-	}
-	// An earlier directory is as late as the latest thing in it, so the order of the table holds.
-	var work []target
-	for _, t := range all {
-		if i := slices.IndexFunc(all, func(o target) bool { return below(t.real, o.real) }); i < 0 {
-			work = append(work, t)
-		}
-	}
-	rank := func(t target) int {
-		return slices.IndexFunc(all, func(o target) bool { return within(o.real, t.real) })
-	}
-	slices.SortStableFunc(work, func(a, b target) int { return rank(a) - rank(b) })
-	return slices.CompactFunc(work, func(a, b target) bool { return a.real == b.real })
-}
-
-// guards fail unless the targets are free of mounts and no kubelet could mount another.
-func guards(targets []target, spared []string) []call {
-	calls := []call{{"freeze_mounts"}, {"require_no_kubelet"}}
-	for _, t := range targets {
-		guard := call{"require_unmounted", escapeMount(t.real)}
-		if t.ownMount {
-			guard[1] += "/"
-		}
-		for _, s := range inside(t.real, spared) {
-			guard = append(guard, escapeMount(s))
-		}
-		calls = append(calls, guard)
-	}
-	return calls
-}
-
-// deleteCalls checks every path of a stage before it deletes any.
-func (p *plan) deleteCalls(s stage) []call {
-	work, spared := p.work(s), p.sparedAfter(s)
-	calls := guards(work, spared)
-	writeOut, written := call{"write_out"}, map[*mount]bool{}
-	for _, t := range work {
-		function, survivor := "delete_tree", path.Dir(t.real)
-		switch {
-		case t.shape == shapeFile:
-			function = "delete_file"
-		case t.emptied:
-			function, survivor = "delete_contents", t.real
-		}
-		calls = append(calls, append(call{function, t.real}, inside(t.real, spared)...))
-		if holder := p.facts.mounts.holder(t.real); t.present && !written[holder] {
-			writeOut, written[holder] = append(writeOut, survivor), true
-		}
-	}
-	if len(written) > 0 {
-		calls = append(calls, writeOut)
-	}
-	return calls
 }
 
 // remains reports whether a target holds anything besides the spared paths and the way to them.

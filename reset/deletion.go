@@ -1,0 +1,88 @@
+package reset
+
+import (
+	"path"
+	"slices"
+)
+
+// sparedAfter is what must outlast a stage: the kept paths, and the targets of the later stages.
+func (p *plan) sparedAfter(s stage) []string {
+	spared := slices.Clone(p.kept)
+	for _, t := range p.targets {
+		if t.stage > s {
+			spared = append(append(spared, t.real), p.names(t.path)...)
+		}
+	}
+	slices.Sort(spared)
+	return slices.Compact(spared)
+}
+
+func inside(dir string, paths []string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return !below(p, dir) })
+}
+
+// work is what a stage deletes: its own targets, then earlier ones that had to stay to hold them.
+// What goes with a directory around it is left out.
+func (p *plan) work(s stage) []target {
+	own := p.targetsOf(s)
+	all := slices.Clone(own)
+	for _, t := range p.targets {
+		if t.stage < s && slices.ContainsFunc(own, func(o target) bool {
+			return len(inside(t.real, append(p.names(o.path), o.real))) > 0
+		}) {
+			all = append(all, t)
+		}
+	}
+	var work []target
+	for _, t := range all {
+		if !slices.ContainsFunc(all, func(o target) bool { return below(t.real, o.real) }) {
+			work = append(work, t)
+		}
+	}
+	// A directory takes the turn of the first target in it, so that the order of the table holds.
+	rank := func(t target) int {
+		return slices.IndexFunc(all, func(o target) bool { return within(o.real, t.real) })
+	}
+	slices.SortStableFunc(work, func(a, b target) int { return rank(a) - rank(b) })
+	return slices.CompactFunc(work, func(a, b target) bool { return a.real == b.real })
+}
+
+// guards fail unless the targets are free of mounts and no kubelet could mount another.
+func guards(targets []target, spared []string) []call {
+	calls := []call{{"freeze_mounts"}, {"require_no_kubelet"}}
+	for _, t := range targets {
+		guard := call{"require_unmounted", escapeMount(t.real)}
+		if t.ownMount {
+			guard[1] += "/"
+		}
+		for _, s := range inside(t.real, spared) {
+			guard = append(guard, escapeMount(s))
+		}
+		calls = append(calls, guard)
+	}
+	return calls
+}
+
+// deleteCalls checks every path of a stage before it deletes any.
+func (p *plan) deleteCalls(s stage) []call {
+	work, spared := p.work(s), p.sparedAfter(s)
+	calls := guards(work, spared)
+	writeOut, written := call{"write_out"}, map[*mount]bool{}
+	for _, t := range work {
+		function, survivor := "delete_tree", path.Dir(t.real)
+		switch {
+		case t.shape == shapeFile:
+			function = "delete_file"
+		case t.emptied:
+			function, survivor = "delete_contents", t.real
+		}
+		calls = append(calls, append(call{function, t.real}, inside(t.real, spared)...))
+		if holder := p.facts.mounts.holder(t.real); t.present && !written[holder] {
+			writeOut, written[holder] = append(writeOut, survivor), true
+		}
+	}
+	if len(written) > 0 {
+		calls = append(calls, writeOut)
+	}
+	return calls
+}

@@ -1,0 +1,56 @@
+package reset
+
+import (
+	"slices"
+	"testing"
+)
+
+const etcdManifest = `
+spec:
+  containers:
+  - command: [etcd, --data-dir=/var/lib/etcd]
+    volumeMounts: [{name: data, mountPath: /var/lib/etcd}]
+  volumes: [{name: data, hostPath: {path: /srv/restored}}]
+`
+
+func TestPathsAreReadFromTheHostsSettings(t *testing.T) {
+	etcd, kubelet := (*facts).etcdDataDirs, (*facts).movedKubeletRoots
+	for _, tc := range []struct {
+		topic, text string
+		read        func(*facts) []string
+		want        []string
+	}{
+		{topicEtcdEnv, "# ETCD_DATA_DIR=/old\r\nETCD_DATA_DIR=/srv/a b \r\nETCD_WAL_DIR='/srv/wal'", etcd, []string{"/srv/a b", "/srv/wal"}},
+		{topicEtcdEnv, "ETCD_DATA_DIR=\nETCD_DATA_DIR=\"\"\nETCD_DATA_DIR=default.etcd\nOLD_ETCD_DATA_DIR=/old", etcd, nil},
+		{topicEtcdManifest, etcdManifest, etcd, []string{"/srv/restored"}},
+		{topicEtcdManifest, `spec: {containers: [{args: [--data-dir, /d/etcd, --wal-dir=/w], volumeMounts: [{name: d, mountPath: /d/, subPath: s}, {name: w, mountPath: /w}]}],
+  volumes: [{name: d, hostPath: {path: /srv}}, {name: w, emptyDir: {}}]}`, etcd, []string{"/srv/s/etcd"}},
+		{topicKubelet, `ARGS="--v=2 --root-dir=/srv/kubelet"` + "\n#--root-dir=/old\nExecStart=kubelet --root-dir /srv/other \\", kubelet, []string{"/srv/kubelet", "/srv/other"}},
+		{topicKubelet, `--root-dir=/var/lib/kubelet/ --root-dir=$ROOT`, kubelet, nil},
+		{topicKubelet, `--root-dir=/srv/${NAME} --root-dir=/srv/%H`, kubelet, nil},
+		{containerd, "root = \"/srv/c\"\nstate = '/run/c'\n[plugins.x]\n  root = \"/other\"", (*facts).containerdRoots, []string{"/srv/c", "/run/c"}},
+		{crio, "[crio]\nroot = \"/srv/c\"\n[crio.runtime]\nroot = \"/other\"", (*facts).crioRoots, []string{"/srv/c"}},
+		{docker, `{"data-root" : "/srv/a b",` + "\n--data-root=/srv/d \\", (*facts).dockerRoots, []string{"/srv/a b", "/srv/d"}},
+		{topicDNS, "# Ansible entries BEGIN\n# Ansible entries END", (*facts).dnsBlocks, []string{"file"}},
+		{topicDNS, "# Ansible entries BEGIN", (*facts).dnsBlocks, nil},
+	} {
+		f := &facts{settings: map[string][]settingsFile{tc.topic: {{"file", tc.text}}}}
+		if got := tc.read(f); !slices.Equal(got, tc.want) {
+			t.Errorf("%q: got %q, want %q", tc.text, got, tc.want)
+		}
+	}
+}
+
+func TestOneSocketIsChosenAmongTwo(t *testing.T) {
+	m := machine{files: files("/run/crio/crio.sock", "/run/cri-dockerd.sock")}
+	want := func(manager, endpoint string) {
+		t.Helper()
+		if got := m.plan(t, Request{Options: Options{Layout: Layout{ContainerManager: manager}}}).endpoint; got != endpoint {
+			t.Errorf("got %s, want %s", got, endpoint)
+		}
+	}
+	want("", "unix:///run/crio/crio.sock")
+	want(docker, "unix:///run/cri-dockerd.sock")
+	m.files["/var/lib/kubelet/kubeadm-flags.env"] = `ARGS="--container-runtime-endpoint=/run/own.sock"`
+	want(docker, "unix:///run/own.sock")
+}
