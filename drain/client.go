@@ -28,6 +28,8 @@ const (
 // drains share their watches of budgets, and one bound on the requests in flight.
 type Client struct {
 	kube        kubernetes.Interface
+	fake        bool
+	watches     openWatches
 	slots       chan struct{}
 	budgets     pool[*budget]
 	attachments pool[attachment]
@@ -41,6 +43,9 @@ var _ Drainer = (*Client)(nil)
 
 // New returns a Client. The rate limits of client apply to it.
 func New(client kubernetes.Interface) *Client {
+	if isFake(client) {
+		return &Client{kube: client, fake: true, slots: make(chan struct{}, 1)}
+	}
 	return &Client{kube: client, slots: make(chan struct{}, maxInFlight)}
 }
 
@@ -76,6 +81,9 @@ func (c *Client) send(ctx context.Context, request func(context.Context) error) 
 	c.mu.Unlock()
 	if err := sleep(ctx, pause); err != nil {
 		return err
+	}
+	if c.fake {
+		c.watches.catchUp()
 	}
 	limited, cancel := context.WithTimeout(quiet(ctx), requestTimeout)
 	defer cancel()

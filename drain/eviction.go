@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -12,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 )
 
 // An eviction sees a fixed set of pods off one node. One goroutine, in run, owns its state.
@@ -218,13 +216,10 @@ func (e *eviction) ask(ctx context.Context, pod Pod) error {
 
 func (c *Client) evict(ctx context.Context, pod Pod, options metav1.DeleteOptions) error {
 	body := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
-	api := c.kube.CoreV1().RESTClient()
-	if api == nil || api == rest.Interface((*rest.RESTClient)(nil)) {
-		// A fake client panics if its watches fall a hundred events behind, so let them be read.
-		runtime.Gosched()
+	if c.fake {
 		return c.kube.PolicyV1().Evictions(pod.Namespace).Evict(ctx, body)
 	}
 	// The typed call would sit out a budget's Retry-After of 10 s, however soon the budget is ready.
-	return api.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+	return c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 		MaxRetries(0).Body(body).Do(ctx).Error()
 }

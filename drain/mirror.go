@@ -76,7 +76,9 @@ func (m *mirror[V]) listAndWatch(ctx context.Context, current *listing[V]) (err 
 	defer cancel()
 	var stream watch.Interface
 	err = client.send(ctx, func(context.Context) (err error) {
-		stream, err = m.source.watch(ctx, current.version)
+		if stream, err = m.source.watch(ctx, current.version); err == nil {
+			client.watches.add(stream)
+		}
 		return err
 	})
 	// Even where watches fail, listing again and again lets a drain finish.
@@ -84,7 +86,7 @@ func (m *mirror[V]) listAndWatch(ctx context.Context, current *listing[V]) (err 
 	if err != nil {
 		return err
 	}
-	defer stream.Stop()
+	defer client.watches.stop(stream)
 	for err == nil {
 		select {
 		case <-ctx.Done():

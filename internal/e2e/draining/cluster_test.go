@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -21,10 +20,11 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/e2e/draining/scenario"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
@@ -44,11 +44,6 @@ func clusterOf(l *lab.Lab) scenario.Cluster {
 
 func (c labCluster) runKubelet(tb testing.TB, node string) (hang func()) {
 	ctx, cancel := context.WithCancel(tb.Context())
-	// Version "0" starts at once from the server's cache, with the pods that are there.
-	stream, err := c.client.CoreV1().Pods("").Watch(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node, ResourceVersion: "0"})
-	if err != nil {
-		tb.Fatal(err)
-	}
 	check := func(err error) {
 		if err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 			tb.Errorf("the kubelet of %s: %v", node, err)
@@ -58,16 +53,14 @@ func (c labCluster) runKubelet(tb testing.TB, node string) (hang func()) {
 	running.Go(func() {
 		wait.UntilWithContext(ctx, func(ctx context.Context) { check(c.heartbeat(ctx, node)) }, 10*time.Second)
 	})
-	running.Go(func() {
-		var workers errgroup.Group
-		workers.SetLimit(16)
-		for event := range stream.ResultChan() {
-			if pod, ok := event.Object.(*corev1.Pod); ok && event.Type != watch.Deleted {
-				workers.Go(func() error { check(c.startOrStop(ctx, pod)); return nil })
-			}
-		}
-		check(workers.Wait())
+	act := func(obj any) { running.Go(func() { check(c.startOrStop(ctx, obj.(*corev1.Pod))) }) }
+	// The server ends a watch that falls behind in a burst. An informer picks it up again.
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(c.client.CoreV1().RESTClient(), "pods", "", fields.OneTermEqualSelector("spec.nodeName", node)),
+		ObjectType:    &corev1.Pod{},
+		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: act, UpdateFunc: func(_, obj any) { act(obj) }},
 	})
+	running.Go(func() { informer.RunWithContext(ctx) })
 	hang = func() { cancel(); running.Wait() }
 	tb.Cleanup(hang)
 	return hang

@@ -93,11 +93,13 @@ func awaitReady(s *scenario.Stage, want int) {
 func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
 	l := lab.Use(b)
 	cluster := clusterOf(l)
-	timed := func(empty func(node string) error) time.Duration {
+	timed := func(empty func(ctx context.Context, node string) error) time.Duration {
 		s := scenario.NewStage(b, cluster)
 		arrange(s)
+		ctx, cancel := context.WithTimeout(b.Context(), 150*time.Second)
+		defer cancel()
 		began := time.Now()
-		s.Must(empty(s.Node.Name))
+		s.Must(empty(ctx, s.Node.Name))
 		took := time.Since(began)
 		if left := podsOnNode(s); len(left) > 0 {
 			b.Fatalf("%d pods are left", len(left))
@@ -110,10 +112,10 @@ func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{next, &requests} })
 	var ours, theirs time.Duration
 	for b.Loop() {
-		ours += timed(func(node string) error { return remove(b.Context(), cfg, node) })
-		theirs += timed(func(node string) error {
+		ours += timed(func(ctx context.Context, node string) error { return remove(ctx, cfg, node) })
+		theirs += timed(func(ctx context.Context, node string) error {
 			args := append(strings.Fields(*peer), node)
-			if out, err := exec.CommandContext(b.Context(), args[0], args[1:]...).CombinedOutput(); err != nil {
+			if out, err := exec.CommandContext(ctx, args[0], args[1:]...).CombinedOutput(); err != nil {
 				return fmt.Errorf("%w\n%s", err, out)
 			}
 			return nil
@@ -145,3 +147,6 @@ func (c counter) RoundTrip(req *http.Request) (*http.Response, error) {
 	c.count.Add(1)
 	return c.next.RoundTrip(req)
 }
+
+// WrappedRoundTripper lets client-go close the idle connections behind the counter.
+func (c counter) WrappedRoundTripper() http.RoundTripper { return c.next }
