@@ -4,7 +4,6 @@ import (
 	"embed"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -47,15 +46,13 @@ type script struct {
 	impatient bool
 }
 
-var commentLines = regexp.MustCompile(`(?m)^\s*#.*\n`)
-
 func library(file string) string {
 	source, err := scripts.ReadFile("scripts/" + file)
 	if err != nil {
 		panic(err) // the names are constants
 	}
 	// A checkout on Windows may have turned the line ends.
-	return commentLines.ReplaceAllString(strings.ReplaceAll(string(source), "\r\n", "\n"), "")
+	return strings.ReplaceAll(string(source), "\r\n", "\n")
 }
 
 func (s script) String() string {

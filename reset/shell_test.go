@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -23,13 +22,13 @@ func printed(records ...record) executor.Result {
 	return executor.Result{Stdout: out}
 }
 
-var plainQuestion = regexp.MustCompile(`(?m)^(look /\S+|list /\S+|show_mounts)$`)
-
 // serve answers a script's questions from the machine, and changes nothing.
 func (m machine) serve(_ context.Context, cmd executor.Command) (executor.Result, error) {
 	var records []record
-	for _, line := range plainQuestion.FindAllString(cmd.Script, -1) {
-		records = append(records, m.answer(strings.Fields(line))...)
+	for line := range strings.SplitSeq(cmd.Script, "\n") {
+		if strings.HasPrefix(line, "look /") || strings.HasPrefix(line, "list /") || line == "show_mounts" {
+			records = append(records, m.answer(strings.Fields(line))...)
+		}
 	}
 	return printed(append(records, rec("end"))...), nil
 }

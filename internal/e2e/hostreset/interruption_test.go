@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
@@ -14,7 +15,7 @@ import (
 
 func TestInterruptionsAndEtcd(t *testing.T) {
 	sideBySide(t,
-		scenario{"a reset cut after each action, and by a reboot, keeps its order and finishes", cutEverywhere},
+		scenario{"a reset that is cancelled, cut after each action and rebooted keeps its order and finishes", cutEverywhere},
 		scenario{"etcd stays without WipeEtcd, and an earlier run's command is waited for", etcdAndEarlierRun})
 }
 
@@ -42,6 +43,19 @@ done
 not systemctl is-enabled --quiet kubelet`
 	req := w.request(kubespray)
 	req.WipeEtcd = true
+
+	ctx, cancel := context.WithCancel(w.Context())
+	defer cancel()
+	cancelled := req
+	cancelled.Progress = func(action string) {
+		if action == "stop the pods" {
+			time.AfterFunc(200*time.Millisecond, cancel)
+		}
+	}
+	if _, err := reset.New().Reset(ctx, cancelled); !errors.Is(err, context.Canceled) {
+		w.Fatalf("got %v, want the cancellation", err)
+	}
+	w.sh(inOrder)
 
 	// Each run loses the reply to the first action that no run has got to yet.
 	cut := map[string]bool{"inspect the host": true, "restart the network": true}
@@ -102,7 +116,7 @@ there /srv/{etcd,etcd-events,restored}/member/db /var/lib/etcd/member/db /etc/et
 there /etc/kubernetes/{manifests/etcd.yaml,ssl/etcd/ca.crt} /usr/local/bin/etcdctl
 gone /etc/kubernetes/{kubelet.conf,ssl/ca.crt} /var/lib/kubelet
 systemctl is-active --quiet etcd; systemctl is-enabled --quiet etcd
-not pgrep -x 'kubelet|kube-proxy|nginx'
+for name in kubelet kube-proxy nginx; do not pgrep -x $name; done
 test "$(pgrep -x etcd)" = ` + pod)
 
 	// This kubeadm is slow, and notes if two of it ever run at once.

@@ -176,14 +176,14 @@ const (
 	noNode = `
 not systemctl is-active --quiet kubelet
 not systemctl is-enabled --quiet kubelet
-not pgrep -x 'kubelet|kube-proxy|nginx|httpd'
+for name in kubelet kube-proxy nginx httpd; do not pgrep -x $name; done
 not grep -qs kubepods /proc/[0-9]*/cgroup
 not grep -q /var/lib/kubelet/ /proc/mounts
 gone /etc/kubernetes/{kubelet.conf,ssl/ca.crt,manifests/nginx-proxy.yml} /var/lib/kubelet/{pki,pods,config.yaml}
 `
 	noPodNetwork = `
 gone /sys/class/net/cni0
-test -z "$(for t in ip{,6}tables-{nft,legacy}-save; do $t 2>/dev/null; done | grep KUBE-)"
+test -z "$(for t in ip{,6}tables-{nft,legacy}-save; do $t 2>/dev/null; done | grep ^:KUBE-)"
 `
 	noKubespray = `
 gone /etc/kubernetes /etc/cni /opt/cni /etc/crictl.yaml /usr/local/bin/{kubelet,kubeadm,crictl} /etc/systemd/system/kubelet.service
