@@ -124,7 +124,7 @@ func relay(t *testing.T, address string, silent *atomic.Bool) string {
 
 func TestHostThatFallsSilentIsNoticedByKeepalives(t *testing.T) {
 	var silent atomic.Bool
-	fake := executortest.New(t).Handle("test", func(context.Context, executor.Command) (executor.Result, error) {
+	fake := (&executortest.Fake{TB: t}).Handle("test", func(context.Context, executor.Command) (executor.Result, error) {
 		silent.Store(true)
 		return executor.Result{}, nil
 	})

@@ -19,6 +19,8 @@ type SudoConfig struct {
 	User string
 	// Password is given to sudo on its standard input. Without one, sudo must not need one.
 	Password string `json:"-"`
+
+	_ [0]func() // not comparable, so that it may gain a list
 }
 
 // String returns the user.

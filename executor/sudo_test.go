@@ -114,7 +114,7 @@ func TestHostWithoutSudo(t *testing.T) {
 }
 
 func TestSudoAroundAFakeKeepsItsAnswersAndAddsNoDialer(t *testing.T) {
-	root := executor.Sudo(executortest.New(t).Reply("test", "answer"), executor.SudoConfig{})
+	root := executor.Sudo((&executortest.Fake{TB: t}).Reply("test", "answer"), executor.SudoConfig{})
 	if out, err := run(t, root, "true"); out != "answer" || err != nil {
 		t.Errorf("got %q, %v", out, err)
 	}
@@ -124,7 +124,7 @@ func TestSudoAroundAFakeKeepsItsAnswersAndAddsNoDialer(t *testing.T) {
 }
 
 func TestSimulatedHostGetsTheCommandAsItWasGiven(t *testing.T) {
-	fake := executortest.New(t).Reply("read", "text").Fail("fail", &executor.ExitError{Status: 3, Stderr: "why"})
+	fake := (&executortest.Fake{TB: t}).Reply("read", "text").Fail("fail", &executor.ExitError{Status: 3, Stderr: "why"})
 	host := connect(t, serve(t, sshtest.Config{Executor: fake}).ClientConfig())
 	cmd := executor.Command{Name: "read", Script: "echo 'a' \"%b\\\"\n", Stdin: []byte{0, 255, '\n'}}
 	for i, e := range []executor.Executor{host, executor.Sudo(host, executor.SudoConfig{Password: "x"})} {
@@ -142,7 +142,7 @@ func TestPrintingShowsNoPassword(t *testing.T) {
 	sudo := executor.SudoConfig{Password: "hunter2"}
 	cfg := executor.SSHConfig{Host: "127.0.0.1", Password: "hunter2", Jump: []executor.SSHConfig{{Host: "::1", Password: "hunter2"}}}
 	host := connect(t, cfg)
-	for _, value := range []any{sudo, &sudo, cfg, &cfg, cfg.Jump, host, executor.Sudo(host, sudo), executor.Sudo(executortest.New(t), sudo)} {
+	for _, value := range []any{sudo, &sudo, cfg, &cfg, cfg.Jump, host, executor.Sudo(host, sudo), executor.Sudo(&executortest.Fake{TB: t}, sudo)} {
 		encoded, _ := json.Marshal(value)
 		if shown := fmt.Sprintf("%v %+[1]v %#[1]v %s", value, encoded); strings.Contains(shown, "hunter2") {
 			t.Errorf("%T shows it: %s", value, shown)

@@ -50,7 +50,7 @@ func resetWith(ctx context.Context, m machine, action string, answer executortes
 var bare = machine{more: []record{rec("units", activeUnit("systemd-networkd.service"))}}
 
 func TestInspectIsOneRoundTripAndTakesNoLock(t *testing.T) {
-	host := executortest.New(t).Handle(inspectAction, node(nil).serve)
+	host := (&executortest.Fake{TB: t}).Handle(inspectAction, node(nil).serve)
 	inspection, err := New().Inspect(t.Context(), Request{Executor: host, Options: everything.Options, WipeEtcd: true})
 	if err != nil {
 		t.Fatal(err)
@@ -62,7 +62,7 @@ func TestInspectIsOneRoundTripAndTakesNoLock(t *testing.T) {
 }
 
 func TestBadOptionsReachNoHost(t *testing.T) {
-	req := Request{Executor: executortest.New(t), Options: Options{Layout: Layout{EtcdDataDir: "/"}}}
+	req := Request{Executor: &executortest.Fake{TB: t}, Options: Options{Layout: Layout{EtcdDataDir: "/"}}}
 	if _, err := New().Reset(t.Context(), req); !errors.Is(err, ErrRefused) {
 		t.Errorf("got %v", err)
 	}

@@ -7,11 +7,9 @@ package draintest
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"sync"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
 )
 
 // TB is the part of testing.TB that a [Fake] uses.
@@ -32,18 +30,13 @@ type Fake struct {
 	OnDrain          func(context.Context, drain.Request) (drain.Result, error)
 	OnWaitForVolumes func(context.Context, drain.Request) error
 
-	mu    sync.Mutex
-	calls []string
+	log calllog.Log[string]
 }
 
 var _ drain.Drainer = (*Fake)(nil)
 
 // Calls returns the calls so far, each as method and node: "Cordon w1".
-func (f *Fake) Calls() []string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.calls)
-}
+func (f *Fake) Calls() []string { return f.log.All() }
 
 // Cordon calls OnCordon.
 func (f *Fake) Cordon(ctx context.Context, node drain.Node) error {
@@ -79,15 +72,8 @@ func (f *Fake) WaitForVolumes(ctx context.Context, req drain.Request) error {
 
 func (f *Fake) record(method string, node drain.Node, expected bool) error {
 	call := method + " " + node.Name
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.calls = append(f.calls, call)
-	if expected {
-		return nil
+	if f.log.Add(call); !expected {
+		return calllog.Unexpected(f.TB, ErrUnexpected, call)
 	}
-	err := fmt.Errorf("%w: %s", ErrUnexpected, call)
-	if f.TB != nil {
-		f.TB.Errorf("%v", err)
-	}
-	return err
+	return nil
 }

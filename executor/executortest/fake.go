@@ -3,25 +3,28 @@
 // A [Fake] runs nothing. It answers each command by its name, and fails the test for a name that
 // it was not told about:
 //
-//	host := executortest.New(t).
-//		Reply("read the machine ID", "4c4c4544\n").
-//		Fail("stop the kubelet", executor.ErrConnectionLost)
+//	host := &executortest.Fake{TB: t}
+//	host.Reply("read the machine ID", "4c4c4544\n").Fail("stop the kubelet", executor.ErrConnectionLost)
 package executortest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
 )
 
 // TB is the part of testing.TB that a [Fake] uses.
 type TB interface {
-	Helper()
 	Errorf(format string, args ...any)
 }
+
+// ErrUnexpected is the answer to a command that a [Fake] has no answer for.
+var ErrUnexpected = errors.New("executortest: unexpected command")
 
 // Func is an [executor.Executor] made of a function.
 type Func func(ctx context.Context, cmd executor.Command) (executor.Result, error)
@@ -32,17 +35,15 @@ func (f Func) Run(ctx context.Context, cmd executor.Command) (executor.Result, e
 }
 
 // Fake is an [executor.Executor] that answers by [executor.Command.Name]. A later answer for a name
-// replaces the earlier. It is safe for concurrent use. The zero Fake has no test to fail, and only
-// returns an error for a command that it did not expect.
+// replaces the earlier. It is safe for concurrent use.
 type Fake struct {
-	tb      TB
+	// TB, if set, is told of each unexpected command, so that the test fails even if the error is dropped.
+	TB TB
+
 	mu      sync.Mutex
 	answers map[string]Func
-	calls   []executor.Command
+	log     calllog.Log[executor.Command]
 }
-
-// New returns a Fake that expects nothing yet.
-func New(tb TB) *Fake { return &Fake{tb: tb} }
 
 // Handle has answer deal with the commands of that name.
 func (f *Fake) Handle(name string, answer Func) *Fake {
@@ -75,24 +76,15 @@ func (f *Fake) Run(ctx context.Context, cmd executor.Command) (executor.Result, 
 		return executor.Result{}, fmt.Errorf("%s: %w", cmd.Name, err)
 	}
 	cmd.Stdin = slices.Clone(cmd.Stdin)
+	f.log.Add(cmd)
 	f.mu.Lock()
-	f.calls = append(f.calls, cmd)
 	answer := f.answers[cmd.Name]
 	f.mu.Unlock()
 	if answer != nil {
 		return answer(ctx, cmd)
 	}
-	err := fmt.Errorf("executortest: unexpected command %q", cmd.Name)
-	if f.tb != nil {
-		f.tb.Helper()
-		f.tb.Errorf("%v", err)
-	}
-	return executor.Result{}, err
+	return executor.Result{}, calllog.Unexpected(f.TB, ErrUnexpected, cmd.Name)
 }
 
 // Calls returns the commands so far, in order.
-func (f *Fake) Calls() []executor.Command {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.calls)
-}
+func (f *Fake) Calls() []executor.Command { return f.log.All() }

@@ -12,17 +12,15 @@ import (
 
 type recorder struct{ failures []string }
 
-func (*recorder) Helper() {}
-
 func (r *recorder) Errorf(format string, args ...any) {
 	r.failures = append(r.failures, fmt.Sprintf(format, args...))
 }
 
 func TestUnexpectedCommandFailsTheTestAndTheCall(t *testing.T) {
 	var tb recorder
-	host := executortest.New(&tb).Reply("known", "")
+	host := (&executortest.Fake{TB: &tb}).Reply("known", "")
 	_, err := host.Run(t.Context(), executor.Command{Name: "other"})
-	if err == nil || len(tb.failures) != 1 || tb.failures[0] != `executortest: unexpected command "other"` {
+	if !errors.Is(err, executortest.ErrUnexpected) || len(tb.failures) != 1 || tb.failures[0] != `executortest: unexpected command: other` {
 		t.Errorf("got %v and failures %q", err, tb.failures)
 	}
 }
@@ -30,14 +28,14 @@ func TestUnexpectedCommandFailsTheTestAndTheCall(t *testing.T) {
 func TestEndedContextReachesNoHandler(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	host := executortest.New(t)
+	host := &executortest.Fake{TB: t}
 	if _, err := host.Run(ctx, executor.Command{}); !errors.Is(err, context.Canceled) || len(host.Calls()) != 0 {
 		t.Errorf("got %v after %d calls", err, len(host.Calls()))
 	}
 }
 
 func ExampleFake() {
-	var host executortest.Fake // in a test: executortest.New(t)
+	var host executortest.Fake // In a test, set TB: t.
 	host.Reply("read the name", "node5").Fail("reboot", executor.ErrConnectionLost)
 
 	res, _ := host.Run(context.Background(), executor.Command{Name: "read the name", Script: "hostname"})

@@ -1,141 +1,61 @@
+// Package resettest has a fake [reset.Resetter], for the tests of programs that remove nodes.
+//
+// Give the [Fake] a function for each method that the test expects to be called. A call to any other
+// fails the test. A plan inspects a host before and after its reset, and wants no leftovers after.
 package resettest
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"sync"
+	"errors"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
 // TB is the part of testing.TB that a [Fake] uses.
 type TB interface {
-	Helper()
 	Errorf(format string, args ...any)
-	Cleanup(func())
 }
 
-// Fake is a [reset.Resetter] that is safe for concurrent use.
+// ErrUnexpected is the answer to a call that a [Fake] has no function for.
+var ErrUnexpected = errors.New("resettest: unexpected call")
+
+// Fake is a [reset.Resetter] that records its calls and runs nothing. It is safe for concurrent use
+// once its fields are set.
 type Fake struct {
-	tb TB
+	// TB, if set, is told of each unexpected call, so that the test fails even if the error is dropped.
+	TB TB
 
-	mu       sync.Mutex
-	hosts    map[string]*host
-	requests []reset.Request
-}
+	OnInspect func(context.Context, reset.Request) (reset.Inspection, error)
+	OnReset   func(context.Context, reset.Request) (reset.Result, error)
 
-type host struct {
-	inspection reset.Inspection
-	inspectErr error
-	outcomes   []error
+	log calllog.Log[string]
 }
 
 var _ reset.Resetter = (*Fake)(nil)
 
-// New returns a fake that expects no call.
-func New(tb TB) *Fake {
-	f := &Fake{tb: tb, hosts: map[string]*host{}}
-	tb.Cleanup(func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		for name, h := range f.hosts {
-			if len(h.outcomes) > 0 {
-				tb.Errorf("resettest: %q was expected to be reset, and was not", name)
-			}
-		}
-	})
-	return f
-}
+// Calls returns the calls so far, each as method and host: "Reset w1".
+func (f *Fake) Calls() []string { return f.log.All() }
 
-// OnInspect lets a host be inspected any number of times, with this answer. Once a reset has
-// succeeded, the answer has no leftovers.
-func (f *Fake) OnInspect(name string, inspection reset.Inspection, err error) *Fake {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	h := f.host(name)
-	h.inspection, h.inspectErr = inspection, err
-	return f
-}
-
-// ExpectReset expects one more reset of a host, which ends with err. The host may be inspected too.
-func (f *Fake) ExpectReset(name string, err error) *Fake {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	h := f.host(name)
-	h.outcomes = append(h.outcomes, err)
-	return f
-}
-
-// Resets returns the requests of the resets so far, in order.
-func (f *Fake) Resets() []reset.Request {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.requests)
-}
-
-// Inspect implements [reset.Resetter].
+// Inspect calls OnInspect.
 func (f *Fake) Inspect(ctx context.Context, req reset.Request) (reset.Inspection, error) {
-	f.tb.Helper()
-	if err := admit(ctx, req); err != nil {
+	if err := f.expect(f.OnInspect != nil, "Inspect "+req.Host); err != nil {
 		return reset.Inspection{}, err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	h := f.hosts[req.Host]
-	if h == nil {
-		return reset.Inspection{}, f.unexpected("inspection", req)
-	}
-	return h.inspection, h.inspectErr
+	return f.OnInspect(ctx, req)
 }
 
-// Reset implements [reset.Resetter]. It reports the inspection's actions as its progress.
+// Reset calls OnReset.
 func (f *Fake) Reset(ctx context.Context, req reset.Request) (reset.Result, error) {
-	f.tb.Helper()
-	if err := admit(ctx, req); err != nil {
+	if err := f.expect(f.OnReset != nil, "Reset "+req.Host); err != nil {
 		return reset.Result{}, err
 	}
-	inspection, err := f.take(req)
-	if req.Progress != nil {
-		for _, action := range inspection.Actions {
-			req.Progress(action)
-		}
-	}
-	return reset.Result{Warnings: inspection.Warnings}, err
+	return f.OnReset(ctx, req)
 }
 
-func (f *Fake) take(req reset.Request) (reset.Inspection, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	h := f.hosts[req.Host]
-	if h == nil || len(h.outcomes) == 0 {
-		return reset.Inspection{}, f.unexpected("reset", req)
+func (f *Fake) expect(expected bool, call string) error {
+	if f.log.Add(call); !expected {
+		return calllog.Unexpected(f.TB, ErrUnexpected, call)
 	}
-	err := h.outcomes[0]
-	h.outcomes, f.requests = h.outcomes[1:], append(f.requests, req)
-	if err == nil {
-		h.inspection.Leftovers = nil
-	}
-	return h.inspection, err
-}
-
-// admit turns away what the real one would.
-func admit(ctx context.Context, req reset.Request) error {
-	if err := req.Options.Validate(); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-func (f *Fake) host(name string) *host {
-	if f.hosts[name] == nil {
-		f.hosts[name] = &host{}
-	}
-	return f.hosts[name]
-}
-
-func (f *Fake) unexpected(what string, req reset.Request) error {
-	err := fmt.Errorf("resettest: unexpected %s of %q", what, req.Host)
-	f.tb.Errorf("%v", err)
-	return err
+	return nil
 }

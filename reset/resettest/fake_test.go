@@ -10,49 +10,28 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset/resettest"
 )
 
-// recorder stands in for a test's *testing.T.
-type recorder struct {
-	failures []string
-	end      func()
-}
-
-func (*recorder) Helper()            {}
-func (r *recorder) Cleanup(f func()) { r.end = f }
-func (r *recorder) Errorf(format string, args ...any) {
-	r.failures = append(r.failures, fmt.Sprintf(format, args...))
-}
-
-func Example() {
-	t := &recorder{}
-	fake := resettest.New(t).
-		OnInspect("node5", reset.Inspection{Leftovers: []string{"/var/lib/kubelet"}}, nil).
-		ExpectReset("node5", errors.New("disk on fire")).
-		ExpectReset("node5", nil)
-
-	ctx, req := context.Background(), reset.Request{Host: "node5"}
-	for range 2 {
-		_, err := fake.Reset(ctx, req)
-		after, _ := fake.Inspect(ctx, req)
-		fmt.Println(err, after.Leftovers)
+func ExampleFake() {
+	fake := &resettest.Fake{ // In a test, set TB: t as well.
+		OnInspect: func(context.Context, reset.Request) (reset.Inspection, error) {
+			return reset.Inspection{Leftovers: []string{"/var/lib/kubelet"}}, nil
+		},
 	}
-	t.end()
-	fmt.Println(len(fake.Resets()), t.failures)
+	inspection, _ := fake.Inspect(context.Background(), reset.Request{Host: "w1"})
+	_, err := fake.Reset(context.Background(), reset.Request{Host: "w1"})
+	fmt.Printf("%s\n%v\n%q\n", inspection.Leftovers, err, fake.Calls())
 	// Output:
-	// disk on fire [/var/lib/kubelet]
-	// <nil> []
-	// 2 []
+	// [/var/lib/kubelet]
+	// resettest: unexpected call: Reset w1
+	// ["Inspect w1" "Reset w1"]
 }
 
-func TestUnexpectedAndMissingCallsFail(t *testing.T) {
-	r := &recorder{}
-	fake := resettest.New(r).OnInspect("looked-at", reset.Inspection{}, nil).ExpectReset("forgotten", nil)
-	if _, err := fake.Inspect(t.Context(), reset.Request{Host: "stranger"}); err == nil {
-		t.Error("an unexpected inspection succeeded")
-	}
-	if _, err := fake.Reset(t.Context(), reset.Request{Host: "looked-at"}); err == nil {
-		t.Error("an unexpected reset succeeded")
-	}
-	if r.end(); len(r.failures) != 3 {
-		t.Errorf("failures: %q", r.failures)
+type complaints int
+
+func (c *complaints) Errorf(string, ...any) { *c++ }
+
+func TestUnexpectedCallFailsTheTest(t *testing.T) {
+	var count complaints
+	if _, err := (&resettest.Fake{TB: &count}).Inspect(t.Context(), reset.Request{}); !errors.Is(err, resettest.ErrUnexpected) || count != 1 {
+		t.Errorf("got %v and %d complaints", err, count)
 	}
 }

@@ -1,0 +1,85 @@
+// Package etcdmembertest has a fake [etcdmember.EtcdMembership], for the tests of programs that
+// remove nodes.
+//
+// Give the [Fake] a function for each method that the test expects to be called. A call to any other
+// fails the test. A plan reads each change back, so OnStatus has to show what OnRemove has done.
+package etcdmembertest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
+)
+
+// TB is the part of testing.TB that a [Fake] uses.
+type TB interface {
+	Errorf(format string, args ...any)
+}
+
+// ErrUnexpected is the answer to a call that a [Fake] has no function for.
+var ErrUnexpected = errors.New("etcdmembertest: unexpected call")
+
+// Fake is an [etcdmember.EtcdMembership] and [etcdmember.Snapshotter] that records its calls. It is
+// safe for concurrent use once its fields are set.
+type Fake struct {
+	// TB, if set, is told of each unexpected call, so that the test fails even if the error is dropped.
+	TB TB
+
+	OnStatus     func(context.Context, etcdmember.Request) (etcdmember.Cluster, error)
+	OnMoveLeader func(context.Context, etcdmember.Request) error
+	OnRemove     func(context.Context, etcdmember.Request) error
+	OnSnapshot   func(context.Context, etcdmember.Request, io.Writer) error
+
+	log calllog.Log[string]
+}
+
+var _ interface {
+	etcdmember.EtcdMembership
+	etcdmember.Snapshotter
+} = (*Fake)(nil)
+
+// Calls returns the calls so far, each as method and member IDs: "Status", "MoveLeader a1 b2", "Remove a1".
+func (f *Fake) Calls() []string { return f.log.All() }
+
+// Status calls OnStatus.
+func (f *Fake) Status(ctx context.Context, req etcdmember.Request) (etcdmember.Cluster, error) {
+	if err := f.expect(f.OnStatus != nil, "Status"); err != nil {
+		return etcdmember.Cluster{}, err
+	}
+	return f.OnStatus(ctx, req)
+}
+
+// MoveLeader calls OnMoveLeader.
+func (f *Fake) MoveLeader(ctx context.Context, req etcdmember.Request) error {
+	if err := f.expect(f.OnMoveLeader != nil, fmt.Sprintf("MoveLeader %s %s", req.Member, req.Successor)); err != nil {
+		return err
+	}
+	return f.OnMoveLeader(ctx, req)
+}
+
+// Remove calls OnRemove.
+func (f *Fake) Remove(ctx context.Context, req etcdmember.Request) error {
+	if err := f.expect(f.OnRemove != nil, "Remove "+req.Member.String()); err != nil {
+		return err
+	}
+	return f.OnRemove(ctx, req)
+}
+
+// Snapshot calls OnSnapshot.
+func (f *Fake) Snapshot(ctx context.Context, req etcdmember.Request, w io.Writer) error {
+	if err := f.expect(f.OnSnapshot != nil, "Snapshot"); err != nil {
+		return err
+	}
+	return f.OnSnapshot(ctx, req, w)
+}
+
+func (f *Fake) expect(expected bool, call string) error {
+	if f.log.Add(call); !expected {
+		return calllog.Unexpected(f.TB, ErrUnexpected, call)
+	}
+	return nil
+}
