@@ -148,7 +148,7 @@ func (h *host) unmount(ctx context.Context, dirs, spared []string) error {
 func (p *plan) podNetworkCalls() []call {
 	calls := []call{{"clear_ipvs"}, {"delete_idle_namespaces"}, append(call{"delete_devices"}, p.devices()...)}
 	if p.usesCalico() {
-		calls = append(calls, call{"delete_bird_routes"})
+		calls = append(calls, call{"delete_dummy_device"}, call{"delete_bird_routes"})
 	}
 	return calls
 }

@@ -32,7 +32,7 @@ type ActionError struct {
 	Err    error
 }
 
-func (e *ActionError) Error() string { return text.Line(e.Action + ": " + e.Err.Error()) }
+func (e *ActionError) Error() string { return text.Line(fmt.Sprintf("%s: %v", e.Action, e.Err)) }
 
 // Unwrap returns the cause.
 func (e *ActionError) Unwrap() error { return e.Err }

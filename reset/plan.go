@@ -188,11 +188,8 @@ func (p *plan) flushes() bool { return p.options.kubespray() && !p.options.KeepF
 func (p *plan) usesCalico() bool { return p.options.kubespray() && p.layout.NetworkPlugin == "calico" }
 
 func (p *plan) devices() []string {
-	switch {
-	case !p.options.chosen(tagNetwork):
+	if !p.options.chosen(tagNetwork) {
 		return nil
-	case p.usesCalico():
-		return append(slices.Clone(podDevices), "dummy0")
 	}
 	return podDevices
 }

@@ -76,6 +76,8 @@ type Layout struct {
 	NetworkPlugin        string // kube_network_plugin
 	// StopGracePeriod is cri_stop_containers_grace_period.
 	StopGracePeriod time.Duration
+
+	_ [0]func() // not comparable, so that it may gain a list
 }
 
 // Inspection is what a reset would do to a host as it is now.

@@ -19,7 +19,7 @@ const lockWait = 2 * time.Minute
 
 // environment comes before every script. A login's PATH often lacks sbin, a proxy must not catch
 // calls to local sockets, and a working directory could keep a mount busy.
-const environment = `export LC_ALL=C PATH="/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH"
+const environment = `export LC_ALL=C PATH="/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH:/opt/bin"
 export http_proxy= https_proxy= all_proxy= no_proxy= HTTP_PROXY= HTTPS_PROXY= ALL_PROXY= NO_PROXY=
 unset CDPATH
 cd /

@@ -28,10 +28,10 @@ func settingsQueries(l Layout) []call {
 		return slices.Compact([]string{path.Join(l.KubeConfigDir, name), path.Join(kubeadmConfigDir, name)})
 	}
 	return []call{
-		slices.Concat(call{"settings", topicKubelet, kubeletLines}, config("kubelet.env"), config("kubelet-config.yaml"), call{
-			kubeletDir + "/config.yaml", kubeletDir + "/instance-config.yaml", kubeletDir + "/kubeadm-flags.env",
-			"/etc/default/kubelet", "/etc/sysconfig/kubelet",
-		}),
+		// Kubespray's files come after kubeadm's, which it leaves stale.
+		slices.Concat(call{
+			"settings", topicKubelet, kubeletLines, kubeletDir + "/config.yaml", kubeletDir + "/instance-config.yaml", kubeletDir + "/kubeadm-flags.env",
+		}, config("kubelet-config.yaml"), config("kubelet.env"), call{"/etc/default/kubelet", "/etc/sysconfig/kubelet"}),
 		{"unit_settings", topicKubelet, kubeletLines, "kubelet.service"},
 		{"settings", topicEtcdEnv, `ETCD_(DATA|WAL)_DIR`, "/etc/etcd.env", "/etc/etcd-events.env"},
 		append(call{"settings", topicEtcdManifest, `^`}, config("manifests/etcd.yaml")...),
@@ -55,7 +55,7 @@ const flagValue = `(?:"([^"]+)"|'([^']+)'|([^\s"',]+))`
 
 var (
 	kubeletRootFlag = regexp.MustCompile(`--root-dir[= ]+` + flagValue)
-	endpointSetting = regexp.MustCompile(`(?:--container-runtime-endpoint[= ]+|containerRuntimeEndpoint: *)` + flagValue)
+	endpointSetting = regexp.MustCompile(`(?:--container-runtime-endpoint[= ]+|containerRuntimeEndpoint *: *)` + flagValue)
 	dockerRoot      = regexp.MustCompile(`(?:--data-root[= ]+|"data-root"\s*:\s*)` + flagValue)
 	etcdDirVariable = regexp.MustCompile(`^\s*(?:export +)?ETCD_(?:DATA|WAL)_DIR\s*=\s*(?:"([^"]+)"|'([^']+)'|([^"'\s].*?)\s*$)`)
 	tomlSetting     = regexp.MustCompile(`^\s*(\w+)\s*=\s*(?:"([^"]+)"|'([^']+)')`)
@@ -223,7 +223,7 @@ func (f *facts) dnsBlocks() []string {
 	return files
 }
 
-// flatcar hosts are those on which Kubespray does not restart the network.
+// flatcar hosts are those on which Kubespray does not restart the network, and installs into /opt/bin.
 func (f *facts) flatcar() bool {
 	return slices.ContainsFunc(f.settings[topicFlatcar], func(file settingsFile) bool { return file.text != "" })
 }

@@ -54,3 +54,19 @@ func TestOneSocketIsChosenAmongTwo(t *testing.T) {
 	m.files["/var/lib/kubelet/kubeadm-flags.env"] = `ARGS="--container-runtime-endpoint=/run/own.sock"`
 	want(docker, "unix:///run/own.sock")
 }
+
+func TestKubespraysOwnSettingsBeatKubeadmsStaleOnes(t *testing.T) {
+	m := node(map[string]string{
+		"/var/lib/kubelet/kubeadm-flags.env":  `ARGS="--container-runtime-endpoint=unix:///run/cri-dockerd.sock"`,
+		"/etc/kubernetes/kubelet-config.yaml": "containerRuntimeEndpoint : unix:///run/own.sock",
+	})
+	if p := m.plan(t, everything); p.endpoint != "unix:///run/own.sock" || p.check() != nil {
+		t.Errorf("got %s and %v", p.endpoint, p.check())
+	}
+}
+
+func TestOnlyFlatcarHasItsBinariesInOpt(t *testing.T) {
+	wantDeleted(t, node(files("/opt/bin/kubelet")).plan(t, everything), false, "/opt/bin/kubelet")
+	flatcar := node(map[string]string{"/etc/os-release": "ID=flatcar", "/opt/bin/kubelet": "", "/opt/bin/runc": ""})
+	wantDeleted(t, flatcar.plan(t, everything), true, "/opt/bin/kubelet", "/opt/bin/runc")
+}

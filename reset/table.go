@@ -132,9 +132,13 @@ const (
 // places gives the names in the table their paths, from the layout and the host's own settings.
 func places(l Layout, f *facts) map[string][]string {
 	proxyDir, proxyFile := f.apiProxy(path.Clean(l.NginxConfigDir))
+	var flatcarBin []string
+	if f.flatcar() {
+		flatcarBin = []string{"/opt/bin"}
+	}
 	return map[string][]string{
-		"bin":                {l.BinDir},
-		"containerd_bin":     {l.ContainerdBinDir},
+		"bin":                append(flatcarBin, l.BinDir),
+		"containerd_bin":     append(flatcarBin, l.ContainerdBinDir),
 		"sysctl_file":        {l.SysctlFile},
 		"config":             {l.KubeConfigDir, kubeadmConfigDir},
 		"certs":              {l.KubeCertDir, l.KubeConfigDir + "/pki", kubeadmConfigDir + "/pki", kubeadmConfigDir + "/ssl"},

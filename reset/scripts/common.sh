@@ -21,7 +21,9 @@ exists() { [ -L "$1" ] || [ -e "$1" ]; }
 within() {
   limit=$1
   shift
-  timeout -s KILL "$limit" sh -c '"$@"; exit $?' sh "$@"
+  timeout=timeout
+  ! have gnutimeout || timeout=gnutimeout # Ubuntu's own, from uutils, kills only that shell
+  "$timeout" -s KILL "$limit" sh -c '"$@"; exit $?' sh "$@" || return $(($? == 124 ? 137 : $?))
 }
 
 # eventually SECONDS COMMAND...: repeats the command until it succeeds.

@@ -1,9 +1,9 @@
 # shellcheck shell=sh
 # Clears the pod network, the firewall and DNS settings.
 
-# In this mode kube-proxy owns the whole table. Its device says so, and therefore goes later.
+# In this mode kube-proxy or kube-router owns the whole table. Its device says so, and therefore goes later.
 clear_ipvs() {
-  [ -e /sys/class/net/kube-ipvs0 ] || return 0
+  [ -e /sys/class/net/kube-ipvs0 ] || [ -e /sys/class/net/kube-dummy-if ] || return 0
   within 10 ipvsadm --clear >/dev/null 2>&1 || warn "IPVS entries stay until a reboot: ipvsadm is missing, or failed"
 }
 
@@ -11,6 +11,11 @@ delete_devices() {
   for device; do
     [ ! -e "/sys/class/net/$device" ] || ip link delete "$device" || [ ! -e "/sys/class/net/$device" ]
   done
+}
+
+# Calico's has no address. One that has is the host's own, and may be the operator's way in.
+delete_dummy_device() {
+  [ -n "$(ip -o address show dev dummy0 scope global 2>/dev/null)" ] || delete_devices dummy0
 }
 
 # A runtime that did not answer leaves its pods' namespaces, and they keep their devices alive.

@@ -97,9 +97,27 @@ func TestNarrowedResets(t *testing.T) {
 		scenario{"no choice of tags deletes under a kubelet, and other runtimes' files go", tagsAndOtherRuntimes})
 }
 
+// startVirtualIP holds an address until it gets SIGTERM, as kube-vip does.
+const startVirtualIP = `
+cat >/etc/kubernetes/manifests/kube-vip.yaml <<'YAML'
+apiVersion: v1
+kind: Pod
+metadata: {name: kube-vip, namespace: kube-system}
+spec:
+  hostNetwork: true
+  containers:
+    - name: kube-vip
+      image: localhost/lab/busybox:1
+      securityContext: {capabilities: {add: [NET_ADMIN]}}
+      command: [sh, -c, "trap 'ip address del 10.77.0.99/32 dev eth0; exit' TERM; ip address add 10.77.0.99/32 dev eth0; sleep 1000 & wait"]
+YAML
+timeout 60 sh -c 'until ip address | grep -q 10.77.0.99; do sleep 0.2; done'
+`
+
 func keptThingsSurvive(w *worker) {
 	const hostile = "/srv/it's $(touch pwned) `touch pwned`;\n* [a]\\"
-	w.sh(startForeignContainer + `
+	w.sh(startForeignContainer + startVirtualIP + `
+ip link add dummy0 type bridge; ip address add 10.77.1.1/32 dev dummy0
 put /var/lib/kubelet/{mine/deep/file,mine/other,.hidden,'*'} /etc/kubernetes/ssl/{own.key,other.key} /opt/cni/own/file
 put /etc/nginx/sites-enabled/shop /srv/volume/file /srv/bystander/file
 mkdir /var/lib/kubelet/volume; mount --bind /srv/volume /var/lib/kubelet/volume
@@ -108,7 +126,7 @@ iptables -A INPUT -p tcp --dport 9999 -j DROP`)
 	options := kubespray
 	options.KeepRuntime, options.KeepFirewall, options.KeepNetwork = true, true, true
 	options.KeepPaths = []string{"/var/lib/kubelet/mine/deep/", "/var/lib/kubelet/volume", "/etc/kubernetes/pki/own.key", "/opt/cni", "/var/log/pods/absent"}
-	options.Layout.EtcdDataDir = hostile
+	options.Layout.EtcdDataDir, options.Layout.NetworkPlugin = hostile, "calico"
 	req := w.request(options)
 	req.WipeEtcd = true
 	networkStarted := w.sh(`systemctl show -p InvocationID systemd-networkd`)
@@ -117,6 +135,8 @@ iptables -A INPUT -p tcp --dport 9999 -j DROP`)
 	w.sh(noPodNetwork + foreignContainerRuns + `
 there /var/lib/kubelet/{mine/deep/file,volume/file} /etc/kubernetes/pki/own.key /opt/cni/{own/file,bin/bridge} /etc/nginx/{nginx.conf,sites-enabled/shop}
 gone /var/lib/kubelet/{mine/other,.hidden,'*',pods} /etc/kubernetes/{ssl/other.key,ssl/ca.crt,kubelet.env} /var/log/pods /usr/local/bin/kubelet
+there /sys/class/net/dummy0
+test -z "$(ip address | grep 10.77.0.99)"
 gone /pwned /root/pwned /home/deploy/pwned
 test "$(echo /srv/*)" = '/srv/bystander /srv/volume'
 iptables -C INPUT -p tcp --dport 9999 -j DROP
