@@ -23,7 +23,6 @@ type Builder struct{ cfg config }
 type config struct {
 	names []string
 	options
-	timing timing
 
 	client     kubernetes.Interface
 	restConfig *rest.Config
@@ -48,7 +47,7 @@ type config struct {
 
 // NewPlan starts a plan to remove the named Nodes, described hosts or etcd members.
 func NewPlan(names ...string) *Builder {
-	return &Builder{config{names: slices.Clone(names), options: defaultOptions(), timing: defaultTiming()}}
+	return &Builder{config{names: slices.Clone(names), options: defaultOptions()}}
 }
 
 // WithRESTConfig is the better way to reach the cluster: the plan can then move to a surviving API
@@ -67,7 +66,7 @@ func (b *Builder) WithKubeClient(client kubernetes.Interface) *Builder {
 
 // WithSSH reaches every host with these settings, at its own address, and becomes root with sudo.
 func (b *Builder) WithSSH(ssh executor.SSHConfig, sudo executor.SudoConfig) *Builder {
-	return b.WithConnector(sshConnector{ssh, sudo})
+	return b.WithConnector(&sshConnector{ssh, sudo})
 }
 
 // WithConnector reaches hosts in any other way: with settings for each, locally, or through a fake.

@@ -30,7 +30,7 @@ func (v *survey) checkAnotherControlPlaneServes(ctx context.Context) {
 		v.apiAvoid = v.apiAvoid.With(t.own...)
 	}
 	if v.anyTarget(Host.isControlPlane) {
-		if server := v.server(); resolvesOnlyTo(ctx, server, v.apiAvoid) {
+		if server := v.server(); v.apiAvoid.HasAll(lookUp(ctx, server)...) {
 			v.apiAvoid = v.apiAvoid.With(server)
 		}
 		survivor, err := v.servingControlPlane(ctx, v.survivingControlPlanes())
@@ -49,14 +49,15 @@ func (v *survey) checkAnotherControlPlaneServes(ctx context.Context) {
 	}
 }
 
-func resolvesOnlyTo(ctx context.Context, server string, addresses address.Set) bool {
+// lookUp returns nothing for what is no name, or cannot be resolved.
+func lookUp(ctx context.Context, server string) []string {
 	if server == "" || address.IsIP(server) || address.IsLocal(server) {
-		return false
+		return nil
 	}
-	ips, err := within(ctx, lookupTimeout, func(ctx context.Context) ([]string, error) {
+	ips, _ := within(ctx, lookupTimeout, func(ctx context.Context) ([]string, error) {
 		return net.DefaultResolver.LookupHost(ctx, address.Host(server))
 	})
-	return err == nil && !slices.ContainsFunc(ips, func(ip string) bool { return !addresses.Has(ip) })
+	return ips
 }
 
 // survivingControlPlanes leaves out those that another run has half removed, or removed without a
@@ -82,12 +83,12 @@ func (v *survey) servingControlPlane(ctx context.Context, candidates []*machine)
 	return m, nil
 }
 
-// serves asks the API server itself. Behind a load balancer its own address may be out of reach, and
-// a caller's client cannot be pointed at it; then the cluster's word has to do.
+// serves asks the API server itself. Behind a load balancer or a public address its own may be out
+// of reach, and a caller's client cannot be pointed at it; then the cluster's word has to do.
 func (v *survey) serves(ctx context.Context, m *machine) error {
 	if v.route != nil && m.apiEndpoint != "" {
 		err := v.route.Serving(ctx, m.apiEndpoint)
-		direct := v.tunnelled || slices.ContainsFunc(v.machines, func(m *machine) bool { return m.own.Has(v.route.Current()) })
+		direct := v.tunnelled || slices.ContainsFunc(v.machines, func(m *machine) bool { return address.Host(m.apiEndpoint) == address.Host(v.route.Current()) })
 		if err == nil || direct || errors.Is(err, apiroute.ErrNotReady) {
 			return err
 		}

@@ -25,6 +25,8 @@ type NodeDeleter interface {
 type DeleteRequest struct {
 	Name string
 	UID  types.UID
+
+	_ [0]func() // not comparable, so that it may gain a list
 }
 
 // NodeDeleterFunc lets a function serve as a [NodeDeleter].

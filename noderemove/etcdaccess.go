@@ -116,7 +116,7 @@ func (v *survey) etcdStatus(ctx context.Context, c *etcdCluster) (etcdmember.Clu
 
 // settledEtcdStatus sits out an election before it reports a cluster without quorum.
 func (v *survey) settledEtcdStatus(ctx context.Context, c *etcdCluster) (state etcdmember.Cluster, err error) {
-	_ = retry.Until(ctx, v.cfg.timing.election, v.cfg.timing.poll, func(context.Context) error {
+	_ = retry.Until(ctx, electionTimeout, pollPause, func(context.Context) error {
 		if state, err = v.etcdStatus(ctx, c); err == nil && !state.HasQuorum {
 			return etcdmember.ErrQuorumLost
 		}

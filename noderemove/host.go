@@ -58,21 +58,23 @@ func (f ConnectorFunc) Connect(ctx context.Context, host Host) (executor.Executo
 	return f(ctx, host)
 }
 
+// sshConnector is held by pointer, so that printing a builder or a plan does not reach its passwords.
 type sshConnector struct {
 	ssh  executor.SSHConfig
 	sudo executor.SudoConfig
 }
 
-func (c sshConnector) Connect(_ context.Context, host Host) (executor.Executor, error) {
-	c.ssh.Host = host.Address
-	ssh, err := executor.NewSSH(c.ssh)
+func (c *sshConnector) Connect(_ context.Context, host Host) (executor.Executor, error) {
+	cfg := c.ssh
+	cfg.Host = host.Address
+	ssh, err := executor.NewSSH(cfg)
 	if err != nil {
 		return nil, err
 	}
 	return executor.Sudo(ssh, c.sudo), nil
 }
 
-func (c sshConnector) JumpHosts(Host) []string {
+func (c *sshConnector) JumpHosts(Host) []string {
 	var hosts []string
 	for _, jump := range c.ssh.Jump {
 		hosts = append(hosts, jump.Host)

@@ -65,9 +65,10 @@ func (p *hostPool) executor(h Host) (executor.Executor, error) {
 	return get()
 }
 
-// facts probes a host once. A probe that nobody waits for any more goes on, for the next to ask.
-func (p *hostPool) facts(ctx context.Context, h Host) (*hostfacts.Facts, error) {
+// startProbe probes a host once. A probe that nobody waits for goes on, for the next to ask.
+func (p *hostPool) startProbe(h Host) *probe {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	pr, started := p.probes[h.Name]
 	if !started {
 		pr = &probe{done: make(chan struct{})}
@@ -77,7 +78,11 @@ func (p *hostPool) facts(ctx context.Context, h Host) (*hostfacts.Facts, error) 
 			pr.facts, pr.err = p.freshFacts(p.life, h)
 		})
 	}
-	p.mu.Unlock()
+	return pr
+}
+
+func (p *hostPool) facts(ctx context.Context, h Host) (*hostfacts.Facts, error) {
+	pr := p.startProbe(h)
 	select {
 	case <-pr.done:
 		return pr.facts, pr.err

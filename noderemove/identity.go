@@ -20,6 +20,10 @@ const maxProbes = 64
 // identifyTargets ties each target's description, Node and host together.
 func (v *survey) identifyTargets(ctx context.Context) {
 	probed := v.cfg.resets() && v.cfg.connector != nil
+	// Started now, a silent survivor times out beside a silent target and not after it.
+	for _, m := range v.survivorsToProbe() {
+		v.hosts.startProbe(m.Host)
+	}
 	if probed {
 		sideBySide(maxProbes, v.targets, func(t *target) { _, _ = v.hosts.facts(ctx, t.Host) })
 	}
@@ -100,10 +104,11 @@ func checkHost(m *machine, host *hostfacts.Facts, ca hostfacts.Owner, all []*mac
 	case m.node != nil && !m.hasMachineID(host):
 		return doubt("the host at %s has machine ID %q, but Node %s has %q; correct the address, or set reset_nodes=false",
 			m.Address, host.MachineID, m.node.Name, m.node.Status.NodeInfo.MachineID)
+	// A kubelet that reports from this very boot outweighs the CA, which may be in rotation.
+	case ca == hostfacts.Another && (!m.isReady() || !m.hasBootID(host)):
+		return doubt("the host at %s holds a CA that is not this cluster's; check the address and the kubeconfig", m.Address)
 	case m.hasBootID(host):
 		return nil
-	case ca == hostfacts.Another:
-		return doubt("the host at %s holds a CA that is not this cluster's; check the address and the kubeconfig", m.Address)
 	case m.node == nil:
 		for _, other := range all {
 			if other != m && !atItsAddress && host.Addresses.HasAny(other.own...) {
@@ -137,13 +142,18 @@ func (m *machine) nodeAddresses() (set address.Set) {
 	return set
 }
 
-// probeSurvivors asks the other control-plane and etcd hosts, if such a host is to go. One that does
-// not answer stops nothing here: the checks of quorum and of the API see what that means.
-func (v *survey) probeSurvivors(ctx context.Context) {
+// survivorsToProbe are the other control-plane and etcd hosts, if such a host is to go.
+func (v *survey) survivorsToProbe() []*machine {
 	if v.cfg.connector == nil || !slices.ContainsFunc(v.targets, (*target).mayHoldClusterUp) {
-		return
+		return nil
 	}
-	pillars := slices.DeleteFunc(v.pillars(), (*machine).isUnreachable)
+	return slices.DeleteFunc(v.pillars(), (*machine).isUnreachable)
+}
+
+// probeSurvivors stops for none that does not answer: the checks of quorum and of the API see what
+// that means.
+func (v *survey) probeSurvivors(ctx context.Context) {
+	pillars := v.survivorsToProbe()
 	sideBySide(maxProbes, pillars, func(m *machine) { _, _ = v.hosts.facts(ctx, m.Host) })
 	for _, m := range pillars {
 		facts, err := v.hosts.facts(ctx, m.Host)

@@ -112,7 +112,8 @@ func (b *Builder) LoadBalancerDelay(d time.Duration) *Builder {
 }
 
 // NodePoweredOff vouches that the machines are off, so that their volumes may be detached by force.
-// If one still runs, that can corrupt its data. There is no reset, and a Ready Node is refused.
+// If one still runs, that can corrupt its data. There is no reset. A machine whose kubelet or
+// etcd still answers is refused.
 func (b *Builder) NodePoweredOff(off bool) *Builder {
 	b.cfg.poweredOff = off
 	return b

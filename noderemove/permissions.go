@@ -55,6 +55,7 @@ func (v *survey) neededRights() []right {
 		{Verb: "get", Resource: "nodes"},
 		{Verb: "patch", Resource: "nodes"},
 		{Verb: "list", Resource: "pods", Namespace: metav1.NamespaceSystem},
+		{Verb: "list", Group: "apps", Resource: "daemonsets", Namespace: metav1.NamespaceSystem},
 		{Verb: "list", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault},
 	}
 	for _, s := range clusterfacts.ConfigMaps {

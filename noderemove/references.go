@@ -12,7 +12,7 @@ import (
 // correctedSettings are corrected in every run, because no node can join while they are wrong.
 var correctedSettings = []clusterfacts.Setting{clusterfacts.ClusterInfo, clusterfacts.KubeadmConfig}
 
-// reference is a setting that names a target, on a host or else in a ConfigMap.
+// reference is a setting that names a target, on a host or else in the cluster.
 type reference struct {
 	references.Change
 	host    *machine
@@ -35,9 +35,9 @@ func (ref reference) place() Reference {
 
 func (ref reference) String() string { return ref.place().String() }
 
-// referencesTo searches the ConfigMaps, and what is known of these hosts.
+// referencesTo searches the cluster's settings, and what is known of these hosts.
 func (v *survey) referencesTo(gone address.Set, hosts []*machine) (found []reference) {
-	for _, s := range clusterfacts.Settings {
+	for _, s := range v.cluster.Settings {
 		if change, named := references.Rewrite(settingFile(s, v.cluster.Values[s]), gone, v.successor); named {
 			found = append(found, reference{Change: change, setting: s})
 		}

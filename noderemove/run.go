@@ -127,7 +127,7 @@ func callHooks(ctx context.Context, hooks []Hook, t *target, step Step) error {
 func (r *run) lock(ctx context.Context, abort context.CancelCauseFunc) (release func(), held bool) {
 	_, err := r.timed("", StepLock, func() (_ string, err error) {
 		release, err = lease.Acquire(ctx, r.client, lease.Config{
-			Duration: r.cfg.timing.lease, Timeout: r.cfg.lockTimeout,
+			Duration: leaseDuration, Timeout: r.cfg.lockTimeout,
 			Waiting: func(holder string) { r.progress("", StepLock, "waiting for the run of %s", holder) },
 			Lost:    func(err error) { abort(fmt.Errorf("%w any more: %w", ErrLock, err)) },
 		})

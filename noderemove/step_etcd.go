@@ -20,7 +20,7 @@ func (r *run) leaveEtcd(ctx context.Context, t *target) (string, error) {
 		return "", err
 	}
 	var said string
-	err := retry.Until(ctx, r.cfg.timing.etcd, r.cfg.timing.poll, func(ctx context.Context) error {
+	err := retry.Until(ctx, memberTimeout, pollPause, func(ctx context.Context) error {
 		err := r.advanceOutOfEtcd(ctx, t)
 		if err != nil && err.Error() != said && ctx.Err() == nil {
 			said = err.Error()

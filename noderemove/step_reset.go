@@ -27,7 +27,7 @@ func (r *run) resetHost(ctx context.Context, t *target) (string, error) {
 			return "", err
 		}
 		r.retrying(t, StepReset, err)
-		if err := retry.Sleep(ctx, r.cfg.timing.reconnect); err != nil {
+		if err := retry.Sleep(ctx, reconnectPause); err != nil {
 			return "", err
 		}
 	}

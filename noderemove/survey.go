@@ -61,10 +61,11 @@ func (v *survey) take(ctx context.Context) {
 	orderTargets(v.targets)
 	v.checkAnotherControlPlaneServes(ctx)
 	v.checkQuorum()
-	v.checkSurvivorsAreIndependent()
+	v.checkSurvivorsAreIndependent(ctx)
 	v.checkNoTargetIsAJumpHost()
 	for _, t := range v.targets {
 		t.steps = v.stepsFor(t)
+		v.refuse(t.Name, v.checkIsReallyOff(t))
 		v.refuse(t.Name, v.checkDrainCanSucceed(t))
 		v.refuse(t.Name, v.checkNoMemberIsReset(t))
 		v.addWarnings(t)

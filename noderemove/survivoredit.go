@@ -52,7 +52,7 @@ func (r *run) correctOnHost(ctx context.Context, t *target, step Step, ref refer
 	r.progress(t.Name, step, "correcting %s on %s, and waiting until it is healthy", ref.Path, ref.host.Name)
 	err = withinDo(ctx, callTimeout, func(ctx context.Context) error { return hostedit.Replace(ctx, host, ref.File, ref.New) })
 	if err == nil {
-		err = retry.Until(ctx, r.cfg.timing.restart, 2*r.cfg.timing.poll, func(ctx context.Context) error {
+		err = retry.Until(ctx, restartTimeout, 2*pollPause, func(ctx context.Context) error {
 			return r.healthyAfterEdit(ctx, ref, t.own)
 		})
 	}
@@ -74,7 +74,7 @@ func (r *run) awaitRoomForRestart(ctx context.Context, t *target, step Step, ref
 		return true
 	}
 	r.progress(t.Name, step, "waiting until the others can stand in for %s", ref.host.Name)
-	return retry.Until(ctx, r.cfg.timing.restart, 2*r.cfg.timing.poll, func(ctx context.Context) error {
+	return retry.Until(ctx, restartTimeout, 2*pollPause, func(ctx context.Context) error {
 		// An interrupted run may have edited another host, whose restart is still to come.
 		steady := slices.DeleteFunc(r.otherControlPlanes(ref.host), func(m *machine) bool { return r.restartIsDue(ctx, m, t.own) })
 		if _, err := r.servingControlPlane(ctx, steady); err != nil || ref.Kind != references.EtcdManifest {

@@ -67,6 +67,11 @@ func (s Set) HasAny(others ...string) bool {
 	return slices.ContainsFunc(others, s.Has)
 }
 
+// HasAll reports whether there are others, and the host of each is in s.
+func (s Set) HasAll(others ...string) bool {
+	return len(others) > 0 && !slices.ContainsFunc(others, func(other string) bool { return !s.Has(other) })
+}
+
 // Has reports whether the host of other is in s.
 func (s Set) Has(other string) bool { return slices.Contains(s, Host(other)) }
 

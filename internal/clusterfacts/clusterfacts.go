@@ -23,26 +23,31 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/staticpod"
 )
 
-// Setting is a key of a ConfigMap that may name a host.
+// Setting is a key of a ConfigMap, or a variable of a DaemonSet, that may name a host.
 type Setting struct {
-	Namespace, Name, Key string
-	Kind                 references.Kind
+	Object, Namespace, Name, Key string
+	Kind                         references.Kind
 }
 
-func (s Setting) String() string { return "ConfigMap " + s.Namespace + "/" + s.Name }
+func (s Setting) String() string { return s.Object + " " + s.Namespace + "/" + s.Name }
 
-// The settings that are read.
+const (
+	configMap = "ConfigMap"
+	// apiHost is how a pod network finds the API before Services work.
+	apiHost = "KUBERNETES_SERVICE_HOST"
+)
+
+// The ConfigMaps that are read.
 var (
-	ClusterInfo   = Setting{metav1.NamespacePublic, "cluster-info", "kubeconfig", references.Kubeconfig}
-	KubeadmConfig = Setting{metav1.NamespaceSystem, "kubeadm-config", "ClusterConfiguration", references.KubeadmConfig}
-	KubeProxy     = Setting{metav1.NamespaceSystem, "kube-proxy", "kubeconfig.conf", references.ComponentKubeconfig}
-	Calico        = Setting{metav1.NamespaceSystem, "calico-config", "etcd_endpoints", references.CalicoConfig}
-	rootCA        = Setting{Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt", Key: "ca.crt"}
+	ClusterInfo   = Setting{configMap, metav1.NamespacePublic, "cluster-info", "kubeconfig", references.Kubeconfig}
+	KubeadmConfig = Setting{configMap, metav1.NamespaceSystem, "kubeadm-config", "ClusterConfiguration", references.KubeadmConfig}
+	KubeProxy     = Setting{configMap, metav1.NamespaceSystem, "kube-proxy", "kubeconfig.conf", references.ComponentKubeconfig}
+	Calico        = Setting{configMap, metav1.NamespaceSystem, "calico-config", "etcd_endpoints", references.Addresses}
+	calicoEBPF    = Setting{configMap, metav1.NamespaceSystem, "kubernetes-services-endpoint", apiHost, references.Addresses}
+	rootCA        = Setting{Object: configMap, Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt", Key: "ca.crt"}
 
-	// Settings may name a host.
-	Settings = []Setting{ClusterInfo, KubeadmConfig, KubeProxy, Calico}
 	// ConfigMaps are all that Read gets.
-	ConfigMaps = append([]Setting{rootCA}, Settings...)
+	ConfigMaps = []Setting{rootCA, ClusterInfo, KubeadmConfig, KubeProxy, Calico, calicoEBPF}
 )
 
 // Facts describe a cluster.
@@ -52,8 +57,9 @@ type Facts struct {
 	APIServers, Etcds map[string]staticpod.Flags
 	// APIEndpoints are the host:port of each API server that announces itself.
 	APIEndpoints []string
-	// Values has the settings that exist.
-	Values map[Setting]string
+	// Settings may name a host. Values has what each says, if it exists.
+	Settings []Setting
+	Values   map[Setting]string
 	// CA is nil if the cluster does not publish it.
 	CA *x509.CertPool
 
@@ -79,6 +85,7 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 	read("the Nodes", f.readNodes)
 	read("the control plane's pods", f.readStaticPods)
 	read("the API's EndpointSlices", f.readEndpoints)
+	read("the DaemonSets of kube-system", f.readDaemonSets)
 	values := make([]string, len(ConfigMaps))
 	for i, s := range ConfigMaps {
 		read(s.String(), func(ctx context.Context, client kubernetes.Interface) error {
@@ -93,7 +100,9 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 	}
 	wg.Wait()
 	for i, s := range ConfigMaps {
-		f.Values[s] = values[i]
+		if f.Values[s] = values[i]; s != rootCA {
+			f.Settings = append(f.Settings, s)
+		}
 	}
 	f.parseSettings()
 	if len(errs) > 1 && !apierrors.IsForbidden(errs[0]) {
@@ -132,6 +141,25 @@ func (f *Facts) readStaticPods(ctx context.Context, client kubernetes.Interface)
 			f.Etcds[pod.Spec.NodeName] = staticpod.Of(&pod)
 		default:
 			f.APIServers[pod.Spec.NodeName] = staticpod.Of(&pod)
+		}
+	}
+	return nil
+}
+
+// readDaemonSets finds such as Cilium, which Kubespray may have pointed at the first control plane.
+func (f *Facts) readDaemonSets(ctx context.Context, client kubernetes.Interface) error {
+	list, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, set := range list.Items {
+		s := Setting{"DaemonSet", set.Namespace, set.Name, apiHost, references.Addresses}
+		for _, container := range set.Spec.Template.Spec.Containers {
+			for _, variable := range container.Env {
+				if variable.Name == apiHost && variable.Value != "" && f.Values[s] == "" {
+					f.Settings, f.Values[s] = append(f.Settings, s), variable.Value
+				}
+			}
 		}
 	}
 	return nil

@@ -26,6 +26,7 @@ var Script string
 const (
 	maxFileSize = 1 << 20 // probe.sh reads one byte more
 
+	etcHosts      = "/etc/hosts"
 	etcdEnv       = "/etc/etcd.env"
 	etcdEventsEnv = "/etc/etcd-events.env"
 )
@@ -46,7 +47,7 @@ type Facts struct {
 // Read probes a host.
 func Read(ctx context.Context, host executor.Executor, layout reset.Layout) (*Facts, error) {
 	f := &Facts{layout: withDefaults(layout)}
-	paths := slices.Concat(f.clusterCAPaths(), f.etcdCAPaths(), f.etcdTraces(), f.proxyManifests())
+	paths := slices.Concat(f.clusterCAPaths(), f.etcdCAPaths(), f.etcdTraces(), f.proxyManifests(), []string{etcHosts})
 	for _, file := range f.settingsFiles() {
 		paths = append(paths, file.Path)
 	}
@@ -101,6 +102,17 @@ func interfaceAddresses(ipOutput string) address.Set {
 		}
 	}
 	return set
+}
+
+// HostsEntries returns the addresses that /etc/hosts gives a name.
+func (f *Facts) HostsEntries(name string) (ips []string) {
+	for line := range strings.Lines(f.files[etcHosts]) {
+		line, _, _ = strings.Cut(line, "#")
+		if words := strings.Fields(line); len(words) > 1 && (address.Set{}).With(words[1:]...).Has(name) {
+			ips = append(ips, words[0])
+		}
+	}
+	return ips
 }
 
 func withDefaults(l reset.Layout) reset.Layout {

@@ -24,7 +24,7 @@ const (
 	KubeadmConfig                   // read at the next join or upgrade
 	Kubeconfig                      // read at the next use
 	ComponentKubeconfig             // a running component depends on it
-	CalicoConfig
+	Addresses                       // nothing but addresses, with commas; a running component depends on them
 )
 
 // File is a file, or a key of a ConfigMap.
@@ -55,7 +55,7 @@ func Rewrite(file File, gone address.Set, successor string) (Change, bool) {
 		r.lists(initialClusterFlag)
 	case EtcdEnv:
 		r.lists(initialClusterEnv)
-	case CalicoConfig:
+	case Addresses:
 		r.lists(wholeValue)
 	case Nginx:
 		r.upstreams(nginxServer)
@@ -70,6 +70,14 @@ func Rewrite(file File, gone address.Set, successor string) (Change, bool) {
 		r.replace(kubeconfigServer, func(_, url string) string { return r.endpoint("server", url) })
 	}
 	return r.Change, len(r.Edits) > 0
+}
+
+// Server returns the host that a kubeconfig names.
+func Server(kubeconfig string) string {
+	if m := kubeconfigServer.FindStringSubmatch(kubeconfig); m != nil {
+		return address.Host(m[2])
+	}
+	return ""
 }
 
 // Each pattern has the groups name and value.

@@ -76,7 +76,7 @@ func FuzzRewriteChangesOnlyWhatItReports(f *testing.F) {
 	f.Add(uint8(KubeadmConfig), "a: &x {endpoints: [cp2, b]}\nb: *x\ncertSANs: {cp2: 1}")
 	f.Add(uint8(APIServerManifest), "--etcd-servers-overrides=#;,cp2#cp2;a")
 	f.Fuzz(func(t *testing.T, kind uint8, content string) {
-		change, found := Rewrite(File{Kind: Kind(kind) % (CalicoConfig + 1), Content: content}, gone, "10.0.0.3:6443")
+		change, found := Rewrite(File{Kind: Kind(kind) % (Addresses + 1), Content: content}, gone, "10.0.0.3:6443")
 		if !found && change.New != content {
 			t.Errorf("%q silently became %q", content, change.New)
 		}

@@ -2,6 +2,7 @@ package kubespray
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -65,7 +66,7 @@ func TestWhoUsesSudo(t *testing.T) {
 		t.Setenv("ANSIBLE_CONFIG", c.config)
 		cfg := extra(c.vars)
 		cfg.Become = c.flag
-		if got := mustAccess(t, cfg, "w1").sudo; (got == nil) != (c.want == nil) || got != nil && *got != *c.want {
+		if got := mustAccess(t, cfg, "w1").sudo; (got == nil) != (c.want == nil) || got != nil && !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}

@@ -113,7 +113,7 @@ func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
 		}
 		// A described host that is no Node counts as removed already. Without an inventory that would
 		// hide a mistyped name, so a host is described only if -e has something to say about it alone.
-		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil || resetting && (h.Address != "" || h.Layout != inv.commonLayout()) {
+		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil || resetting && (h.Address != "" || !reflect.DeepEqual(h.Layout, inv.commonLayout())) {
 			hosts = append(hosts, h)
 		}
 	}

@@ -1,6 +1,7 @@
 package noderemove
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -8,29 +9,29 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/references"
 )
 
-func (v *survey) checkDrainCanSucceed(t *target) error {
-	switch {
-	case v.cfg.poweredOff && t.isReady():
-		return fmt.Errorf("%w: node_powered_off is set, but its Node is Ready", ErrIdentity)
-	case t.pending(StepDrain) && t.isUnreachable() && !v.cfg.allowUngraceful && !v.cfg.poweredOff:
-		return fmt.Errorf("%w, so its pods cannot be stopped and may still run; bring its kubelet back, "+
-			"or set allow_ungraceful_removal=true, or node_powered_off=true if the machine is off", ErrNodeUnreachable)
-	}
-	return nil
-}
-
 // checkSurvivorsAreIndependent refuses to cut the survivors off. Behind a dead target they are cut
 // off already.
-func (v *survey) checkSurvivorsAreIndependent() {
+func (v *survey) checkSurvivorsAreIndependent(ctx context.Context) {
 	var gone, alive address.Set
 	for _, t := range v.targets {
 		if t.holdsClusterUp() {
 			gone = gone.With(t.own...)
 			if t.isAlive() {
 				alive = alive.With(t.own...)
+			}
+		}
+	}
+	if len(gone) == 0 {
+		return
+	}
+	for _, name := range v.serverNames() {
+		if ips := v.resolve(ctx, name); gone.HasAll(ips...) {
+			if gone = gone.With(name); alive.HasAny(ips...) {
+				alive = alive.With(name)
 			}
 		}
 	}
@@ -46,24 +47,38 @@ func (v *survey) checkSurvivorsAreIndependent() {
 		}
 	}
 	if len(fatal) > 0 {
-		v.refuse("", fmt.Errorf("%w: survivors reach the cluster only through a target; point them at a load balancer or at a host "+
-			"that stays, on the workers too, and restart what reads these: %s", ErrDependedOn, strings.Join(fatal, "; ")))
+		v.refuse("", fmt.Errorf("%w: survivors reach the cluster only through a target; point them, or the name that they use, at a load "+
+			"balancer or at a host that stays, on the workers too, and restart what reads these: %s", ErrDependedOn, strings.Join(fatal, "; ")))
 	}
 	if len(cutOff) > 0 {
 		v.warn("survivors reach the cluster only through a dead target, and stay cut off until this is corrected: %s", strings.Join(cutOff, "; "))
 	}
 }
 
-func (t *target) isAlive() bool {
-	if t.node != nil {
-		return !t.isUnreachable() && !t.wasDrained()
-	}
-	for _, m := range t.members {
-		if m.Healthy {
-			return true
+// serverNames are the names under which running components know the API.
+func (v *survey) serverNames() (names address.Set) {
+	names = names.With(references.Server(v.cluster.Values[clusterfacts.KubeProxy]))
+	for _, m := range v.pillars() {
+		if m.facts == nil {
+			continue
+		}
+		for _, file := range m.facts.Settings() {
+			if file.Kind == references.ComponentKubeconfig {
+				names = names.With(references.Server(file.Content))
+			}
 		}
 	}
-	return t.facts != nil && t.facts.KubeletActive
+	return slices.DeleteFunc(names, address.IsIP)
+}
+
+// resolve prefers a survivor's /etc/hosts, since a cluster's own name is often known only there.
+func (v *survey) resolve(ctx context.Context, name string) []string {
+	for _, m := range v.pillars() {
+		if m.facts != nil && len(m.facts.HostsEntries(name)) > 0 {
+			return m.facts.HostsEntries(name)
+		}
+	}
+	return lookUp(ctx, name)
 }
 
 func (v *survey) checkNoTargetIsAJumpHost() {

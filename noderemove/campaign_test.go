@@ -1,0 +1,219 @@
+package noderemove_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+var seed = flag.Uint64("seed", 1, "the seed of the campaign and of the property test")
+
+// removal is one command on one cluster.
+type removal struct {
+	name    string
+	cluster simcluster.Config
+	command func(*world) *noderemove.Builder
+	prepare func(*world)
+}
+
+var removals = []removal{
+	{name: "two workers", command: func(w *world) *noderemove.Builder {
+		return w.described("w1", "w2").LoadBalancerDelay(5 * time.Second)
+	}},
+	{name: "the leader with the events cluster and the survivors' settings", cluster: simcluster.Config{Events: true},
+		command: func(w *world) *noderemove.Builder { return w.described("cp1").UpdateSurvivors(true) }},
+	{name: "two stacked control planes over SSH alone", cluster: simcluster.Config{Stacked: true, Hosts: simcluster.Hosts(3, 1, 0)},
+		command: func(w *world) *noderemove.Builder { return w.inventoryOnly("cp1", "cp2") }},
+	{name: "a stacked control plane with no inventory", cluster: simcluster.Config{Stacked: true},
+		command: func(w *world) *noderemove.Builder { return w.plan("cp3") }},
+	{name: "a host with etcd alone", cluster: sized(2, 1, 1),
+		command: func(w *world) *noderemove.Builder { return w.described("e1") }},
+	{name: "a control plane that is off", prepare: func(w *world) { w.Host("cp1").PowerOff() },
+		command: func(w *world) *noderemove.Builder { return w.described("cp1").NodePoweredOff(true) }},
+}
+
+// fault is one failure at the nth call of a kind. Calls side by side have no fixed order, so they
+// are counted by kind.
+type fault struct {
+	call string
+	nth  int
+	// after lets the call take effect first. fatal is the death of the run: nothing more is heard of it.
+	after, fatal bool
+	// variant chooses among the ways in which a call can fail, and the pauses before the next run.
+	variant int
+}
+
+func (f fault) String() string {
+	return fmt.Sprintf("%s %s %s no. %d", map[bool]string{false: "failure", true: "death"}[f.fatal],
+		map[bool]string{false: "before", true: "after"}[f.after], f.call, f.nth)
+}
+
+// replacedPod matches the names of pods that a controller has made, which depend on timing.
+var replacedPod = regexp.MustCompile(`-new-\d+`)
+
+// kindOf does not tell API servers apart: which one is asked depends on the faults.
+func kindOf(call simcluster.Call) string {
+	if call.Part == simcluster.PartAPI {
+		call.To = "server"
+	}
+	return replacedPod.ReplaceAllString(call.String(), "-new")
+}
+
+func (f fault) err(part simcluster.Part) error {
+	switch {
+	case part == simcluster.PartHost && !f.after && f.variant%2 == 0:
+		return executor.ErrUnreachable
+	case part == simcluster.PartHost:
+		return executor.ErrConnectionLost
+	case part == simcluster.PartAPI && f.variant%2 == 0:
+		return apierrors.NewInternalError(errors.New("etcdserver: leader changed"))
+	}
+	return errors.New("connection reset by peer")
+}
+
+// TestCampaign fails every call of a removal before it takes effect and after, kills the run at every
+// write in the same two ways, and then gives the same command again. Each time the cluster must end
+// as it does without a fault, and the monitors must have seen no breach. -short takes a seeded tenth.
+func TestCampaign(t *testing.T) {
+	t.Parallel()
+	var injected, calls atomic.Int64
+	t.Cleanup(func() {
+		t.Logf("seed %d: %d faults injected at %d calls of %d removals", *seed, injected.Load(), calls.Load(), len(removals))
+	})
+	for i, r := range removals {
+		t.Run(r.name, func(t *testing.T) {
+			t.Parallel()
+			random := rand.New(rand.NewPCG(*seed, uint64(i)))
+			faults, want := r.undisturbed(t, random)
+			for _, f := range faults {
+				if !f.after && !f.fatal {
+					calls.Add(1)
+				}
+				if testing.Short() && random.IntN(10) != 0 {
+					continue
+				}
+				simulate(t, f.String(), r.cluster, func(w *world) {
+					if r.disturbed(w, f) {
+						injected.Add(1)
+					}
+					got := endState(w)
+					for _, key := range slices.Concat(slices.Collect(maps.Keys(got)), slices.Collect(maps.Keys(want))) {
+						a, has := got[key]
+						if b, wanted := want[key]; a != b || has != wanted {
+							w.Fatalf("%s ends as %.600q (there: %t), want %.600q (there: %t)", key, a, has, b, wanted)
+						}
+					}
+				})
+			}
+		})
+	}
+}
+
+// undisturbed returns the faults that there are to inject, and the state to end in.
+func (r removal) undisturbed(t *testing.T, random *rand.Rand) (faults []fault, end map[string]string) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, r.cluster)
+		if r.prepare != nil {
+			r.prepare(w)
+		}
+		for _, target := range w.succeeds(r.command(w)).Targets {
+			if h := w.Host(target.Name); h.Node() != nil || r.prepare == nil && len(h.Machine().Files) > 0 {
+				w.Fatalf("%s is still there", target.Name)
+			}
+		}
+		made, writes := map[string]int{}, map[string]bool{}
+		for _, call := range w.Calls() {
+			made[kindOf(call)]++
+			writes[kindOf(call)] = call.Write
+		}
+		for _, call := range slices.Sorted(maps.Keys(made)) {
+			for i := range 4 * made[call] {
+				// A death at a read leaves what a death at the write before it does.
+				if f := (fault{call: call, nth: i/4 + 1, after: i&1 != 0, fatal: i&2 != 0, variant: random.IntN(6)}); !f.fatal || writes[call] {
+					faults = append(faults, f)
+				}
+			}
+		}
+		end = endState(w)
+	})
+	return faults, end
+}
+
+// disturbed reports whether the call came: a few, such as renewals of the lock, depend on timing.
+func (r removal) disturbed(w *world, f fault) (injected bool) {
+	if r.prepare != nil {
+		r.prepare(w)
+	}
+	ctx, kill := context.WithCancel(w.Context())
+	defer kill()
+	var mu sync.Mutex
+	seen, dead, over := 0, false, false
+	w.Intercept(func(call simcluster.Call, do func() error) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if dead {
+			return f.err(call.Part)
+		}
+		if over || kindOf(call) != f.call {
+			return do()
+		}
+		if seen++; seen != f.nth {
+			return do()
+		}
+		if f.after {
+			_ = do()
+		}
+		if injected, dead = true, f.fatal; dead {
+			kill()
+		}
+		return f.err(call.Part)
+	})
+	if plan, err := r.command(w).Build(ctx); err == nil {
+		_, _ = plan.Run(ctx)
+	}
+	synctest.Wait()
+	mu.Lock()
+	dead, over = false, true
+	mu.Unlock()
+
+	// The next run comes at once, before the lock has run out, or after the Node has turned unreachable.
+	time.Sleep([]time.Duration{0, 5 * time.Second, time.Minute}[f.variant%3])
+	plan, err := r.command(w).Build(w.Context())
+	// Without an inventory, nothing knows the name of a Node that has gone.
+	if _, unknown := errors.AsType[*noderemove.UnknownNameError](err); !unknown {
+		w.must(err)
+		_, err = plan.Run(w.Context())
+		w.must(err)
+	}
+	return injected
+}
+
+// endState leaves open which surviving API server has taken a target's place.
+func endState(w *world) map[string]string {
+	state := w.State()
+	for _, h := range w.Inventory() {
+		if host := w.Host(h.Name); host.Node() != nil {
+			for _, key := range []string{"ConfigMap cluster-info", "ConfigMap kubeadm-config"} {
+				state[key] = strings.ReplaceAll(state[key], host.APIEndpoint(), "a survivor")
+			}
+		}
+	}
+	return state
+}

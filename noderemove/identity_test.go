@@ -1,0 +1,180 @@
+package noderemove_test
+
+import (
+	"os"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+var foreignCA = string(etcdtest.NewAuthority("kubernetes").PEM)
+
+func (w *world) reboot(name string) {
+	w.Host(name).Change(func(m *simcluster.Machine) { m.BootID += "-again" })
+}
+
+// clone gives a host, and its Node, the machine ID of another.
+func (w *world) clone(from, to string) {
+	id := w.Host(from).Machine().MachineID
+	w.Host(to).Change(func(m *simcluster.Machine) { m.MachineID = id })
+	w.Host(to).ChangeNode(func(n *corev1.Node) { n.Status.NodeInfo.MachineID = id })
+}
+
+func (w *world) misroute(name, to string) {
+	w.Host(name).Change(func(m *simcluster.Machine) { m.AnsweredBy = to })
+}
+
+// dropNode leaves a host whose Node somebody has deleted by hand.
+func (w *world) dropNode(name string) {
+	w.API.Remove(simapi.Node(name))
+	w.waive(simcluster.DrainedFirst)
+}
+
+func TestWrongMachineIsRefused(t *testing.T) {
+	simulate(t, "a stale address leads to another Node's machine", usual, func(w *world) {
+		w.misroute("w1", "w2")
+		w.refuses(w.plan("w1"), noderemove.ErrIdentity, "machine of Node w2")
+	})
+	simulate(t, "a stale address leads to a stranger", usual, func(w *world) {
+		w.Host("w1").Change(func(m *simcluster.Machine) { *m = simcluster.Machine{MachineID: "stranger", BootID: "other"} })
+		w.refuses(w.plan("w1"), noderemove.ErrIdentity, "stranger")
+	})
+	simulate(t, "the inventory has two addresses swapped", usual, func(w *world) {
+		hosts := w.inventoryWith("w1", func(h *noderemove.Host) { h.ClusterAddresses = []string{w.Host("w2").Address} })
+		w.refuses(w.plan("w1").WithHosts(hosts...).ResetNodes(false), noderemove.ErrIdentity, "Node w2")
+	})
+	simulate(t, "a name with no Node leads to another Node's machine", usual, func(w *world) {
+		w.dropNode("w1")
+		w.misroute("w1", "w2")
+		w.refuses(w.described("w1"), noderemove.ErrIdentity, "machine of Node w2")
+	})
+	simulate(t, "a name with no Node leads to the rebooted machine of a dead Node", usual, func(w *world) {
+		w.dropNode("w1")
+		w.misroute("w1", "w2")
+		w.reboot("w2")
+		w.Host("w2").ChangeNode(unreachable)
+		w.refuses(w.described("w1"), noderemove.ErrIdentity, "machine of Node w2")
+	})
+	simulate(t, "a name with no Node leads to a host with etcd alone", sized(2, 1, 1), func(w *world) {
+		w.dropNode("w1")
+		w.misroute("w1", "e1")
+		w.refuses(w.described("w1"), noderemove.ErrIdentity)
+	})
+	simulate(t, "one etcd host's address leads to another", sized(1, 1, 2), func(w *world) {
+		w.misroute("e1", "e2")
+		w.refuses(w.described("e1"), noderemove.ErrIdentity)
+	})
+	simulate(t, "a host with no Node belongs to another cluster", usual, func(w *world) {
+		w.dropNode("w1")
+		w.Host("w1").Change(func(m *simcluster.Machine) { m.Files[simcluster.ClusterCA] = foreignCA })
+		w.refuses(w.described("w1"), noderemove.ErrIdentity, "CA")
+	})
+	simulate(t, "a dead Node's machine has since joined another cluster", usual, func(w *world) {
+		w.Host("w1").ChangeNode(unreachable)
+		w.reboot("w1")
+		w.Host("w1").Change(func(m *simcluster.Machine) { m.Files[simcluster.ClusterCA] = foreignCA })
+		w.refuses(w.plan("w1").AllowUngracefulRemoval(true), noderemove.ErrIdentity, "CA")
+	})
+	simulate(t, "a dead Node's machine has joined another cluster without a reboot", usual, func(w *world) {
+		w.Host("w1").ChangeNode(unreachable)
+		w.Host("w1").Change(func(m *simcluster.Machine) { m.Files[simcluster.ClusterCA] = foreignCA })
+		w.refuses(w.plan("w1").AllowUngracefulRemoval(true), noderemove.ErrIdentity, "CA")
+	})
+	simulate(t, "the kubeconfig is another cluster's, and no target is asked", usual, func(w *world) {
+		w.API.Add(simcluster.ConfigMap("kube-system", "kube-root-ca.crt", "ca.crt", foreignCA))
+		w.refuses(w.described("w1").ResetNodes(false), noderemove.ErrIdentity, "kubeconfig")
+	})
+	simulate(t, "a second name for a host that stays", usual, func(w *world) {
+		w.refuses(w.described("alias").WithHosts(noderemove.Host{Name: "alias", Address: w.Host("w2").Address}), noderemove.ErrIdentity, "w2")
+	})
+	simulate(t, "two names for one Node", usual, func(w *world) {
+		w.refuses(w.described("w1").WithHosts(noderemove.Host{Name: "alias", NodeName: "w1"}), noderemove.ErrIdentity, "alias")
+	})
+	simulate(t, "two targets lead to one host", usual, func(w *world) {
+		w.dropNode("w1")
+		w.dropNode("w2")
+		w.misroute("w2", "w1")
+		w.refuses(w.described("w1", "w2"), noderemove.ErrIdentity, "one machine")
+	})
+	simulate(t, "a stale address leads to a clone", usual, func(w *world) {
+		w.clone("w1", "w2")
+		w.misroute("w1", "w2")
+		w.refuses(w.plan("w1"), noderemove.ErrIdentity, "w2")
+		w.reboot("w2")
+		w.refuses(w.plan("w1"), noderemove.ErrIdentity, "w2")
+	})
+}
+
+func TestRightMachineIsReset(t *testing.T) {
+	simulate(t, "among clones, by its boot ID", usual, func(w *world) {
+		w.clone("w1", "w2")
+		w.succeeds(w.plan("w1"))
+		w.gone("w1")
+		w.whole("w2")
+	})
+	simulate(t, "after a reboot", usual, func(w *world) {
+		w.reboot("w1")
+		w.succeeds(w.plan("w1"))
+		w.gone("w1")
+	})
+	simulate(t, "with no Node, by the cluster's CA", usual, func(w *world) {
+		w.dropNode("w1")
+		w.mentions(w.build(w.described("w1")).String(), "stopped without eviction")
+		w.succeeds(w.described("w1"))
+		w.gone("w1")
+	})
+	simulate(t, "but a host with no Node and no CA is left as it is", usual, func(w *world) {
+		w.dropNode("w1")
+		w.Host("w1").Change(func(m *simcluster.Machine) { delete(m.Files, simcluster.ClusterCA) })
+		w.succeeds(w.described("w1"))
+		wantList(w, "writes", w.writes())
+	})
+	simulate(t, "but somebody else's etcd on a worker keeps its data", usual, func(w *world) {
+		w.Host("w1").Change(func(m *simcluster.Machine) { m.Files[simcluster.EtcdData] = "" })
+		w.succeeds(w.plan("w1"))
+		if files := w.Host("w1").Machine().Files; len(files) != 1 || !slices.Contains(w.writes(), "host w1: delete the cluster's CA") {
+			w.Errorf("the host has %d files, want etcd's data alone", len(files))
+		}
+	})
+}
+
+// behind reaches every host through one jump host.
+type behind struct {
+	noderemove.Connector
+	jump string
+}
+
+func (b behind) JumpHosts(h noderemove.Host) []string {
+	if h.Name == b.jump || h.Address == b.jump {
+		return nil
+	}
+	return []string{b.jump}
+}
+
+func TestTargetThatTheRunDependsOn(t *testing.T) {
+	simulate(t, "the jump host, by name or address", usual, func(w *world) {
+		for _, jump := range []string{"w1", w.Host("w1").Address, w.Host("w1").Address + ":2222"} {
+			w.refuses(w.described("w1").WithConnector(behind{w.Cluster, jump}), noderemove.ErrDependedOn, "jump host")
+		}
+		w.succeeds(w.described("w2").WithConnector(behind{w.Cluster, "w1"}))
+	})
+}
+
+func TestTargetThatRunsTheCallersPodIsRefused(t *testing.T) {
+	t.Setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, usual)
+		hostname, err := os.Hostname()
+		w.must(err)
+		w.API.Add(simapi.Pod(hostname, "w1", "operator"))
+		w.refuses(w.plan("w1"), noderemove.ErrDependedOn, "this very program's pod")
+		w.succeeds(w.plan("w2"))
+	})
+}
