@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"cmp"
+	"encoding"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+var record = flag.Bool("record", false, "add what is new to testdata/surface.list")
+
+// TestSurface holds what scripts depend on and apidiff cannot see.
+func TestSurface(t *testing.T) {
+	const file = "testdata/surface.list"
+	content, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	recorded := strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' || r == '\r' })
+	now := slices.Concat(flagLines(), variableLines(t),
+		fieldLines("host", reflect.TypeFor[kubespray.Host]()), fieldLines("plan", reflect.TypeFor[noderemove.Plan]()),
+		fieldLines("event", reflect.TypeFor[noderemove.Event]()), fieldLines("report", reflect.TypeFor[outcome]()),
+		[]string{fmt.Sprintf("exit done=%d failed=%d usage=%d refused=%d interrupted=%d", exitDone, exitFailed, exitUsage, exitRefused, exitInterrupted)})
+	for _, tag := range reset.Tags() {
+		now = append(now, "tag "+tag)
+	}
+	if *record {
+		recorded = slices.Compact(slices.Sorted(slices.Values(slices.Concat(recorded, now))))
+		if err := os.WriteFile(file, []byte(strings.Join(recorded, "\n")+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, line := range recorded {
+		if !slices.Contains(now, line) {
+			t.Errorf("gone or changed, which breaks scripts: %s", line)
+		}
+	}
+	for _, line := range now {
+		if !slices.Contains(recorded, line) {
+			t.Errorf("new; run this test with -record: %s", line)
+		}
+	}
+}
+
+func flagLines() (lines []string) {
+	cmd := new(app).command()
+	cmd.InitDefaultVersionFlag()
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		lines = append(lines, fmt.Sprintf("flag --%s %s default=%s", f.Name, f.Value.Type(), f.DefValue))
+		if f.Shorthand != "" {
+			lines = append(lines, fmt.Sprintf("flag -%s is --%s", f.Shorthand, f.Name))
+		}
+		if c, fixed := f.Value.(*choice); fixed {
+			for _, value := range c.values {
+				lines = append(lines, fmt.Sprintf("flag --%s takes %s", f.Name, value))
+			}
+		}
+	})
+	for other, usual := range otherSpellings {
+		lines = append(lines, fmt.Sprintf("flag --%s is --%s", other, usual))
+	}
+	return lines
+}
+
+func variableLines(t *testing.T) (lines []string) {
+	dir := t.TempDir()
+	inventory, config := filepath.Join(dir, "hosts.ini"), filepath.Join(dir, "ansible.cfg")
+	t.Setenv("HOME", dir)
+	t.Setenv("ANSIBLE_CONFIG", config)
+	err := cmp.Or(os.WriteFile(config, nil, 0o600),
+		os.WriteFile(inventory, []byte("[kube_control_plane]\ncp1 ip=192.0.2.1 ip6=2001:db8::1\n[etcd]\ncp1\n"), 0o600))
+	inv, loadErr := kubespray.Load(t.Context(), kubespray.Config{Inventories: []string{inventory}})
+	if err = cmp.Or(err, loadErr); err != nil {
+		t.Fatal(err)
+	}
+	hosts, err := inv.Hosts()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, value := range hosts[0].Vars {
+		lines = append(lines, fmt.Sprintf("variable %s %T default=%v", name, value, value))
+	}
+	return lines
+}
+
+func fieldLines(path string, typ reflect.Type) (lines []string) {
+	switch {
+	case typ.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+		return []string{"json " + path + " string"}
+	case typ.Kind() == reflect.Pointer:
+		return fieldLines(path, typ.Elem())
+	case typ.Kind() == reflect.Slice:
+		return fieldLines(path+"[]", typ.Elem())
+	case typ.Kind() != reflect.Struct:
+		return []string{"json " + path + " " + typ.Kind().String()}
+	}
+	for field := range typ.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if field.Anonymous {
+			lines = append(lines, fieldLines(path, field.Type)...)
+		} else if field.IsExported() && name != "-" {
+			lines = append(lines, fieldLines(path+"."+cmp.Or(name, field.Name), field.Type)...)
+		}
+	}
+	return lines
+}
