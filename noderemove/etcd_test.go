@@ -94,7 +94,7 @@ func TestNoAcceptedPlanLosesQuorumAndNoSafeOneIsRefused(t *testing.T) {
 				w.wantMembers(without(all, targets...)...)
 				return
 			}
-			err := w.refuses(w.described(targets...), nil)
+			err := w.refusal(w.described(targets...), nil)
 			if len(without(voters, slices.Concat(dead, targets)...)) > 0 && !errors.Is(err, errWouldLoseQuorum) && !errors.Is(err, etcdmember.ErrQuorumLost) {
 				w.Errorf("refused for the wrong reason: %v", err)
 			}

@@ -80,7 +80,7 @@ func (r *run) taintOutOfService(ctx context.Context, t *target) error {
 		taint := corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
 		if !slices.ContainsFunc(node.Spec.Taints, func(have corev1.Taint) bool { return have.MatchTaint(&taint) }) {
 			// A merge patch replaces the whole list, so it must still be the list that was read.
-			patch.Metadata.ResourceVersion, patch.Spec.Taints = node.ResourceVersion, append(node.Spec.Taints, taint)
+			patch.Metadata.ResourceVersion, patch.Spec.Taints = node.ResourceVersion, append(slices.Clone(node.Spec.Taints), taint)
 		}
 	})
 	if err != nil {

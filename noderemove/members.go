@@ -94,7 +94,7 @@ func (v *survey) tieToMembers(t *target) error {
 	}
 	t.foreignEtcd = len(t.members) == 0 && t.facts.HasEtcd() && (owner == hostfacts.Another || !t.has(RoleEtcd))
 	t.clean = t.clean && owner != hostfacts.Ours && len(t.members) == 0
-	if t.clean && t.facts.HasEtcd() {
+	if t.clean && t.facts.HasEtcdState() {
 		t.warn("it has etcd's files, but no CA that shows whose they are, so they stay")
 	}
 	return nil

@@ -48,7 +48,7 @@ func (w *world) wantNoSecret(outputs map[string]string, more ...string) {
 	w.Helper()
 	for name, output := range outputs {
 		for _, secret := range append(simcluster.Secrets(), more...) {
-			if strings.Contains(output, secret) || strings.Contains(output, strings.Trim(fmt.Sprint([]byte(secret)), "[]")) {
+			if strings.Contains(output, secret) || strings.Contains(output, strings.Trim(fmt.Sprintf("%d", []byte(secret)), "[]")) {
 				w.Errorf("the %s holds the secret %.12s", name, secret)
 			}
 		}

@@ -61,7 +61,7 @@ func TestBadInputIsRefusedBeforeAnyConnection(t *testing.T) {
 
 func TestNames(t *testing.T) {
 	simulate(t, "a mistyped name stops the right ones too, and has near matches", usual, func(w *world) {
-		unknown, ok := errors.AsType[*noderemove.UnknownNameError](w.refuses(w.plan("w1", "cpp2"), noderemove.ErrInvalid))
+		unknown, ok := errors.AsType[*noderemove.UnknownNameError](w.refusal(w.plan("w1", "cpp2"), noderemove.ErrInvalid))
 		if !ok || unknown.Name != "cpp2" || len(unknown.Near) == 0 || unknown.Near[0] != "cp2" {
 			w.Errorf("got %+v, want cp2 as the nearest match", unknown)
 		}
@@ -118,7 +118,7 @@ func TestBuild(t *testing.T) {
 		w.Host("w2").Freeze()
 		w.Host("w3").Change(func(m *simcluster.Machine) { m.UID = 1000 })
 		began := time.Now()
-		err := w.refuses(w.plan("w1", "w2", "w3").Forks(1), noderemove.ErrPermission, "delete nodes", "create pods/eviction", "reset_nodes=false", "sudo")
+		err := w.refusal(w.plan("w1", "w2", "w3").Forks(1), noderemove.ErrPermission, "delete nodes", "create pods/eviction", "reset_nodes=false", "sudo")
 		w.took(began, 0, 15*time.Second)
 		w.wantError(err, executor.ErrUnreachable)
 		w.wantError(err, executor.ErrDenied)

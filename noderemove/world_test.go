@@ -138,7 +138,13 @@ func (w *world) fails(b *noderemove.Builder, reason error, words ...string) *nod
 }
 
 // refuses expects Build to fail, without a single write.
-func (w *world) refuses(b *noderemove.Builder, reason error, words ...string) error {
+func (w *world) refuses(b *noderemove.Builder, reason error, words ...string) {
+	w.Helper()
+	_ = w.refusal(b, reason, words...)
+}
+
+// refusal is refuses for a test that looks further into the error.
+func (w *world) refusal(b *noderemove.Builder, reason error, words ...string) error {
 	w.Helper()
 	before := len(w.writes())
 	_, err := b.Build(w.Context())

@@ -74,13 +74,17 @@ func flagLines() (lines []string) {
 	return lines
 }
 
+// withoutDefault are the variables that are listed only when they are set.
+const withoutDefault = "ip=192.0.2.1 access_ip=192.0.2.1 ip6=2001:db8::1 access_ip6=2001:db8::1 " +
+	"reset_keep_paths=/srv/a drain_skip_selector=a=b load_balancer_delay=30 etcd_snapshot_path=/srv/b"
+
 func variableLines(t *testing.T) (lines []string) {
 	dir := t.TempDir()
 	inventory, config := filepath.Join(dir, "hosts.ini"), filepath.Join(dir, "ansible.cfg")
 	t.Setenv("HOME", dir)
 	t.Setenv("ANSIBLE_CONFIG", config)
 	err := cmp.Or(os.WriteFile(config, nil, 0o600),
-		os.WriteFile(inventory, []byte("[kube_control_plane]\ncp1 ip=192.0.2.1 ip6=2001:db8::1\n[etcd]\ncp1\n"), 0o600))
+		os.WriteFile(inventory, []byte("[kube_control_plane]\ncp1 "+withoutDefault+"\n[etcd]\ncp1\n"), 0o600))
 	inv, loadErr := kubespray.Load(t.Context(), kubespray.Config{Inventories: []string{inventory}})
 	if err = cmp.Or(err, loadErr); err != nil {
 		t.Fatal(err)
@@ -90,7 +94,7 @@ func variableLines(t *testing.T) (lines []string) {
 		t.Fatal(err)
 	}
 	for name, value := range hosts[0].Vars {
-		lines = append(lines, fmt.Sprintf("variable %s %T default=%v", name, value, value))
+		lines = append(lines, fmt.Sprintf("variable %s %T %v", name, value, value))
 	}
 	return lines
 }

@@ -9,12 +9,18 @@ import (
 )
 
 func (f *Facts) etcdTraces() []string {
+	return append(f.etcdState(), "/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd-events.service")
+}
+
+func (f *Facts) etcdState() []string {
 	return []string{
 		etcdEnv, etcdEventsEnv, f.manifest("etcd.yaml"),
-		"/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd-events.service",
 		path.Join(f.layout.EtcdDataDir, "member"), path.Join(f.layout.EtcdEventsDataDir, "member"),
 	}
 }
+
+// HasEtcdState is HasEtcd without the units, which a reset in the kubeadm profile keeps.
+func (f *Facts) HasEtcdState() bool { return slices.ContainsFunc(f.etcdState(), f.has) }
 
 // HasEtcd reports whether the host has a member's settings, unit or data, of whatever cluster.
 func (f *Facts) HasEtcd() bool { return slices.ContainsFunc(f.etcdTraces(), f.has) }
