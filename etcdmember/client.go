@@ -31,7 +31,8 @@ type Config struct {
 	TLS *tls.Config
 	// Dial opens connections. Set it to the DialContext of an SSH executor for a tunnel.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Timeout is how long a member may take to answer before it counts as down. Zero means 2 s.
+	// Timeout is how long a member may take to answer before it counts as down, unless the
+	// member list shows that the link is slower. Zero means 2 s.
 	Timeout time.Duration
 	// Logger gets the etcd client's log, at debug level.
 	Logger *slog.Logger

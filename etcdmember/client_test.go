@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -121,6 +122,24 @@ func TestALostQuorumHasItsOwnError(t *testing.T) {
 	}
 	if err := e.remove("c"); !errors.Is(err, etcdmember.ErrQuorumLost) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestASlowLinkIsNoLostQuorum(t *testing.T) {
+	e := start(t)
+	cfg := e.ClientConfig()
+	cfg.Timeout = time.Second
+	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if err := retry.Sleep(ctx, cfg.Timeout); err != nil {
+			return nil, err
+		}
+		return e.Dial(ctx, network, address)
+	}
+	var err error
+	e.client, err = etcdmember.New(cfg)
+	e.must(err)
+	if !e.awaitHealthy("a", "b", "c").HasQuorum {
+		t.Error("no quorum")
 	}
 }
 

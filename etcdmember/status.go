@@ -28,6 +28,7 @@ type observation struct {
 	Cluster
 	id        uint64
 	endpoints map[ID]string
+	patience  time.Duration
 }
 
 // Status takes the list from a survivor, and then asks every member about itself.
@@ -39,9 +40,14 @@ func (c *Client) Status(ctx context.Context, req Request) (Cluster, error) {
 
 // observe does not ask the member unasked, which spares the wait for a dead one.
 func (c *Client) observe(ctx context.Context, req Request, unasked ID) (observation, error) {
+	start := time.Now()
 	seen, err := c.list(ctx, req)
 	if err != nil {
 		return observation{}, err
+	}
+	// Over a slow link, a member is not down for answering as late as the list came.
+	if seen.patience = c.cfg.Timeout; seen.HasQuorum {
+		seen.patience = max(c.cfg.Timeout, 2*time.Since(start))
 	}
 	answers := make([]answer, len(seen.Members))
 	var wg sync.WaitGroup
@@ -106,7 +112,11 @@ func (c *Client) seeds(req Request) []string {
 
 func (c *Client) listAt(ctx context.Context, endpoint string, req Request, linearizable bool) (observation, error) {
 	seen := observation{Cluster: Cluster{HasQuorum: linearizable}, endpoints: map[ID]string{}}
-	err := c.call(ctx, endpoint, c.cfg.Timeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+	timeout := c.cfg.Timeout
+	if linearizable {
+		timeout *= 3 // for its three calls: a slow link must not pass for a lost quorum
+	}
+	err := c.call(ctx, endpoint, timeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		// etcd 3.4 lists members without a quorum, so a read comes first to prove one.
 		if linearizable {
 			if err := readThroughQuorum(ctx, conn); err != nil {
@@ -186,7 +196,7 @@ func (c *Client) ask(ctx context.Context, seen observation, m Member, leaving bo
 	var ownErr error
 	a, err := race.First(ctx, candidates, c.cfg.Timeout/4, func(ctx context.Context, endpoint string) (answer, error) {
 		a := answer{endpoint: endpoint}
-		err := c.call(ctx, endpoint, c.cfg.Timeout, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+		err := c.call(ctx, endpoint, seen.patience, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
 			if a.status, err = pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}); err != nil {
 				return err
 			}

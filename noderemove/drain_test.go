@@ -238,6 +238,13 @@ func TestNodePoweredOff(t *testing.T) {
 		w.inOrder("eviction", "delete nodes w1")
 		w.neverLoggedInTo("w1")
 	})
+	simulate(t, "says what becomes of the taint beside other options", usual, func(w *world) {
+		w.Host("w1").PowerOff()
+		w.mentions(w.build(w.plan("w1").NodePoweredOff(true).AllowUngracefulRemoval(true)).String(), "before they are detached")
+		w.API.Add(simapi.Attachment("stuck", "w1"))
+		report := w.fails(w.plan("w1").NodePoweredOff(true).UncordonOnFailure(true), nil, "w1: volumes")
+		w.mentions(strings.Join(report.Targets[0].Warnings, "\n"), corev1.TaintNodeOutOfService)
+	})
 	simulate(t, "is refused on a Ready Node", usual, func(w *world) {
 		w.refuses(w.plan("w1").NodePoweredOff(true), noderemove.ErrIdentity, "Ready")
 	})

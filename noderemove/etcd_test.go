@@ -181,6 +181,18 @@ func TestSnapshot(t *testing.T) {
 			w.Errorf("the file has mode %v and holds %q", info.Mode(), content)
 		}
 	})
+	simulate(t, "of an earlier run is kept", usual, func(w *world) {
+		path := filepath.Join(w.TempDir(), "etcd.db")
+		w.succeeds(w.plan("cp3").EtcdSnapshotPath(path))
+		w.succeeds(w.plan("cp2").EtcdSnapshotPath(path))
+		var contents []string
+		files, _ := filepath.Glob(path + "*")
+		for _, file := range files {
+			content, _ := os.ReadFile(file)
+			contents = append(contents, string(content))
+		}
+		wantList(w, "snapshots", contents, "2 members", "3 members")
+	})
 	simulate(t, "that fails stops the run, and keeps the older file", usual, func(w *world) {
 		path, garbled := filepath.Join(w.TempDir(), "etcd.db"), errors.New("bad checksum")
 		w.must(os.WriteFile(path, []byte("older"), 0o600))

@@ -3,6 +3,7 @@ package noderemove_test
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -135,6 +136,18 @@ func TestRightMachineIsReset(t *testing.T) {
 		w.Host("w1").Change(func(m *simcluster.Machine) { delete(m.Files, simcluster.ClusterCA) })
 		w.succeeds(w.described("w1"))
 		wantList(w, "writes", w.writes())
+	})
+	simulate(t, "but a stranger at the address of a dead etcd host is left as it is", sized(2, 1, 1), func(w *world) {
+		w.waive(simcluster.ResetFirst)
+		w.Etcd[0].Stop("e1")
+		w.Host("e1").Change(func(m *simcluster.Machine) {
+			*m = simcluster.Machine{MachineID: "stranger", BootID: "other", Files: map[string]string{"/var/lib/kubelet/own": "data"}}
+		})
+		w.succeeds(w.described("e1"))
+		w.wantMembers("cp1", "cp2")
+		if writes := strings.Join(w.writes(), "\n"); strings.Contains(writes, "host e1") {
+			w.Errorf("the writes were:\n%s", writes)
+		}
 	})
 	simulate(t, "but somebody else's etcd on a worker keeps its data", usual, func(w *world) {
 		w.Host("w1").Change(func(m *simcluster.Machine) { m.Files[simcluster.EtcdData] = "" })

@@ -87,8 +87,12 @@ func (r *run) report() *Report {
 	for _, t := range r.targets {
 		complete := !slices.ContainsFunc(t.steps, func(s StepState) bool { return s.Status == StatusPending || s.Status == StatusFailed })
 		report.Targets = append(report.Targets, TargetReport{Name: t.Name, Complete: complete, Steps: t.steps, Warnings: t.warnings})
-		if t.described && complete && r.cfg.chooses(tagPostRemove) {
+		switch {
+		case !complete || !r.cfg.chooses(tagPostRemove):
+		case t.described:
 			report.FollowUps = append(report.FollowUps, "Take "+t.Name+" out of the inventory.")
+		case r.err() != nil:
+			report.FollowUps = append(report.FollowUps, "Leave "+t.Name+" out of the next run: it is gone, and its name with it.")
 		}
 	}
 	for _, ref := range r.references {

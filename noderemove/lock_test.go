@@ -64,6 +64,10 @@ func TestLock(t *testing.T) {
 			}
 		})
 	}
+	simulate(t, "a killed run's lock is taken over however short lock_timeout is", usual, func(w *world) {
+		w.holdLock(0)
+		w.succeeds(w.plan("cp3").LockTimeout(0))
+	})
 	simulate(t, "workers need none", usual, func(w *world) {
 		w.holdLock(time.Hour)
 		w.succeeds(w.plan("w1"))

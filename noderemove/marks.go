@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,7 +26,14 @@ const (
 
 // wasMarked means that a run went past the drain here, and nobody has uncordoned the Node since.
 func (m *machine) wasMarked() bool {
-	return m.node != nil && m.node.Spec.Unschedulable && m.node.Annotations[drainedAnnotation] != ""
+	if m.node == nil || !m.node.Spec.Unschedulable {
+		return false
+	}
+	marked, err := time.Parse(time.RFC3339, m.node.Annotations[drainedAnnotation])
+	return err == nil && !slices.ContainsFunc(m.node.Spec.Taints, func(t corev1.Taint) bool {
+		// The node controller dates each cordon. The minute allows for its delay and its clock.
+		return t.Key == corev1.TaintNodeUnschedulable && t.TimeAdded != nil && t.TimeAdded.After(marked.Add(time.Minute))
+	})
 }
 
 // wasDrained adds that no kubelet is left to drain behind. With one, draining again costs nothing.

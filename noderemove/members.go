@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
@@ -93,11 +94,16 @@ func (v *survey) tieToMembers(t *target) error {
 		t.addRole(RoleEtcd)
 	}
 	t.foreignEtcd = len(t.members) == 0 && t.facts.HasEtcd() && (owner == hostfacts.Another || !t.has(RoleEtcd))
-	t.clean = t.clean && owner != hostfacts.Ours && len(t.members) == 0
+	// A member at its address proves nothing: a stranger may have got the address of a dead host.
+	t.clean = t.clean && owner != hostfacts.Ours && !t.hasSettingsOfItsMember()
 	if t.clean && t.facts.HasEtcdState() {
 		t.warn("it has etcd's files, but no CA that shows whose they are, so they stay")
 	}
 	return nil
+}
+
+func (t *target) hasSettingsOfItsMember() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(t.members)), etcdmember.Host{PeerURLs: t.facts.EtcdPeerURLs()}.Runs)
 }
 
 // etcdCA is the one that the client trusts or, behind a swapped part, the one that a member holds.

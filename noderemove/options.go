@@ -167,7 +167,7 @@ func (b *Builder) AnyErrorsFatal(fatal bool) *Builder {
 	return b
 }
 
-// LockTimeout bounds the wait for another run. The default is 600 s.
+// LockTimeout bounds the wait for another run that is alive. The default is 600 s.
 func (b *Builder) LockTimeout(d time.Duration) *Builder {
 	b.cfg.lockTimeout = d
 	return b
@@ -180,7 +180,7 @@ func (b *Builder) UpdateSurvivors(on bool) *Builder {
 }
 
 // EtcdSnapshotPath names a file on this machine for a verified snapshot, taken before any change
-// if a member is to leave. A file that is there is replaced.
+// if a member is to leave. A file that is there is kept, with its time added to its name.
 func (b *Builder) EtcdSnapshotPath(path string) *Builder {
 	b.cfg.snapshotPath = path
 	return b

@@ -82,6 +82,10 @@ func TestNames(t *testing.T) {
 		hosts := w.inventoryWith("w1", func(h *noderemove.Host) { h.NodeName = "" })
 		w.refuses(w.plan("w1").WithHosts(hosts...), noderemove.ErrIdentity, "w1.example.com", "kube_override_hostname")
 	})
+	simulate(t, "a host that is not asked and has no Node may be one that nobody describes", usual, func(w *world) {
+		hosts := w.inventoryWith("w1", func(h *noderemove.Host) { *h = noderemove.Host{Name: "old", Address: "127.10.9.9", Roles: h.Roles} })
+		w.mentions(w.build(w.plan("old").WithHosts(hosts...).ResetNodes(false)).String(), "if it is one of w1, which no host describes")
+	})
 	simulate(t, "a described host that has left is a success", usual, func(w *world) {
 		w.succeeds(w.described("cp3"))
 		before := len(w.writes())

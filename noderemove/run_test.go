@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
@@ -63,6 +64,7 @@ func TestAnyErrorsFatal(t *testing.T) {
 			w.Errorf("got %v and %+v", err, report.Targets[1])
 		}
 		w.gone("w3", "cp3")
+		w.mentions(strings.Join(report.FollowUps, "\n"), "Leave w3 out of the next run", "Leave cp3 out")
 	})
 }
 
@@ -260,6 +262,16 @@ func TestInterruptedReset(t *testing.T) {
 		began := time.Now()
 		w.wantSteps(w.succeeds(b).Targets[0].Steps[:2], "cordon=done drain=already-done")
 		w.took(began, 0, time.Second)
+	})
+	simulate(t, "a note from before somebody else's later cordon counts for nothing", usual, func(w *world) {
+		w.failing("stop the kubelet", 1, &executor.ExitError{Status: 1})
+		w.fails(w.plan("w1"), nil, "w1: reset")
+		time.Sleep(time.Hour)
+		w.Host("w1").ChangeNode(func(n *corev1.Node) {
+			unreachable(n)
+			n.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule, TimeAdded: new(metav1.Now())}}
+		})
+		w.refuses(w.plan("w1"), noderemove.ErrNodeUnreachable)
 	})
 	simulate(t, "a Node that was put back to work is drained again", usual, func(w *world) {
 		w.failing("stop the kubelet", 1, &executor.ExitError{Status: 1})

@@ -14,7 +14,7 @@ import (
 
 func (r *run) cordon(ctx context.Context, t *target) (string, error) {
 	t.cordonedHere = !t.node.Spec.Unschedulable
-	// Notes from before somebody uncordoned the Node would come back to life with the cordon.
+	// A note from just before somebody uncordoned the Node would come back to life with the cordon.
 	if t.cordonedHere && t.node.Annotations[drainedAnnotation] != "" {
 		if err := r.patchNode(ctx, t, func(_ *corev1.Node, patch *nodePatch) {
 			patch.Metadata.Annotations = map[string]*string{drainedAnnotation: nil}
@@ -85,6 +85,9 @@ func (r *run) uncordonIfAsked(ctx context.Context, t *target) {
 		return
 	}
 	r.warnAbout(t, StepCordon, "it was uncordoned again (uncordon_on_failure)")
+	if r.cfg.poweredOff {
+		r.warnAbout(t, StepCordon, "before it is started again, take the taint %s off", corev1.TaintNodeOutOfService)
+	}
 }
 
 func (r *run) waitForLoadBalancers(ctx context.Context, t *target) (string, error) {

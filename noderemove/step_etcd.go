@@ -126,5 +126,11 @@ func (r *run) writeSnapshot(ctx context.Context) error {
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
+	// An earlier run's snapshot may be the only one from before its changes.
+	if older, err := os.Stat(path); err == nil {
+		if err := os.Rename(path, path+older.ModTime().UTC().Format(".20060102T150405.000Z")); err != nil {
+			return err
+		}
+	}
 	return os.Rename(file.Name(), path)
 }

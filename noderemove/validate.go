@@ -83,8 +83,10 @@ func (c *config) badHosts() (errs []error) {
 
 func (c *config) missingPart() error {
 	switch {
-	case c.client == nil && c.restConfig == nil && (c.connector == nil || !slices.ContainsFunc(c.hosts, Host.isControlPlane)):
+	case c.client == nil && c.restConfig == nil && (c.connector == nil || len(c.hosts) == 0):
 		return errors.New("there is no way to the cluster: call WithRESTConfig or WithKubeClient, or WithSSH and WithHosts with a control plane")
+	case c.client == nil && c.restConfig == nil && !slices.ContainsFunc(c.hosts, Host.isControlPlane):
+		return errors.New("no host is described as a control plane: add one to kube_control_plane, or give a kubeconfig (WithRESTConfig)")
 	case c.resets() && c.connector == nil && c.resetter == nil:
 		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
 	case c.updateSurvivors && c.connector == nil:

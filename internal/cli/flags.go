@@ -30,7 +30,7 @@ Options are variables, given with -e or in the inventory. The common ones:
   reset_nodes=false              leave the host alone, and do not log in to it
   allow_ungraceful_removal=true  go on after a failed drain, as for a dead node
   drain_timeout=360s             how long each try of the drain may take
---list-hosts -v shows them all, with their values.
+--list-hosts -v shows those in force, with their values.
 
 Exit codes: 0 done; 1 a step failed; 2 bad usage or input; 3 refused before any
 change; 130 interrupted.`
@@ -101,6 +101,9 @@ func (a *app) command() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if slices.Equal(args, []string{"help"}) {
+				return cmd.Help()
+			}
 			if err := cmp.Or(refuseBlanks(cmd.Flags()), a.takeArguments(args)); err != nil {
 				return err
 			}
@@ -200,7 +203,7 @@ func (f *flags) takeArguments(args []string) error {
 // refuseBlanks catches a shell variable that was never set. Taken for an absent flag, it would widen
 // the removal, or aim it at whatever cluster the environment names.
 func refuseBlanks(set *pflag.FlagSet) error {
-	for _, name := range []string{"inventory", "kubeconfig", "context", "limit", "tags"} {
+	for _, name := range []string{"inventory", "kubeconfig", "context", "limit", "tags", "skip-tags"} {
 		flag := set.Lookup(name)
 		values := []string{flag.Value.String()}
 		if list, ok := flag.Value.(pflag.SliceValue); ok && len(list.GetSlice()) > 0 {

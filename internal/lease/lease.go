@@ -33,7 +33,7 @@ type Config struct {
 	// Duration is how long a killed holder keeps it, in whole seconds. A holder that cannot renew
 	// for two thirds of that stops, so it has stopped before anyone else starts.
 	Duration time.Duration
-	// Timeout bounds the wait for another holder.
+	// Timeout bounds the wait for another holder that is alive.
 	Timeout time.Duration
 	// Waiting is told of each other holder.
 	Waiting func(holder string)
@@ -95,7 +95,9 @@ type watchedLock struct {
 
 	start, answered time.Time
 	holder          string
-	wrote, held     bool
+	renewed         time.Time
+	// alive means that a holder has been seen to renew.
+	wrote, held, alive bool
 }
 
 func (l *watchedLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
@@ -106,10 +108,13 @@ func (l *watchedLock) Get(ctx context.Context) (record *resourcelock.LeaderElect
 	if err != nil || record.HolderIdentity == "" || record.HolderIdentity == l.Identity() {
 		return record, raw, err
 	}
-	switch holder := record.HolderIdentity; {
+	l.alive = l.alive || !l.renewed.IsZero() && !l.renewed.Equal(record.RenewTime.Time)
+	l.renewed = record.RenewTime.Time
+	switch holder, waited := record.HolderIdentity, time.Since(l.start); {
 	case l.held:
 		l.cfg.Lost(fmt.Errorf("the Lease %s has gone to %s", l.Describe(), holder))
-	case time.Since(l.start) >= l.cfg.Timeout:
+	// The elector counts a dead holder's time from when it first saw it, so a shorter wait would never end.
+	case waited >= l.cfg.Timeout && (l.alive || waited >= 2*l.cfg.Duration):
 		l.fail(fmt.Errorf("%s still holds the Lease %s after %s (lock_timeout)", holder, l.Describe(), l.cfg.Timeout))
 	case holder != l.holder:
 		l.holder = holder

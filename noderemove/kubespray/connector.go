@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/sshconfig"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
@@ -37,7 +38,8 @@ func (c connector) Connect(_ context.Context, host noderemove.Host) (executor.Ex
 	return executor.Sudo(login, *a.sudo), nil
 }
 
-// JumpHosts cannot know what a ProxyCommand does, so each word of it that could name a machine counts.
+// JumpHosts cannot know what a ProxyCommand does, so each word of it that could name another
+// machine counts.
 func (c connector) JumpHosts(host noderemove.Host) (hosts []string) {
 	v := c.inv.read(host.Name, loginVars, connectionVars)
 	cfg, err := c.inv.sshConfig(host, v)
@@ -47,9 +49,10 @@ func (c connector) JumpHosts(host noderemove.Host) (hosts []string) {
 	for _, jump := range cfg.Jump {
 		hosts = append(hosts, jump.Host)
 	}
+	itself := address.Set{}.With(host.Name, cfg.Host)
 	for _, word := range strings.Fields(cfg.ProxyCommand) {
 		word = strings.Trim(word[strings.LastIndex(word, "@")+1:], `"'`)
-		if word != "" && word != "ssh" && word[0] != '-' && !strings.ContainsAny(word, "%=/") {
+		if word != "" && word != "ssh" && word[0] != '-' && !strings.ContainsAny(word, "%=/") && !itself.Has(word) {
 			hosts = append(hosts, word)
 		}
 	}

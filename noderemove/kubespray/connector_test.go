@@ -1,6 +1,7 @@
 package kubespray
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -81,10 +82,11 @@ behind ansible_ssh_private_key_file=/key ansible_ssh_extra_args="-o StrictHostKe
 direct ansible_ssh_common_args=
 jumped ansible_ssh_common_args="-o ProxyJump=me@{{ hostvars.bastion.ansible_host }}0"
 piped ansible_ssh_common_args='-o ProxyCommand="ssh -W %h:%p -i ~/key me@gateway"'
+named ansible_host=192.0.2.9 ansible_ssh_common_args='-o ProxyCommand="ssh -W 192.0.2.9:22 gateway {{ inventory_hostname }}"'
 `)
 	c := connector{mustLoad(t, extra())}
-	for host, want := range map[string]string{"behind": "192.0.2.1", "bastion": "", "direct": "", "jumped": "192.0.2.10", "piped": "gateway"} {
-		if got := strings.Join(c.JumpHosts(noderemove.Host{Name: host, Address: host}), " "); got != want {
+	for host, want := range map[string]string{"behind": "192.0.2.1", "bastion": "", "direct": "", "jumped": "192.0.2.10", "piped": "gateway", "named": "gateway"} {
+		if got := strings.Join(c.JumpHosts(noderemove.Host{Name: host, Address: cmp.Or(map[string]string{"named": "192.0.2.9"}[host], host)}), " "); got != want {
 			t.Errorf("%s goes through %q, want %q", host, got, want)
 		}
 	}
