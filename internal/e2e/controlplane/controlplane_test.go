@@ -21,6 +21,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
+	"github.com/kubenoderemove/kube-noderemove/internal/references"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -74,8 +75,10 @@ func TestTheFirstControlPlaneLeavesWhileItLeadsAndNothingPointsAtIt(t *testing.T
 	t.Log("A new node joins, by what cluster-info says.")
 	l.Sh("w2", "tar -C / -cf /root/own.tar etc/kubernetes/kubelet.env etc/kubernetes/manifests etc/cni/net.d")
 	l.Remove(l.Plan("w2").WithRESTConfig(l.RESTConfig("cp2")))
-	join := l.Sh("cp3", "kubeadm token create --print-join-command")
-	l.Sh("w2", "tar -C / -xf /root/own.tar; "+join+" --skip-phases preflight")
+	info := l.Do("kubectl", "get", "configmap", "-n", "kube-public", "cluster-info", "-o", "jsonpath={.data.kubeconfig}")
+	join := strings.Fields(l.Sh("cp3", "kubeadm token create --print-join-command"))
+	join[2] = references.Server(info) + ":6443" // in place of cp3's own localhost
+	l.Sh("w2", "tar -C / -xf /root/own.tar; timeout 90 "+strings.Join(join, " ")+" --skip-phases preflight")
 	l.Do("kubectl", "wait", "--for=condition=Ready", "node/w2", "--timeout=90s")
 }
 

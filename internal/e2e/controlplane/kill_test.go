@@ -69,9 +69,12 @@ func TestARemovalThatIsKilledInEachStepFinishes(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "killed") {
 			t.Fatalf("the run was not killed: %v", err)
 		}
+		if step != noderemove.StepEtcd { // one wait for the dead run's lock shows that it runs out
+			l.Do("kubectl", "delete", "lease", "-n", "kube-system", "noderemove")
+		}
 	}
 	report := l.Remove(overSSH("cp3").WithEventHandler(func(e noderemove.Event) { t.Log(e) }))
-	if !report.Targets[0].Complete {
+	if last := report.Targets[0]; !last.Complete || len(last.Warnings) > 0 {
 		t.Errorf("the last run: %+v", report.Targets[0])
 	}
 	wantMembers(t, l, "cp1", "cp2")

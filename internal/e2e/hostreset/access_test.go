@@ -23,16 +23,11 @@ func TestOperatorCanStillLogIn(t *testing.T) {
 }
 
 // local runs a script in the lab's network namespace.
-func local(t *testing.T, script string) string {
+func local(t *testing.T, script string) {
 	t.Helper()
-	cmd := exec.Command("bash", "-ec", `test -n "$LAB"; `+script)
-	out, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		t.Fatalf("%s: %v: %s", script, err, exit.Stderr)
-	} else if err != nil {
-		t.Fatal(err)
+	if out, err := exec.Command("bash", "-ec", `test -n "$LAB"; `+script).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v: %s", script, err, out)
 	}
-	return string(out)
 }
 
 func (w *worker) addressV6() string { return "fd77::" + w.name[1:] + "0" }
@@ -40,11 +35,7 @@ func (w *worker) addressV6() string { return "fd77::" + w.name[1:] + "0" }
 // lockDown lets only SSH in, in both families and both backends, and in a table of nftables.
 // It plants rules of pod networks beside them.
 func (w *worker) lockDown() {
-	// The hosts have no nft, so they get this machine's, with its libraries.
-	archive := local(w.T, `nft=$(command -v nft); tar -chf - --transform 's|.*/||' "$nft" $(ldd "$nft" | grep -o '/[^ ]*')`)
-	w.do(archive, "ssh", w.name, "sudo tar -xf - --one-top-level=/opt/nft")
 	w.sh(`
-printf '#!/bin/sh\nexec /opt/nft/ld-linux* --library-path /opt/nft /opt/nft/nft "$@"\n' >/usr/sbin/nft; chmod +x /usr/sbin/nft
 printf '[Address]\nAddress=` + w.addressV6() + `/64\nDuplicateAddressDetection=none\n' >>/etc/systemd/network/eth0.network
 echo 0 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip address add ` + w.addressV6() + `/64 dev eth0 nodad
 for tool in ip{,6}tables-{nft,legacy}; do

@@ -18,7 +18,7 @@ IMAGES=localhost/lab # names only: images are built here and imported, never pul
 
 # These stay installed on the hosts.
 HOST_PACKAGES="systemd systemd-sysv dbus openssh-server sudo python3 python3-apt iproute2 iptables
-  ipset conntrack procps e2fsprogs curl openssl ca-certificates libseccomp2 ${LAB_PACKAGES:-}"
+  nftables ipset conntrack procps e2fsprogs curl openssl ca-certificates libseccomp2 ${LAB_PACKAGES:-}"
 # These only lend their binaries to /usr/local/bin, /opt/cni/bin and the images.
 DONOR_PACKAGES="containerd runc containernetworking-plugins busybox-static nginx nginx-common libnginx-mod-stream"
 
