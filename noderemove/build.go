@@ -18,7 +18,7 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 	s := newSession(ctx, cfg)
 	defer s.close()
 	v := &survey{session: s, thorough: true}
-	if v.refuse("", s.openAPI(ctx)); v.err() == nil {
+	if v.refuse("", s.open(ctx)); v.err() == nil {
 		v.take(ctx)
 	}
 	if err := v.err(); err != nil {

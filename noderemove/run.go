@@ -43,7 +43,7 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 		return
 	}
 	r.startClock()
-	if r.refuse("", r.openAPI(ctx)); r.err() != nil {
+	if r.refuse("", r.open(ctx)); r.err() != nil {
 		return
 	}
 	if slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), func(s scope) bool { return s.locks }) {

@@ -64,8 +64,14 @@ func (c *config) withLogger(ctx context.Context) context.Context {
 	return logr.NewContext(ctx, logr.FromSlogHandler(c.log.Handler()))
 }
 
-// openAPI makes the client, and from it the parts that were not swapped.
-func (s *session) openAPI(ctx context.Context) error {
+// open makes the client, and from it the parts that were not swapped.
+func (s *session) open(ctx context.Context) error {
+	// A login takes as long as all that comes before its first use.
+	for _, h := range s.cfg.hosts {
+		if s.cfg.resets() && s.cfg.connector != nil && s.cfg.isNamed(h) && h.Address != "" {
+			s.hosts.startProbe(h)
+		}
+	}
 	if s.client = s.cfg.client; s.client == nil {
 		if err := s.openRoute(ctx); err != nil {
 			return s.explainByEtcd(ctx, err)

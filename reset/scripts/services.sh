@@ -46,8 +46,9 @@ remove_pods() {
   fi
   [ -n "$pods" ] || return 0
   # Killed, these would leave the cluster's virtual IP on this host.
-  holders=$(cri 5 ps --quiet --name 'kube-vip|keepalived' 2>/dev/null) || :
-  [ -z "$holders" ] || cri 15 stop --timeout 10 $holders >/dev/null 2>&1 || :
+  if grep -qsxE 'kube-vip|keepalived' /proc/[0-9]*/comm; then
+    cri 15 stop --timeout 10 $(cri 5 ps --quiet --name 'kube-vip|keepalived' 2>/dev/null) >/dev/null 2>&1 || :
+  fi
   if [ "$3" -gt 0 ]; then
     for pod in $pods; do
       cri $(($3 + 10)) stop --timeout "$3" $(cri 5 ps --quiet --pod "$pod" 2>/dev/null) >/dev/null 2>&1 &

@@ -109,7 +109,7 @@ spec:
     - name: kube-vip
       image: localhost/lab/busybox:1
       securityContext: {capabilities: {add: [NET_ADMIN]}}
-      command: [sh, -c, "trap 'ip address del 10.77.0.99/32 dev eth0; exit' TERM; ip address add 10.77.0.99/32 dev eth0; sleep 1000 & wait"]
+      command: [sh, -c, "printf kube-vip >/proc/self/comm; trap 'ip address del 10.77.0.99/32 dev eth0; exit' TERM; ip address add 10.77.0.99/32 dev eth0; sleep 1000 & wait"]
 YAML
 timeout 60 sh -c 'until ip address | grep -q 10.77.0.99; do sleep 0.2; done'
 `
