@@ -121,6 +121,15 @@ func TestResetterGetsTheOptions(t *testing.T) {
 	})
 }
 
+func TestPlanShowsWhatAResetterWithoutPathsDoes(t *testing.T) {
+	simulate(t, "such as destroying a machine", usual, func(w *world) {
+		cloud := &resettest.Fake{TB: w, OnInspect: func(context.Context, reset.Request) (reset.Inspection, error) {
+			return reset.Inspection{Actions: []string{"destroy the VM"}}, nil
+		}}
+		w.mentions(w.build(w.plan("w1").WithResetter(cloud)).String(), "reset destroy the VM delete")
+	})
+}
+
 func TestClientGosFakeIsEnoughForWorkers(t *testing.T) {
 	ctx, client := t.Context(), fake.NewClientset(simapi.Node("node5"), simapi.Node("node6"), simapi.Node("node7"))
 	plan, err := noderemove.NewPlan("node5", "node6").WithKubeClient(client).ResetNodes(false).SkipConfirmation(true).DrainRetries(3).Build(ctx)

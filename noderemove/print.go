@@ -102,6 +102,8 @@ func (pg *page) target(t Target) {
 			if pg.details {
 				pg.list(below, "evicts", strs(t.Drain.Pods))
 			}
+		case s.Step == StepReset && len(t.Reset.Paths) == 0: // a swapped resetter may work by other means
+			pg.line(label, "%s", cmp.Or(text.Some(t.Reset.Actions, fewItems), s.Detail))
 		case s.Step == StepReset:
 			pg.line(label, "%s; deletes up to %s", s.Detail, text.Count(len(t.Reset.Paths), "path"))
 			if pg.details {
