@@ -74,8 +74,11 @@ func (v *survey) serverNames() (names address.Set) {
 // resolve prefers a survivor's /etc/hosts, since a cluster's own name is often known only there.
 func (v *survey) resolve(ctx context.Context, name string) []string {
 	for _, m := range v.pillars() {
-		if m.facts != nil && len(m.facts.HostsEntries(name)) > 0 {
-			return m.facts.HostsEntries(name)
+		if m.facts == nil {
+			continue
+		}
+		if ips := m.facts.HostsEntries(name); len(ips) > 0 {
+			return ips
 		}
 	}
 	return lookUp(ctx, name)

@@ -38,8 +38,6 @@ type Config struct {
 	ClientPort int
 	// Authority signs the certificates. If it is nil, the cluster has one of its own.
 	Authority *Authority
-	// Strict turns on etcd's own guard, which refuses every removal for the first five seconds.
-	Strict bool
 }
 
 // Member describes a member.

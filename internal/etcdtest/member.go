@@ -102,7 +102,8 @@ func (m *member) config(all []*member, joins bool) *embed.Config {
 		ClientCertAuth: true,
 	}
 	cfg.PeerTLSInfo = cfg.ClientTLSInfo
-	cfg.StrictReconfigCheck, cfg.MaxLearners = c.cfg.Strict, len(c.members)
+	// etcd's own guard would refuse every removal for the first five seconds.
+	cfg.StrictReconfigCheck, cfg.MaxLearners = false, len(c.members)
 	cfg.UnsafeNoFsync, cfg.EnableGRPCGateway, cfg.TickMs = true, false, 50
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.ChainUnaryInterceptor(m.intercept)}
