@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
 func Example() {

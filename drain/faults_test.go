@@ -20,7 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
 func anyRequest(simapi.Request) bool { return true }

@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/e2e/draining/scenario"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
 func TestScenarios(t *testing.T) {

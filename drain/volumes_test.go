@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
 // addVolume attaches a CSI volume to w1 for a pod, and returns the name that a Node's status would give it.

@@ -16,7 +16,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
 // world is a simulated cluster of w1 and w2, with a clock of its own.

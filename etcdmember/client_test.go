@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 )
 

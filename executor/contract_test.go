@@ -21,7 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -19,7 +19,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 )
 
 // parrot is a host that prints the script that it is given.

@@ -26,7 +26,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 )
 
 func must[T any](value T, err error) T {

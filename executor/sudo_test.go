@@ -14,7 +14,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 )
 
 const (

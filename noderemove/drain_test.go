@@ -13,8 +13,8 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
-	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/etcdtest"
-	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/etcdtest"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
-	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

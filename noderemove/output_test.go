@@ -11,8 +11,8 @@ import (
 	"unicode"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
-	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

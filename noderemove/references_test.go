@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

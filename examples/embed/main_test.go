@@ -8,7 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
 func TestAJobIsLeftToFinish(t *testing.T) {

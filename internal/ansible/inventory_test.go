@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/ansible/ansibletest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
 func sources(paths ...string) Options { return Options{Settings: Settings{Inventories: paths}} }

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/ansible/ansibletest"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
 func TestEachPlaceBeatsThoseBeforeIt(t *testing.T) {

@@ -27,8 +27,8 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 )
 
 func TestMain(m *testing.M) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/ansible/ansibletest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/ansible/ansibletest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )

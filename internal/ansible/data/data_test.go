@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/ansible/ansibletest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
 // bare drops order and positions.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/ansible/ansibletest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
 const content = "bin_dir: /opt/sealed\n"

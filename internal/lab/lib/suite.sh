@@ -6,7 +6,7 @@ STACKED_TESTS='OneMemberOff|ThreeShrink|KilledInEachStep'
 
 # run_suite [--once]. Control planes go last, since only a restore of the whole lab brings one back.
 run_suite() {
-  local failed=0 on_host=() on_stacked=() e2e=./internal/e2e
+  local failed=0 on_host=() on_stacked=() e2e=./internal/lab/e2e
   case ${1:-} in
     '') ;;
     --once) on_host=(-skip "$STACKED_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
 // An Obstacle stops a drain for good. It needs a grace period of a second to show soon.

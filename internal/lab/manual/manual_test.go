@@ -12,7 +12,7 @@ import (
 	"testing"
 )
 
-const root = "../.."
+const root = "../../.."
 
 // files returns the checkout's files with this ending, by their path.
 func files(t *testing.T, ending string) map[string]string {

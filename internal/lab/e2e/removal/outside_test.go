@@ -32,7 +32,7 @@ func TestAProgramOutsideTheCheckoutRemovesAWorker(t *testing.T) {
 	}
 	env = append(env, "GOPRIVATE="+module, "GOPROXY=off", "GOSUMDB=off", "GOFLAGS=-mod=mod -buildvcs=false", "GOWORK=off",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+lab.Root()+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
-	run("cp", filepath.Join(lab.Root(), "internal/e2e/removal/testdata/outside/main.go"),
+	run("cp", filepath.Join(lab.Root(), "internal/lab/e2e/removal/testdata/outside/main.go"),
 		filepath.Join(lab.Root(), "go.mod"), filepath.Join(lab.Root(), "go.sum"), ".")
 	run("go", "mod", "edit", "-module", "example.com/outside", "-require", module+"@"+run("git", "-C", lab.Root(), "rev-parse", "HEAD"))
 	run("go", "build", "-o", "outside", ".")

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -22,9 +22,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/kubectl/pkg/util/podutils"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/e2e/draining/scenario"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

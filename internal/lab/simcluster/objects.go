@@ -10,7 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -21,8 +21,8 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/etcdtest"
-	"github.com/kubenoderemove/kube-noderemove/internal/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

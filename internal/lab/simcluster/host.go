@@ -15,7 +15,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

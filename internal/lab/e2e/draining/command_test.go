@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/e2e/draining/scenario"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
 )
 
 func TestTheCommandNamesEachCauseOfWaiting(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/e2e/draining/scenario"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
 )
 
 func TestScenarios(t *testing.T) { sideBySide(t, clusterOf(lab.Use(t)), scenario.All()) }

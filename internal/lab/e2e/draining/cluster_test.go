@@ -26,8 +26,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/e2e/draining/scenario"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
 )
 
 type labCluster struct {
