@@ -23,11 +23,24 @@ type Request struct {
 	// Executor runs commands on the host as root.
 	Executor executor.Executor
 	Options  Options
-	// WipeEtcd is the caller's word that the host is no etcd member any more. Without it, etcd's
-	// services, data and settings stay.
+	// WipeEtcd confirms that the host ran this cluster's etcd and is no longer a member. Without it,
+	// etcd's services, data and settings stay. Another application's etcd stays in both cases.
 	WipeEtcd bool
+	// Volumes are the local and hostPath PersistentVolumes that may be on this host. Their data stays.
+	Volumes []Volume
+	// NodeAlive says that the host's Node is reporting now. A host on which the reset finds no
+	// kubelet to stop is then refused. Clear it when you repeat a reset that may have stopped the
+	// kubelet a moment ago.
+	NodeAlive bool
 	// Progress, if set, is called with the name of each action as it starts.
 	Progress func(action string)
+}
+
+// Volume is the directory or file that a local or hostPath PersistentVolume names.
+type Volume struct {
+	// Name is the PersistentVolume's name, for messages.
+	Name string
+	Path string
 }
 
 // Profile says how much a reset takes away.
@@ -55,7 +68,10 @@ type Options struct {
 	// the pods are stopped whatever they say, and so is whatever uses a file that goes.
 	Tags     []string
 	SkipTags []string
-	Layout   Layout
+	// GracePeriod is reset_grace_period: the most that a pod gets between its stop signal and SIGKILL.
+	// Nil means 15 seconds, or Layout.StopGracePeriod if that is longer. A value that is set always wins.
+	GracePeriod *time.Duration
+	Layout      Layout
 }
 
 // Layout says how a host was installed. An empty field means the usual value, or what the host shows.
@@ -86,14 +102,33 @@ type Inspection struct {
 	Actions []string `json:"actions,omitempty"`
 	// Paths are all that the reset may delete or empty, whether or not they exist just now.
 	Paths []string `json:"paths,omitempty"`
+	// HostPaths are those of Paths that come from the host's own settings, such as the kubelet's
+	// --root-dir. The operator may not expect them, so show them even in a short plan.
+	HostPaths []string `json:"hostPaths,omitempty"`
 	// Leftovers are what the host still has that this request would take away: an enabled
 	// kubelet, pod processes, credentials, paths. A host that has been reset has none.
 	Leftovers []string `json:"leftovers,omitempty"`
-	Warnings  []string `json:"warnings,omitempty"`
+	// Warnings are the Findings as text.
+	Warnings []string  `json:"warnings,omitempty"`
+	Findings []Finding `json:"findings,omitempty"`
 }
 
 // Result is what a reset did. It is filled even when the reset fails.
 type Result struct {
-	// Warnings name fallbacks that were used, and things that were left on purpose.
+	// Warnings are the Findings as text.
 	Warnings []string
+	// Findings name fallbacks that were used, and things that were left on purpose.
+	Findings []Finding
+}
+
+// Finding is a warning as data.
+type Finding struct {
+	// Code is stable. The codes are listed in docs/reset.md.
+	Code string `json:"code"`
+	// Node is the request's Host.
+	Node string `json:"node,omitempty"`
+	// Object is the path, unit or volume that the finding is about, if there is one.
+	Object  string `json:"object,omitempty"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
 }
