@@ -13,6 +13,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // embedded is a real cluster of the voters a, b and c, which a leads, and of any more members.
@@ -130,7 +131,7 @@ func TestASlowLinkIsNoLostQuorum(t *testing.T) {
 	cfg := e.ClientConfig()
 	cfg.Timeout = time.Second
 	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		if err := retry.Sleep(ctx, cfg.Timeout); err != nil {
+		if err := wait.Sleep(ctx, cfg.Timeout); err != nil {
 			return nil, err
 		}
 		return e.Dial(ctx, network, address)

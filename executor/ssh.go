@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // SSH runs scripts on another host, all over one connection. The first call makes it, and the
@@ -133,23 +135,13 @@ func (s *SSH) maintain(l *link) {
 
 func (l *link) keepAlive(interval time.Duration) {
 	defer l.drop()
-	for pause(l.life, interval) {
+	for wait.Sleep(l.life, interval) == nil {
 		silence := time.AfterFunc(4*interval, l.drop)
 		_, _, err := l.client.SendRequest("keepalive@openssh.com", true, nil)
 		silence.Stop()
 		if err != nil {
 			return
 		}
-	}
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

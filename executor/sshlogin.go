@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // startups holds a semaphore for each jump host's address. Many executors share a jump host, and its
@@ -53,7 +54,7 @@ func login(ctx context.Context, cfg *SSHConfig, via *ssh.Client, isJump bool) (*
 	}
 	for delay := 50 * time.Millisecond; ; delay *= 2 {
 		client, err := handshake(p, cfg, via)
-		if !errors.Is(err, errTurnedAway) || delay > time.Second || !pause(ctx, delay+rand.N(delay)) {
+		if !errors.Is(err, errTurnedAway) || delay > time.Second || wait.Sleep(ctx, delay+rand.N(delay)) != nil {
 			return client, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/shellwire"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // Run implements [Executor]. On an open connection it takes three round trips.
@@ -58,7 +59,7 @@ func (s *SSH) openSession(ctx context.Context) (*session, error) {
 		if patience <= 0 {
 			return nil, fmt.Errorf("ssh %s: %w: sshd opens no session (%w): check its MaxSessions", s, ErrDenied, err)
 		}
-		if !pause(ctx, delay) {
+		if wait.Sleep(ctx, delay) != nil {
 			return nil, s.unreachable(ctx.Err())
 		}
 	}

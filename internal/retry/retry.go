@@ -9,6 +9,8 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 const (
@@ -18,14 +20,8 @@ const (
 	apiTries = 7
 )
 
-// Sleep waits for d, or until ctx ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return context.Cause(ctx)
-}
+// Sleep is [wait.Sleep].
+func Sleep(ctx context.Context, d time.Duration) error { return wait.Sleep(ctx, d) }
 
 type final struct{ error }
 
@@ -49,7 +45,7 @@ func Until(ctx context.Context, timeout, pause time.Duration, try func(context.C
 		if reason == nil || limited.Err() == nil {
 			reason = err
 		}
-		if Sleep(limited, pause) == nil {
+		if wait.Sleep(limited, pause) == nil {
 			continue
 		}
 		if ctx.Err() != nil {
@@ -78,7 +74,7 @@ func API(ctx context.Context, call func(context.Context) error) error {
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 			pause = max(pause, min(time.Duration(seconds)*time.Second, apiCallTimeout))
 		}
-		if err := Sleep(ctx, min(pause, apiCallTimeout)); err != nil {
+		if err := wait.Sleep(ctx, min(pause, apiCallTimeout)); err != nil {
 			return err
 		}
 	}
