@@ -40,7 +40,7 @@ func (f *Fake) Calls() []string { return f.log.All() }
 
 // Cordon calls OnCordon.
 func (f *Fake) Cordon(ctx context.Context, node drain.Node) error {
-	if err := f.record("Cordon", node, f.OnCordon != nil); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Cordon "+node.Name, f.OnCordon != nil); err != nil {
 		return err
 	}
 	return f.OnCordon(ctx, node)
@@ -48,7 +48,7 @@ func (f *Fake) Cordon(ctx context.Context, node drain.Node) error {
 
 // Uncordon calls OnUncordon.
 func (f *Fake) Uncordon(ctx context.Context, node drain.Node) error {
-	if err := f.record("Uncordon", node, f.OnUncordon != nil); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Uncordon "+node.Name, f.OnUncordon != nil); err != nil {
 		return err
 	}
 	return f.OnUncordon(ctx, node)
@@ -56,7 +56,7 @@ func (f *Fake) Uncordon(ctx context.Context, node drain.Node) error {
 
 // Drain calls OnDrain.
 func (f *Fake) Drain(ctx context.Context, req drain.Request) (drain.Result, error) {
-	if err := f.record("Drain", req.Node, f.OnDrain != nil); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Drain "+req.Node.Name, f.OnDrain != nil); err != nil {
 		return drain.Result{}, err
 	}
 	return f.OnDrain(ctx, req)
@@ -64,16 +64,8 @@ func (f *Fake) Drain(ctx context.Context, req drain.Request) (drain.Result, erro
 
 // WaitForVolumes calls OnWaitForVolumes.
 func (f *Fake) WaitForVolumes(ctx context.Context, req drain.Request) error {
-	if err := f.record("WaitForVolumes", req.Node, f.OnWaitForVolumes != nil); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "WaitForVolumes "+req.Node.Name, f.OnWaitForVolumes != nil); err != nil {
 		return err
 	}
 	return f.OnWaitForVolumes(ctx, req)
-}
-
-func (f *Fake) record(method string, node drain.Node, expected bool) error {
-	call := method + " " + node.Name
-	if f.log.Add(call); !expected {
-		return calllog.Unexpected(f.TB, ErrUnexpected, call)
-	}
-	return nil
 }

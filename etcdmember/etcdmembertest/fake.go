@@ -47,7 +47,7 @@ func (f *Fake) Calls() []string { return f.log.All() }
 
 // Status calls OnStatus.
 func (f *Fake) Status(ctx context.Context, req etcdmember.Request) (etcdmember.Cluster, error) {
-	if err := f.expect(f.OnStatus != nil, "Status"); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Status", f.OnStatus != nil); err != nil {
 		return etcdmember.Cluster{}, err
 	}
 	return f.OnStatus(ctx, req)
@@ -55,7 +55,7 @@ func (f *Fake) Status(ctx context.Context, req etcdmember.Request) (etcdmember.C
 
 // MoveLeader calls OnMoveLeader.
 func (f *Fake) MoveLeader(ctx context.Context, req etcdmember.Request) error {
-	if err := f.expect(f.OnMoveLeader != nil, fmt.Sprintf("MoveLeader %s %s", req.Member, req.Successor)); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, fmt.Sprintf("MoveLeader %s %s", req.Member, req.Successor), f.OnMoveLeader != nil); err != nil {
 		return err
 	}
 	return f.OnMoveLeader(ctx, req)
@@ -63,7 +63,7 @@ func (f *Fake) MoveLeader(ctx context.Context, req etcdmember.Request) error {
 
 // Remove calls OnRemove.
 func (f *Fake) Remove(ctx context.Context, req etcdmember.Request) error {
-	if err := f.expect(f.OnRemove != nil, "Remove "+req.Member.String()); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Remove "+req.Member.String(), f.OnRemove != nil); err != nil {
 		return err
 	}
 	return f.OnRemove(ctx, req)
@@ -71,15 +71,8 @@ func (f *Fake) Remove(ctx context.Context, req etcdmember.Request) error {
 
 // Snapshot calls OnSnapshot.
 func (f *Fake) Snapshot(ctx context.Context, req etcdmember.Request, w io.Writer) error {
-	if err := f.expect(f.OnSnapshot != nil, "Snapshot"); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Snapshot", f.OnSnapshot != nil); err != nil {
 		return err
 	}
 	return f.OnSnapshot(ctx, req, w)
-}
-
-func (f *Fake) expect(expected bool, call string) error {
-	if f.log.Add(call); !expected {
-		return calllog.Unexpected(f.TB, ErrUnexpected, call)
-	}
-	return nil
 }

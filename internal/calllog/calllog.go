@@ -32,6 +32,14 @@ func (l *Log[Call]) All() []Call {
 	return slices.Clone(l.calls)
 }
 
+// Expect notes a call, and answers it as [Unexpected] does unless it was expected.
+func (l *Log[Call]) Expect(tb TB, kind error, call Call, expected bool) error {
+	if l.Add(call); !expected {
+		return Unexpected(tb, kind, fmt.Sprint(call))
+	}
+	return nil
+}
+
 // Unexpected returns the answer to a call that nobody expected. It also fails the test, if there
 // is one, since the caller may drop the error.
 func Unexpected(tb TB, kind error, call string) error {

@@ -39,7 +39,7 @@ func (f *Fake) Calls() []string { return f.log.All() }
 
 // Inspect calls OnInspect.
 func (f *Fake) Inspect(ctx context.Context, req reset.Request) (reset.Inspection, error) {
-	if err := f.expect(f.OnInspect != nil, "Inspect "+req.Host); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Inspect "+req.Host, f.OnInspect != nil); err != nil {
 		return reset.Inspection{}, err
 	}
 	return f.OnInspect(ctx, req)
@@ -47,15 +47,8 @@ func (f *Fake) Inspect(ctx context.Context, req reset.Request) (reset.Inspection
 
 // Reset calls OnReset.
 func (f *Fake) Reset(ctx context.Context, req reset.Request) (reset.Result, error) {
-	if err := f.expect(f.OnReset != nil, "Reset "+req.Host); err != nil {
+	if err := f.log.Expect(f.TB, ErrUnexpected, "Reset "+req.Host, f.OnReset != nil); err != nil {
 		return reset.Result{}, err
 	}
 	return f.OnReset(ctx, req)
-}
-
-func (f *Fake) expect(expected bool, call string) error {
-	if f.log.Add(call); !expected {
-		return calllog.Unexpected(f.TB, ErrUnexpected, call)
-	}
-	return nil
 }
