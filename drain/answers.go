@@ -80,7 +80,15 @@ func passing(err error) bool {
 }
 
 // final reports whether an error ends a wait before its deadline.
-func final(err error) bool { return errors.Is(err, ErrForbidden) || errors.Is(err, ErrNodeReplaced) }
+func final(err error) bool {
+	return errors.Is(err, ErrForbidden) || errors.Is(err, ErrNodeReplaced) || errors.Is(err, ErrUncordoned)
+}
+
+// absent reports whether the API server itself said that an object does not exist. A proxy that has
+// lost its route answers 404 too.
+func absent(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
 
 // explain adds to an error's message the causes that the server gave beside it.
 func explain(err error) string {

@@ -11,7 +11,7 @@ import (
 )
 
 // Drain evicts the node's pods and waits until they have left. It does not cordon. It goes on through
-// any fault but [ErrForbidden] and [ErrNodeReplaced] until ctx ends, so give ctx a deadline.
+// any fault but [ErrForbidden], [ErrNodeReplaced] and [ErrUncordoned] until ctx ends, so give ctx a deadline.
 func (c *Client) Drain(ctx context.Context, req Request) (Result, error) {
 	if req.Node.Name == "" {
 		return Result{}, errNoNode
@@ -22,6 +22,9 @@ func (c *Client) Drain(ctx context.Context, req Request) (Result, error) {
 	// Only a listing ends the drain, never what a watch has shown.
 	for round := 0; ; round++ {
 		found, err := persist(ctx, func() (census, error) { return c.survey(ctx, req) })
+		if err == nil {
+			err = req.allows(found.node)
+		}
 		if err != nil {
 			return result, &BlockedError{Node: req.Node.Name, Err: err}
 		}
@@ -49,6 +52,7 @@ func (c *Client) Drain(ctx context.Context, req Request) (Result, error) {
 		}
 		left := e.blockers()
 		e.view.close()
+		result.noteLosses(e.evicted())
 		result.Evicted = len(taken) - len(left)
 		if err == nil && !req.NoWait {
 			continue
@@ -59,6 +63,17 @@ func (c *Client) Drain(ctx context.Context, req Request) (Result, error) {
 		}
 		result.Left = left
 		return result, nil
+	}
+}
+
+func (r *Result) noteLosses(evicted []*corev1.Pod) {
+	for _, pod := range evicted {
+		if unmanaged(pod) {
+			r.Unmanaged = append(r.Unmanaged, nameOf(pod))
+		}
+		if hasEmptyDir(pod) {
+			r.EmptyDir = append(r.EmptyDir, nameOf(pod))
+		}
 	}
 }
 

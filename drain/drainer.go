@@ -38,6 +38,8 @@ type Request struct {
 	NoWait bool
 	// BypassBudgets deletes, with their grace period, the pods whose eviction a budget refuses.
 	BypassBudgets bool
+	// RequireCordon ends the drain with [ErrUncordoned] as soon as the Node is seen to be schedulable.
+	RequireCordon bool
 	// Progress, if set, is called one at a time when what is awaited changes. Changes that follow
 	// each other closely are merged.
 	Progress func(Progress)
@@ -59,6 +61,10 @@ type Result struct {
 	Left []Blocker
 	// Returned holds pods that came to the node in spite of the cordon. They are left alone.
 	Returned []Pod
+	// Unmanaged are the evicted pods that no controller brings back.
+	Unmanaged []Pod
+	// EmptyDir are the evicted pods whose emptyDir data is lost.
+	EmptyDir []Pod
 }
 
 // Pod names a pod.
@@ -105,6 +111,8 @@ type Preview struct {
 	Unmanaged []Pod `json:"unmanaged,omitempty"`
 	// EmptyDir are those of Pods whose emptyDir data is lost.
 	EmptyDir []Pod `json:"emptyDir,omitempty"`
-	// Warnings are sentences for people, about what may hold the drain up or be stranded by it.
+	// Warnings are the Findings as sentences.
 	Warnings []string `json:"warnings,omitempty"`
+	// Findings say what may hold the drain up or be stranded by it.
+	Findings []Finding `json:"findings,omitempty"`
 }

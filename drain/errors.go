@@ -15,6 +15,8 @@ var (
 	ErrForbidden = errors.New("permission denied")
 	// ErrNodeReplaced means that the name now belongs to a Node with another UID, which was left alone.
 	ErrNodeReplaced = errors.New("the Node was replaced by another of the same name")
+	// ErrUncordoned means that the Node is schedulable, although [Request.RequireCordon] is set.
+	ErrUncordoned = errors.New("the Node is no longer cordoned")
 
 	errNoNode = errors.New("no node name was given")
 )

@@ -3,7 +3,6 @@ package drain
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +23,7 @@ type eviction struct {
 	pods    *mirror[*corev1.Pod]
 	budgets map[string]*mirror[*budget] // by scope
 
+	found    census
 	waiting  []*departure
 	inFlight int
 	replies  chan reply
@@ -37,7 +37,7 @@ type reply struct {
 
 func (c *Client) newEviction(ctx context.Context, req Request, found census) *eviction {
 	e := &eviction{
-		client: c, req: req, grace: req.graceSeconds(), view: newView(),
+		client: c, req: req, grace: req.graceSeconds(), view: newView(), found: found,
 		budgets: map[string]*mirror[*budget]{}, replies: make(chan reply, maxInFlight),
 	}
 	e.node = own(e.view, c.nodeSource(req.Node.Name).follow(ctx, nil))
@@ -70,7 +70,7 @@ func (e *eviction) run(ctx context.Context, progress *reporter, total int) error
 	defer cancel()
 	for {
 		started, fault := e.view.state()
-		if err := cmp.Or(e.req.Node.is(e.node.get("", e.req.Node.Name)), fault); final(err) {
+		if err := cmp.Or(e.req.allows(e.latestNode()), fault); final(err) {
 			return err
 		}
 		pause := time.Second
@@ -177,7 +177,7 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 	if d.answer == outdated {
 		e.pods.doubt.raise()
 	}
-	if errors.Is(r.err, ErrForbidden) {
+	if final(r.err) {
 		return r.err
 	}
 	return nil
@@ -185,12 +185,45 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 
 func (e *eviction) blockers() []Blocker {
 	var blockers []Blocker
-	node, othersFirst, now := e.node.get("", e.req.Node.Name), e.othersFirst(), time.Now()
+	node, othersFirst, now := e.latestNode(), e.othersFirst(), time.Now()
 	for _, d := range e.waiting {
 		cause, detail := d.why(node, othersFirst, now)
 		blockers = append(blockers, Blocker{Pod: nameOf(d.pod), Cause: cause, Detail: detail})
 	}
 	return blockers
+}
+
+// evicted returns the pods that were running and have left or are stopping, as they were before.
+func (e *eviction) evicted() []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(e.found.leaving), func(pod *corev1.Pod) bool {
+		return finished(pod) || slices.ContainsFunc(e.waiting, func(d *departure) bool {
+			return nameOf(d.pod) == nameOf(pod) && !d.stopping(nil)
+		})
+	})
+}
+
+// latestNode returns nil only for a Node that is known to have gone.
+func (e *eviction) latestNode() *corev1.Node {
+	if started, _ := e.node.state(); !started {
+		return e.found.node
+	}
+	return e.node.get("", e.req.Node.Name)
+}
+
+// guard comes just before each change to a pod. It runs in that request's turn, which may have been
+// long in coming, and asks the server if the Node is not being watched.
+func (e *eviction) guard(ctx context.Context) error {
+	if !e.req.RequireCordon || e.node.current() {
+		return e.req.allows(e.latestNode())
+	}
+	node, err := e.client.kube.CoreV1().Nodes().Get(ctx, e.req.Node.Name, metav1.GetOptions{})
+	switch {
+	case absent(err):
+		return nil
+	case err != nil:
+		return err
+	}
+	return e.req.allows(node)
 }
 
 // ask evicts one pod, or deletes it if budgets refuse and may be bypassed.
@@ -204,12 +237,18 @@ func (e *eviction) ask(ctx context.Context, pod Pod) error {
 		if now := e.pods.get(pod.Namespace, pod.Name); now == nil || now.UID != pod.UID {
 			return nil
 		}
+		if err := e.guard(ctx); err != nil {
+			return err
+		}
 		return e.client.evict(ctx, pod, options)
 	})
 	if answer := classify(err); !e.req.BypassBudgets || answer != heldByBudget && answer != heldBySeveralBudgets {
 		return err
 	}
 	return e.client.send(ctx, func(ctx context.Context) error {
+		if err := e.guard(ctx); err != nil {
+			return err
+		}
 		return e.client.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)
 	})
 }

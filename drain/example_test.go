@@ -63,6 +63,8 @@ func ExampleClient_Preview() {
 	if err != nil {
 		log.Panic(err)
 	}
-	fmt.Println(previews[0].Warnings[0])
-	// Output: default/web-1: no remaining node would accept a replacement
+	for _, finding := range previews[0].Findings {
+		fmt.Println(finding.Code, finding.Message)
+	}
+	// Output: no-room default/web-1: no remaining node would accept a replacement
 }

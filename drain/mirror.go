@@ -25,6 +25,7 @@ type mirror[V any] struct {
 	mu        sync.Mutex
 	listing   *listing[V]
 	started   bool  // it has been listed, and a watch has been asked for
+	watching  bool  // changes arrive as they happen
 	err       error // why it is out of date
 	listeners map[signal]bool
 }
@@ -53,7 +54,7 @@ func (s source[V]) follow(ctx context.Context, first *listing[V]) *mirror[V] {
 		for failures := 1; ctx.Err() == nil; failures++ {
 			began := time.Now()
 			err := m.listAndWatch(ctx, first)
-			m.update(func() { m.err = err })
+			m.update(func() { m.watching, m.err = false, err })
 			if first = nil; err == nil && time.Since(began) > time.Second {
 				failures = 0
 			}
@@ -82,7 +83,7 @@ func (m *mirror[V]) listAndWatch(ctx context.Context, current *listing[V]) (err 
 		return err
 	})
 	// Even where watches fail, listing again and again lets a drain finish.
-	m.update(func() { m.started, m.err = true, err })
+	m.update(func() { m.started, m.watching, m.err = true, err == nil, err })
 	if err != nil {
 		return err
 	}
@@ -138,6 +139,13 @@ func (m *mirror[V]) state() (started bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.started, m.err
+}
+
+// current reports whether the mirror would know of a change by now.
+func (m *mirror[V]) current() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.watching
 }
 
 // A pool shares mirrors among the waits that run at the same time.

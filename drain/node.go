@@ -38,7 +38,10 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 		}
 		// The helper's own patch goes by name alone. With the UID in it, a newer Node refuses it.
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"unschedulable":%t}}`, found.UID, unschedulable)
-		_, err = nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+		if err == nil && stored.Spec.Unschedulable != unschedulable {
+			return fmt.Errorf("the API server accepted spec.unschedulable=%t for Node %q but did not store it; check the mutating admission webhooks", unschedulable, node.Name)
+		}
 		return err
 	}
 	err := c.retry(ctx, attempt)
@@ -53,6 +56,17 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 func (n Node) is(found *corev1.Node) error {
 	if found != nil && n.UID != "" && found.UID != n.UID {
 		return fmt.Errorf("%w: %q has UID %s, not %s", ErrNodeReplaced, n.Name, found.UID, n.UID)
+	}
+	return nil
+}
+
+// allows checks that the drain may go on. Found is nil for a Node that has gone, which takes no new pods.
+func (r Request) allows(found *corev1.Node) error {
+	if err := r.Node.is(found); err != nil {
+		return err
+	}
+	if r.RequireCordon && found != nil && !found.Spec.Unschedulable {
+		return ErrUncordoned
 	}
 	return nil
 }
@@ -73,7 +87,7 @@ func getIfExists[T any](ctx context.Context, c *Client, get func(context.Context
 	found, err := read(ctx, c, func(ctx context.Context, options metav1.GetOptions) (*T, error) {
 		return get(ctx, name, options)
 	}, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if absent(err) {
 		return nil, nil
 	}
 	return found, err

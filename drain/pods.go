@@ -32,6 +32,7 @@ func (c *Client) Pods(ctx context.Context, req Request) ([]Pod, error) {
 
 // census is a node's pods, and those of them that a drain evicts.
 type census struct {
+	node    *corev1.Node // nil if it has gone
 	listing *listing[*corev1.Pod]
 	leaving []*corev1.Pod
 }
@@ -45,7 +46,8 @@ func (c *Client) survey(ctx context.Context, req Request) (census, error) {
 		return census{}, err
 	}
 	// Asked second, the Node vouches for the pods just listed.
-	if _, err := c.getNode(ctx, req.Node); err != nil {
+	node, err := c.getNode(ctx, req.Node)
+	if err != nil {
 		return census{}, err
 	}
 	pods := listing.all()
@@ -54,7 +56,7 @@ func (c *Client) survey(ctx context.Context, req Request) (census, error) {
 		return census{}, err
 	}
 	leaving, err := choose(pods, daemonSets, req.Skip)
-	return census{listing, leaving}, err
+	return census{node, listing, leaving}, err
 }
 
 func (c *Client) podSource(node string) source[*corev1.Pod] {
@@ -185,6 +187,13 @@ func namespacesOf(pods []*corev1.Pod) []string {
 
 func finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// unmanaged reports whether nothing brings the pod back once it is evicted.
+func unmanaged(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == nil }
+
+func hasEmptyDir(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
 }
 
 // critical pods may serve the others on the node, as DNS and storage drivers do.

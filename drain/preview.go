@@ -8,12 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
 // Preview tells what draining these nodes together would do, with one answer for each request.
@@ -56,6 +53,7 @@ type outlook struct {
 // localVolume is a PersistentVolume that only some nodes can use.
 type localVolume struct {
 	name  string
+	claim string // as a message shows it
 	nodes *nodeaffinity.LazyErrorNodeSelector
 }
 
@@ -68,11 +66,11 @@ func newLocalVolume(pv *corev1.PersistentVolume) (localVolume, bool) {
 	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
 		return localVolume{}, false
 	}
-	name := pv.Name
-	if claim := pv.Spec.ClaimRef; claim != nil {
-		name += fmt.Sprintf(" (claim %s/%s)", claim.Namespace, claim.Name)
+	var claim string
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		claim = fmt.Sprintf(" (claim %s/%s)", ref.Namespace, ref.Name)
 	}
-	return localVolume{name, nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required)}, true
+	return localVolume{pv.Name, claim, nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required)}, true
 }
 
 func (c *Client) readOutlook(ctx context.Context, reqs []Request) (*outlook, error) {
@@ -113,45 +111,85 @@ func (c *Client) readOutlook(ctx context.Context, reqs []Request) (*outlook, err
 	return o, err
 }
 
-// namesShown is how many pods a warning names before it counts the rest.
-const namesShown = 3
-
 func (o *outlook) preview(req Request, leaving []*corev1.Pod) Preview {
 	var p Preview
-	var warnings groups
+	var found findings
 	for _, pod := range leaving {
 		name := nameOf(pod)
 		p.Pods = append(p.Pods, name)
 		if finished(pod) {
 			continue
 		}
-		managed := metav1.GetControllerOfNoCopy(pod) != nil
-		if !managed {
+		if unmanaged(pod) {
 			p.Unmanaged = append(p.Unmanaged, name)
 		}
-		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }) {
+		if hasEmptyDir(pod) {
 			p.EmptyDir = append(p.EmptyDir, name)
 		}
-		if governing := o.budgetsOf(pod); governing.hold(pod) {
-			_, why := governing.why(pod)
-			warnings.add("held back, as "+why, name.String())
-		}
-		if managed && !slices.ContainsFunc(o.remaining, acceptorOf(pod)) {
-			warnings.add("no remaining node would accept a replacement", name.String())
-		}
-		if ours, own := req.graceSeconds(), pod.Spec.TerminationGracePeriodSeconds; ours != nil && own != nil && *own > *ours {
-			warnings.add(fmt.Sprintf("a longer grace period is cut to %ds", *ours), fmt.Sprintf("%s (%ds)", name, *own))
-		}
+		o.checkBudgets(&found, pod)
+		o.checkRoom(&found, pod)
+		checkGracePeriod(&found, req, pod)
 	}
-	for _, warning := range warnings.keys {
-		p.Warnings = append(p.Warnings, text.Line(text.Some(warnings.members[warning], namesShown)+": "+warning))
-	}
-	if pinned := o.pinnedTo(o.nodes[req.Node.Name]); len(pinned) > 0 {
-		// Each is named, since its data is at stake.
-		p.Warnings = append(p.Warnings, text.Line(fmt.Sprintf("no remaining node can use %s pinned to this one: %s",
-			text.Count(len(pinned), "PersistentVolume"), text.Some(pinned, len(pinned)))))
+	o.checkVolumes(&found, req.Node.Name)
+	p.Findings = found.about(req.Node.Name)
+	for _, f := range p.Findings {
+		p.Warnings = append(p.Warnings, f.String())
 	}
 	return p
+}
+
+func (o *outlook) checkBudgets(found *findings, pod *corev1.Pod) {
+	governing := o.budgetsOf(pod)
+	if !governing.hold(pod) {
+		return
+	}
+	cause, why := governing.why(pod)
+	f := Finding{
+		Code: CodeBudget, Object: "PodDisruptionBudget " + governing[0].name, Message: "the eviction will wait, because " + why,
+		Remedy: "add a healthy replica or relax the PodDisruptionBudget",
+	}
+	if cause == CauseSeveralBudgets {
+		f.Code, f.Remedy = CodeSeveralBudgets, "change their selectors so that only one matches"
+	}
+	found.add(f, nameOf(pod).String())
+}
+
+func (o *outlook) checkRoom(found *findings, pod *corev1.Pod) {
+	if !unmanaged(pod) && !slices.ContainsFunc(o.remaining, acceptorOf(pod)) {
+		found.add(Finding{
+			Code: CodeNoRoom, Object: ownerOf(pod), Message: "no remaining node would accept a replacement",
+			Remedy: "add a node that matches the pod's node selector, affinity and tolerations",
+		}, nameOf(pod).String())
+	}
+}
+
+func checkGracePeriod(found *findings, req Request, pod *corev1.Pod) {
+	if ours, own := req.graceSeconds(), pod.Spec.TerminationGracePeriodSeconds; ours != nil && own != nil && *own > *ours {
+		found.add(Finding{
+			Code: CodeGracePeriodCut, Object: ownerOf(pod), Message: fmt.Sprintf("the grace period of %ds is cut to %ds", *own, *ours),
+			Remedy: "give the drain a longer grace period, or -1 to keep each pod's own",
+		}, nameOf(pod).String())
+	}
+}
+
+func (o *outlook) checkVolumes(found *findings, name string) {
+	node := o.nodes[name]
+	if node == nil {
+		found.add(Finding{
+			Code: CodeNotChecked, Object: "Node " + name,
+			Message: "there is no Node named " + name + ", so the PersistentVolumes that depend on it are unknown", Remedy: "check the name",
+		})
+		return
+	}
+	for _, volume := range o.volumes {
+		if volume.usableOn(node) && !slices.ContainsFunc(o.remaining, volume.usableOn) {
+			object := "PersistentVolume " + volume.name
+			found.add(Finding{
+				Code: CodeLastCopy, Object: object, Message: "no remaining node can use " + object + volume.claim,
+				Remedy: "copy its data elsewhere first if you need it",
+			})
+		}
+	}
 }
 
 func (o *outlook) budgetsOf(pod *corev1.Pod) (governing budgets) {
@@ -161,15 +199,6 @@ func (o *outlook) budgetsOf(pod *corev1.Pod) (governing budgets) {
 		}
 	}
 	return governing.sorted()
-}
-
-func (o *outlook) pinnedTo(node *corev1.Node) (names []string) {
-	for _, volume := range o.volumes {
-		if node != nil && volume.usableOn(node) && !slices.ContainsFunc(o.remaining, volume.usableOn) {
-			names = append(names, volume.name)
-		}
-	}
-	return names
 }
 
 // acceptorOf judges nodes by selector, affinity, taints and readiness. It does not weigh free resources.

@@ -33,7 +33,7 @@ func taintedW2(effect corev1.TaintEffect) *corev1.Node {
 }
 
 func TestPreviewWarns(t *testing.T) {
-	const homeless = "default/web: no remaining node would accept a replacement"
+	const homeless = "no-room ReplicaSet default/web: default/web: no remaining node would accept a replacement"
 	for name, c := range map[string]struct {
 		arrange func(w *world, web *corev1.Pod)
 		want    []string
@@ -44,12 +44,12 @@ func TestPreviewWarns(t *testing.T) {
 		"of a budget that allows nothing, once for all its pods": {func(w *world, _ *corev1.Pod) {
 			w.addPods(110, "w1", "db")
 			w.Add(simapi.Budget("db", 0))
-		}, []string{"default/db-000, default/db-001, default/db-002 and 107 more: held back, as PodDisruptionBudget default/db allows no disruption (110 of 110 pods healthy, 110 needed)"}},
+		}, []string{"budget PodDisruptionBudget default/db: default/db-000, default/db-001, default/db-002 and 107 more: the eviction will wait, because PodDisruptionBudget default/db allows no disruption (110 of 110 pods healthy, 110 needed)"}},
 		"of two budgets": {func(w *world, _ *corev1.Pod) {
 			second := simapi.Budget("web", 1)
 			second.Name, second.Spec.Selector = "all", &metav1.LabelSelector{}
 			w.Add(simapi.Budget("web", 1), second)
-		}, []string{"default/web: held back, as the API evicts no pod under more than one PodDisruptionBudget (default/all, default/web)"}},
+		}, []string{"several-budgets PodDisruptionBudget default/all: default/web: the eviction will wait, because the API evicts no pod under more than one PodDisruptionBudget (default/all, default/web)"}},
 		"not of a budget without a selector, or of another namespace": {func(w *world, _ *corev1.Pod) {
 			none, foreign := simapi.Budget("web", 0), simapi.Budget("web", 0)
 			none.Spec.Selector, foreign.Namespace = nil, "other"
@@ -66,17 +66,30 @@ func TestPreviewWarns(t *testing.T) {
 			web.Spec.Tolerations = []corev1.Toleration{{Key: "gpu", Operator: corev1.TolerationOpExists}}
 		}, nil},
 		"of a longer grace period": {func(_ *world, web *corev1.Pod) { web.Spec.TerminationGracePeriodSeconds = new(int64(3600)) },
-			[]string{"default/web (3600s): a longer grace period is cut to 300s"}},
+			[]string{"grace-period-cut ReplicaSet default/web: default/web: the grace period of 3600s is cut to 300s"}},
 		"of pinned volumes, in use or not": {func(w *world, _ *corev1.Pod) { w.Add(localVolume("a", "w1"), localVolume("b", "w1", "w9")) },
-			[]string{"no remaining node can use 2 PersistentVolumes pinned to this one: a (claim default/for-a), b (claim default/for-b)"}},
+			[]string{
+				"last-copy PersistentVolume a: no remaining node can use PersistentVolume a (claim default/for-a)",
+				"last-copy PersistentVolume b: no remaining node can use PersistentVolume b (claim default/for-b)",
+			}},
+		"of a Node that does not exist": {func(w *world, _ *corev1.Pod) { w.Remove(simapi.Node("w1")) },
+			[]string{"not-checked Node w1: there is no Node named w1, so the PersistentVolumes that depend on it are unknown"}},
 	} {
 		simulate(t, name, func(w *world) {
 			web := simapi.Pod("web", "w1", "web")
 			c.arrange(w, web)
 			w.Add(web)
 			previews, err := w.drainer.Preview(w.ctx(), drain.Request{Node: w1.Node, GracePeriod: new(5 * time.Minute)})
-			if w.must(err); !slices.Equal(previews[0].Warnings, c.want) || len(w.Writes()) > 0 {
-				w.Errorf("got %q and writes %v, want %q", previews[0].Warnings, w.Writes(), c.want)
+			w.must(err)
+			var got []string
+			for i, f := range previews[0].Findings {
+				got = append(got, fmt.Sprintf("%s %s: %s", f.Code, f.Object, f.Message))
+				if warning := previews[0].Warnings[i]; f.Node != "w1" || f.Remedy == "" || warning != f.Message+"; "+f.Remedy {
+					w.Errorf("finding %#v has the warning %q", f, warning)
+				}
+			}
+			if !slices.Equal(got, c.want) || len(w.Writes()) > 0 {
+				w.Errorf("got %q and writes %v, want %q", got, w.Writes(), c.want)
 			}
 		})
 	}
@@ -103,7 +116,7 @@ func TestPreviewNamesWhatWillNotComeBack(t *testing.T) {
 		w.Add(simapi.DaemonPod("daemon", "w1"))
 		previews, err := w.drainer.Preview(w.ctx(), w1)
 		w.must(err)
-		if got := fmt.Sprint(previews); got != "[{[default/bare default/done default/scratch] [default/bare] [default/scratch] []}]" {
+		if got := fmt.Sprint(previews[0].Pods, previews[0].Unmanaged, previews[0].EmptyDir, previews[0].Findings); got != "[default/bare default/done default/scratch] [default/bare] [default/scratch] []" {
 			w.Errorf("got %s", got)
 		}
 	})

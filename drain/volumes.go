@@ -17,6 +17,15 @@ import (
 
 // Volumes returns the volumes that [Client.WaitForVolumes] would still wait for. It only reads.
 func (c *Client) Volumes(ctx context.Context, req Request) ([]string, error) {
+	left, err := c.stillAttached(ctx, req)
+	var names []string
+	for _, b := range left {
+		names = append(names, b.Volume)
+	}
+	return names, err
+}
+
+func (c *Client) stillAttached(ctx context.Context, req Request) ([]Blocker, error) {
 	node, err := c.getNode(ctx, req.Node)
 	if err != nil {
 		return nil, err
@@ -33,11 +42,7 @@ func (c *Client) Volumes(ctx context.Context, req Request) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	var names []string
-	for _, b := range attached(node, attachments, staying) {
-		names = append(names, b.Volume)
-	}
-	return names, nil
+	return attached(node, attachments, staying), nil
 }
 
 // WaitForVolumes waits until neither a VolumeAttachment nor the Node's status shows a volume on the
@@ -75,6 +80,13 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 					return blocked(err)
 				}
 				continue
+			}
+			if len(left) == 0 && (!nodes.current() || !all.current()) {
+				// Without a watch, an empty mirror may only be an old one.
+				var err error
+				if left, err = persist(ctx, func() ([]Blocker, error) { return c.stillAttached(ctx, req) }); err != nil {
+					return blocked(err)
+				}
 			}
 			state = Progress{Left: len(left), Total: max(state.Total, len(left)), Blockers: left}
 			if len(left) == 0 {

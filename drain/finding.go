@@ -1,0 +1,77 @@
+package drain
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// Finding is a warning as data. Its text is safe on a terminal.
+type Finding struct {
+	// Code is one of the Code constants. Later versions may add codes.
+	Code string `json:"code"`
+	Node string `json:"node,omitempty"`
+	// Object is a kind and a name, such as "PodDisruptionBudget default/db".
+	Object  string `json:"object,omitempty"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// The codes of findings.
+const (
+	CodeBudget         = "budget"           // a PodDisruptionBudget allows no eviction now
+	CodeSeveralBudgets = "several-budgets"  // the API evicts no pod that two PodDisruptionBudgets select
+	CodeNoRoom         = "no-room"          // no remaining node would accept a replacement
+	CodeLastCopy       = "last-copy"        // no remaining node can use a PersistentVolume
+	CodeGracePeriodCut = "grace-period-cut" // a pod gets less time to stop than it asks for
+	CodeNotChecked     = "not-checked"      // a check lacked a permission or an answer
+)
+
+// String is the message and the remedy, as in [Preview.Warnings].
+func (f Finding) String() string {
+	if f.Remedy == "" {
+		return f.Message
+	}
+	return f.Message + "; " + f.Remedy
+}
+
+// namesShown is how many pods a finding names before it counts the rest.
+const namesShown = 3
+
+// findings collects the findings about one node. Pods with the same finding share one.
+type findings struct {
+	list []Finding
+	pods map[Finding][]string
+}
+
+func (fs *findings) add(f Finding, pods ...string) {
+	if fs.pods == nil {
+		fs.pods = map[Finding][]string{}
+	}
+	if _, seen := fs.pods[f]; !seen {
+		fs.list = append(fs.list, f)
+	}
+	fs.pods[f] = append(fs.pods[f], pods...)
+}
+
+func (fs *findings) about(node string) (all []Finding) {
+	for _, f := range fs.list {
+		message := f.Message
+		if pods := fs.pods[f]; len(pods) > 0 {
+			message = text.Some(pods, namesShown) + ": " + message
+		}
+		all = append(all, Finding{Code: f.Code, Node: node, Object: text.Line(f.Object), Message: text.Line(message), Remedy: text.Line(f.Remedy)})
+	}
+	return all
+}
+
+// ownerOf names the pod's controller, or the pod itself if it has none.
+func ownerOf(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return fmt.Sprintf("%s %s/%s", owner.Kind, pod.Namespace, owner.Name)
+	}
+	return "Pod " + nameOf(pod).String()
+}
