@@ -10,6 +10,8 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 const (
@@ -79,8 +81,8 @@ func (c *Client) send(ctx context.Context, request func(context.Context) error) 
 	c.mu.Lock()
 	pause := time.Until(c.pausedUntil)
 	c.mu.Unlock()
-	if err := sleep(ctx, pause); err != nil {
-		return err
+	if wait.Sleep(ctx, pause) != nil {
+		return ctx.Err()
 	}
 	if c.fake {
 		c.watches.catchUp()
@@ -113,7 +115,7 @@ func (c *Client) retry(ctx context.Context, request func(context.Context) error)
 		if err == nil || ctx.Err() != nil || !passing(err) || time.Since(start) > patience {
 			return err
 		}
-		if sleep(ctx, backoff(failures)) != nil {
+		if wait.Sleep(ctx, backoff(failures)) != nil {
 			return ended(ctx, err)
 		}
 	}
@@ -142,14 +144,4 @@ func backoff(failures int) time.Duration { return 50 * time.Millisecond << min(f
 func retryAfter(err error) time.Duration {
 	seconds, _ := apierrors.SuggestsClientDelay(err)
 	return time.Duration(seconds) * time.Second
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
 }

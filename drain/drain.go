@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // Drain evicts the node's pods and waits until they have left. It does not cordon. It goes on through
@@ -91,7 +93,7 @@ func persist[T any](ctx context.Context, read func() (T, error)) (T, error) {
 		if err == nil || final(err) {
 			return found, err
 		}
-		if sleep(ctx, backoff(failures)) != nil {
+		if wait.Sleep(ctx, backoff(failures)) != nil {
 			return found, ended(ctx, err)
 		}
 	}

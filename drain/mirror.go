@@ -8,6 +8,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // watchLife is how long one watch is trusted. A proxy can hold one open and pass nothing on.
@@ -58,7 +60,7 @@ func (s source[V]) follow(ctx context.Context, first *listing[V]) *mirror[V] {
 			if first = nil; err == nil && time.Since(began) > time.Second {
 				failures = 0
 			}
-			_ = sleep(ctx, backoff(failures)) // The loop's condition sees the same error.
+			_ = wait.Sleep(ctx, backoff(failures)) // The loop's condition sees the same error.
 		}
 	})
 	return m
