@@ -1,182 +1,181 @@
 // Package lease is the lock that keeps two runs from changing the control plane at once.
+//
+// It uses the Lease as client-go's leader election does, so the two exclude each other. It does not
+// use that package, whose elector silently takes a Lease again after it has lost it.
 package lease
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // The Lease.
 const (
 	Namespace = metav1.NamespaceSystem
 	Name      = "noderemove"
+
+	fullName = "the Lease " + Namespace + "/" + Name
+	// lastHolder still names a run after it has released the Lease.
+	lastHolder = "kube-noderemove/last-holder"
 )
 
-// ErrNoAPI means that the wait ended because no API server answered any more.
-var ErrNoAPI = errors.New("no API server answers")
+var (
+	// ErrNoAPI means that the wait ended because no API server answered any more.
+	ErrNoAPI = errors.New("no API server answers")
+	// ErrLost means that another run may have changed the cluster since the lock was taken.
+	ErrLost = errors.New("this run lost the lock")
+
+	errReleased = errors.New("this run has released the lock")
+)
 
 // Config shapes one hold of the lock.
 type Config struct {
 	// Duration is how long a killed holder keeps it, in whole seconds. A holder that cannot renew
-	// for two thirds of that stops, so it has stopped before anyone else starts.
+	// for four fifths of that stops, so it has stopped before anyone else starts.
 	Duration time.Duration
 	// Timeout bounds the wait for another holder that is alive.
 	Timeout time.Duration
-	// Waiting is told of each other holder.
+	// Waiting, if set, is told of each other holder.
 	Waiting func(holder string)
-	// Lost is told if the lock is lost before its release.
+	// Lost, if set, is called once if the lock is lost before its release. It must not use the Lock.
 	Lost func(error)
 }
 
-// Acquire waits for the lock. It stays held until release is called, even if ctx ends, so that the
-// holder can wind down under it.
-func Acquire(ctx context.Context, client kubernetes.Interface, cfg Config) (release func(), err error) {
-	host, _ := os.Hostname()
-	lock := &watchedLock{cfg: cfg, giveUp: make(chan error, 1), start: time.Now(), answered: time.Now(), Interface: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: Namespace, Name: Name},
-		Client:     client.CoordinationV1(),
-		LockConfig: resourcelock.ResourceLockConfig{Identity: fmt.Sprintf("%s/pid-%d/%s", host, os.Getpid(), rand.Text()[:8])},
-	}}
-	electing, stop := context.WithCancel(context.WithoutCancel(ctx))
-	acquired := make(chan struct{})
-	// ReleaseOnCancel is off: the elector would try to release before it tells of a loss.
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: cfg.Duration, RenewDeadline: cfg.Duration * 2 / 3, RetryPeriod: cfg.Duration / 15,
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(context.Context) { close(acquired) },
-			OnStoppedLeading: func() {
-				if electing.Err() == nil {
-					cfg.Lost(fmt.Errorf("the Lease %s could not be renewed", lock.Describe()))
-				}
-			},
-		},
-	})
-	if err != nil {
-		stop()
-		return nil, err
+func (c Config) period() time.Duration      { return c.Duration / 15 }
+func (c Config) callTimeout() time.Duration { return c.Duration / 3 }
+
+// Lock is a lock that [Hold] has taken. It is safe for concurrent use.
+//
+// Its identity is unique, and after Hold it is written only over a version of the Lease that has it
+// already. So a renewal that succeeds proves, without any clock, that there was no other holder.
+type Lock struct {
+	cfg      Config
+	leases   coordinationclient.LeaseInterface
+	identity string
+
+	// life ends when the lock is lost or released, and its cause says which.
+	life    context.Context
+	end     context.CancelCauseFunc
+	keeper  sync.WaitGroup
+	release sync.Once
+
+	// turn is held during a renewal, and guards renewed.
+	turn    chan struct{}
+	renewed time.Time
+}
+
+// Check renews the Lease, and returns nil only if no other run has held it since [Hold]. After it
+// has returned [ErrLost], it always does, even if ctx has ended.
+func (l *Lock) Check(ctx context.Context) error {
+	if l.life.Err() != nil {
+		return context.Cause(l.life)
 	}
-	var wg sync.WaitGroup
-	wg.Go(func() { elector.Run(electing) })
-	release = func() {
-		stop()
-		wg.Wait()
-		lock.release(context.WithoutCancel(ctx))
-	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(l.life, func() { cancel(context.Cause(l.life)) })()
 	select {
-	case <-acquired:
-		return release, nil
-	case err = <-lock.giveUp:
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
 	case <-ctx.Done():
-		err = context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	release()
-	return nil, err
+	for l.life.Err() == nil {
+		// The last try starts after the deadline, so that a process which was frozen learns what happened.
+		left := time.Until(l.renewed.Add(l.cfg.Duration * 2 / 3))
+		timeout := min(left, l.cfg.callTimeout())
+		if left <= 0 {
+			timeout = 2 * l.cfg.period()
+		}
+		switch err := l.renew(ctx, timeout); {
+		case err == nil:
+			return context.Cause(l.life)
+		case errors.Is(err, ErrLost):
+			l.lose(err)
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case left <= 0:
+			// The cause is not wrapped, or its deadline would pass for the caller's own.
+			l.lose(fmt.Errorf("%w: %s could not be renewed: %s", ErrLost, fullName, err.Error()))
+		default:
+			_ = wait.Sleep(ctx, l.cfg.period()/4) // the next try notices if ctx has ended
+		}
+	}
+	return context.Cause(l.life)
 }
 
-// watchedLock gives each of the elector's calls a deadline, and learns from their answers, which
-// the elector only logs. The elector makes one call at a time.
-type watchedLock struct {
-	resourcelock.Interface
-	cfg    Config
-	giveUp chan error
-
-	start, answered time.Time
-	holder          string
-	renewed         time.Time
-	// alive means that a holder has been seen to renew.
-	wrote, held, alive bool
-}
-
-func (l *watchedLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
-	ctx, cancel := context.WithTimeout(ctx, l.cfg.Duration/3)
+func (l *Lock) renew(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	record, raw, err = l.Interface.Get(ctx)
-	l.note(err)
-	if err != nil || record.HolderIdentity == "" || record.HolderIdentity == l.Identity() {
-		return record, raw, err
+	lease, err := l.leases.Get(ctx, Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("%w: %s was deleted", ErrLost, fullName)
+	case err != nil:
+		return err
+	case holderOf(lease) == l.identity:
+		return l.write(ctx, lease)
+	case holderOf(lease) != "":
+		return fmt.Errorf("%w to %s, which now holds %s", ErrLost, text.Line(holderOf(lease)), fullName)
 	}
-	l.alive = l.alive || !l.renewed.IsZero() && !l.renewed.Equal(record.RenewTime.Time)
-	l.renewed = record.RenewTime.Time
-	switch holder, waited := record.HolderIdentity, time.Since(l.start); {
-	case l.held:
-		l.cfg.Lost(fmt.Errorf("the Lease %s has gone to %s", l.Describe(), holder))
-	// The elector counts a dead holder's time from when it first saw it, so a shorter wait would never end.
-	case waited >= l.cfg.Timeout && (l.alive || waited >= 2*l.cfg.Duration):
-		l.fail(fmt.Errorf("%s still holds the Lease %s after %s (lock_timeout)", holder, l.Describe(), l.cfg.Timeout))
-	case holder != l.holder:
-		l.holder = holder
-		l.cfg.Waiting(holder)
+	if last := lease.Annotations[lastHolder]; last != "" && last != l.identity {
+		return fmt.Errorf("%w to %s, which took %s and has released it", ErrLost, text.Line(last), fullName)
 	}
-	return record, raw, nil
+	return fmt.Errorf("%w: another run or a person took %s and has released it", ErrLost, fullName)
 }
 
-func (l *watchedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.write(ctx, l.Interface.Create, record)
-}
-
-func (l *watchedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.write(ctx, l.Interface.Update, record)
-}
-
-func (l *watchedLock) write(ctx context.Context, call func(context.Context, resourcelock.LeaderElectionRecord) error,
-	record resourcelock.LeaderElectionRecord,
-) error {
-	ctx, cancel := context.WithTimeout(ctx, l.cfg.Duration/3)
-	defer cancel()
-	l.wrote = true
-	err := call(ctx, record)
-	l.held = l.held || err == nil
-	l.note(err)
-	if err != nil && time.Since(l.start) > l.cfg.Timeout+l.cfg.Duration {
-		l.fail(fmt.Errorf("the Lease %s cannot be written: %w", l.Describe(), err))
+// write fails with a conflict if the Lease has changed since it was read.
+func (l *Lock) write(ctx context.Context, lease *coordinationv1.Lease) error {
+	now := time.Now()
+	lease.Spec.RenewTime = new(metav1.NewMicroTime(now))
+	_, err := l.leases.Update(ctx, lease, metav1.UpdateOptions{})
+	if err == nil {
+		l.renewed = now
 	}
 	return err
 }
 
-func (l *watchedLock) note(err error) {
-	switch {
-	case err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
-		l.answered = time.Now()
-	case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
-		l.fail(err)
-	case time.Since(l.answered) > l.cfg.Duration:
-		l.fail(fmt.Errorf("%w: %w", ErrNoAPI, err))
+func (l *Lock) lose(err error) {
+	if l.end(err); errors.Is(context.Cause(l.life), err) && l.cfg.Lost != nil {
+		l.cfg.Lost(err)
 	}
 }
 
-func (l *watchedLock) fail(err error) {
-	select {
-	case l.giveUp <- err:
-	default:
+func (l *Lock) keep() {
+	for wait.Sleep(l.life, l.cfg.period()) == nil {
+		_ = l.Check(l.life) // a loss ends life, and Lost is told
 	}
 }
 
-// release may fail unheard: the Lease then runs out by itself.
-func (l *watchedLock) release(ctx context.Context) {
-	if !l.wrote {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, l.cfg.Duration/3)
-	defer cancel()
-	_ = retry.API(ctx, func(ctx context.Context) error {
-		record, _, err := l.Interface.Get(ctx)
-		if err != nil || record.HolderIdentity != l.Identity() {
+// Release frees the Lease, unless another run holds it. If that fails, the Lease expires by itself.
+func (l *Lock) Release() {
+	l.release.Do(func() {
+		l.end(errReleased)
+		l.keeper.Wait()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(l.life), l.cfg.callTimeout())
+		defer cancel()
+		_ = retry.API(ctx, func(ctx context.Context) error {
+			lease, err := l.leases.Get(ctx, Name, metav1.GetOptions{})
+			if err != nil || holderOf(lease) != l.identity {
+				return err
+			}
+			lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(""), new(int32(1))
+			_, err = l.leases.Update(ctx, lease, metav1.UpdateOptions{})
 			return err
-		}
-		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
-		return l.Interface.Update(ctx, *record)
+		})
 	})
 }
+
+func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
