@@ -4,14 +4,12 @@ package apiroute
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -21,6 +19,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // A silent server is left within checkEvery + probeTimeout + headStart, well inside the ten
@@ -31,28 +30,26 @@ const (
 	headStart    = 250 * time.Millisecond
 )
 
-// ErrNotReady is the answer of an API server that runs but does not serve.
-var ErrNotReady = errors.New("the API server is not ready")
-
 // Route sends a client's requests to one API server, and moves when that one fails.
 type Route struct {
 	// Client follows the route.
 	Client kubernetes.Interface
 
-	base        *url.URL
-	main, fresh connections
-	suspect     chan struct{}
-	stop        func()
+	base *url.URL
+	// Only main keeps its connections open, and anonymous runs no credential plugin.
+	main, fresh, anonymous connections
+	suspect                chan struct{}
+	stop                   func()
 
 	mu      sync.Mutex
 	current string
 	others  []string
 }
 
-// connections is an HTTP client whose sockets can be closed under it.
+// connections is a transport whose sockets can be closed under it.
 type connections struct {
-	*http.Client
-	dialer *connrotation.Dialer
+	transport http.RoundTripper
+	dialer    *connrotation.Dialer
 }
 
 func connect(cfg *rest.Config) (connections, error) {
@@ -62,8 +59,14 @@ func connect(cfg *rest.Config) (connections, error) {
 	}
 	dialer := connrotation.NewDialer(cfg.Dial)
 	cfg.Dial = dialer.DialContext
-	client, err := rest.HTTPClientFor(cfg)
-	return connections{client, dialer}, err
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return afterLogin{next} })
+	transport, err := rest.TransportFor(cfg)
+	return connections{transport, dialer}, err
+}
+
+// send ends with the request's context, which client-go ignores while it waits for credentials.
+func (c connections) send(req *http.Request) (*http.Response, error) {
+	return wait.For(req.Context(), func() (*http.Response, error) { return c.transport.RoundTrip(req) })
 }
 
 // New starts at the server that cfg names. ctx bounds the route's life, as Close does.
@@ -77,6 +80,11 @@ func New(ctx context.Context, cfg *rest.Config) (*Route, error) {
 		return nil, err
 	}
 	if r.fresh, err = connect(cfg); err != nil {
+		return nil, err
+	}
+	anonymous := rest.CopyConfig(cfg)
+	anonymous.ExecProvider, anonymous.AuthProvider = nil, nil
+	if r.anonymous, err = connect(anonymous); err != nil {
 		return nil, err
 	}
 	cfg = rest.CopyConfig(cfg)
@@ -98,8 +106,8 @@ func New(ctx context.Context, cfg *rest.Config) (*Route, error) {
 // Close ends the route and its connections.
 func (r *Route) Close() {
 	r.stop()
-	for _, c := range []connections{r.main, r.fresh} {
-		utilnet.CloseIdleConnectionsFor(c.Transport)
+	for _, c := range []connections{r.main, r.fresh, r.anonymous} {
+		utilnet.CloseIdleConnectionsFor(c.transport)
 		c.dialer.CloseAll()
 	}
 }
@@ -108,7 +116,7 @@ func (r *Route) Close() {
 func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.URL.Host, req.Host = r.Current(), ""
-	resp, err := r.main.Transport.RoundTrip(req)
+	resp, err := r.main.send(req)
 	if err != nil && req.Context().Err() == nil {
 		select {
 		case r.suspect <- struct{}{}:
@@ -129,7 +137,8 @@ func (r *Route) Current() string {
 func (r *Route) URL() string { return r.base.Scheme + "://" + r.Current() }
 
 // Use names the servers to move to, and settles on one that serves: the current one, unless it
-// fails or is on a host to avoid.
+// fails or is on a host to avoid. A server that gives no verdict will do, but not one that rejects
+// the credentials.
 func (r *Route) Use(ctx context.Context, servers []string, avoid address.Set) error {
 	r.mu.Lock()
 	r.others = nil
@@ -140,48 +149,40 @@ func (r *Route) Use(ctx context.Context, servers []string, avoid address.Set) er
 	}
 	candidates := r.others
 	r.mu.Unlock()
+	// Logging in comes first, so that it uses up no head start, and fails once only.
+	if err := r.login(ctx); err != nil {
+		return err
+	}
 	// The head start is long, so that a server that is merely far away is not left.
-	server, err := race.First(ctx, candidates, time.Second, func(ctx context.Context, server string) (string, error) {
-		return server, r.probe(ctx, r.main, server)
-	}, nil)
+	server, err := r.choose(ctx, r.main, candidates, time.Second)
 	if err == nil {
 		r.moveTo(server)
 	}
 	return err
 }
 
-// Serving asks a server over a new connection whether it is ready.
-func (r *Route) Serving(ctx context.Context, server string) error {
-	return r.probe(ctx, r.fresh, server)
+// choose moves to a server that gives no verdict only if no other is ready.
+func (r *Route) choose(ctx context.Context, via connections, candidates []string, headStart time.Duration) (string, error) {
+	var answering atomic.Pointer[string]
+	current := r.Current()
+	server, err := race.First(ctx, candidates, headStart, func(ctx context.Context, server string) (string, error) {
+		err := r.probe(ctx, via, server)
+		if usable(err) {
+			if server == current {
+				return server, nil
+			}
+			answering.CompareAndSwap(nil, &server)
+		}
+		return server, err
+	}, nil)
+	if other := answering.Load(); err != nil && other != nil {
+		return *other, nil
+	}
+	return server, err
 }
 
-func (r *Route) probe(ctx context.Context, via connections, server string) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	readyz := r.base.JoinPath("readyz")
-	readyz.Host = server
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, readyz.String(), nil)
-	if err != nil {
-		return err
-	}
-	req.Close = via == r.fresh
-	resp, err := via.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<16))
-	if resp.StatusCode < http.StatusInternalServerError {
-		return nil
-	}
-	var failed []string
-	for line := range strings.Lines(string(body)) {
-		if check, bad := strings.CutPrefix(line, "[-]"); bad {
-			check, _, _ = strings.Cut(check, " ")
-			failed = append(failed, check)
-		}
-	}
-	return fmt.Errorf("%s: %w (failing: %s)", server, ErrNotReady, strings.Join(failed, ", "))
+func usable(verdict error) bool {
+	return verdict == nil || errors.Is(verdict, ErrNoVerdict) && !errors.Is(verdict, ErrUnauthorized)
 }
 
 func (r *Route) moveTo(server string) {
@@ -203,14 +204,11 @@ func (r *Route) watch(ctx context.Context) {
 		current := r.current
 		others := slices.DeleteFunc(slices.Clone(r.others), func(s string) bool { return s == current })
 		r.mu.Unlock()
-		if len(others) == 0 || r.probe(ctx, r.main, current) == nil {
+		if len(others) == 0 || usable(r.probe(ctx, r.main, current)) {
 			continue
 		}
 		// The current server comes last: only the connection to it may be dead.
-		server, err := race.First(ctx, append(others, current), headStart, func(ctx context.Context, server string) (string, error) {
-			return server, r.Serving(ctx, server)
-		}, nil)
-		if err == nil {
+		if server, err := r.choose(ctx, r.fresh, append(others, current), headStart); err == nil {
 			r.moveTo(server)
 			r.main.dialer.CloseAll() // wakes the calls and watches that hang on the old one
 		}
