@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,7 +25,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/staticpod"
 )
 
-// Setting is a key of a ConfigMap, or a variable of a DaemonSet, that may name a host.
+// Setting is a key of a ConfigMap, or a variable of a DaemonSet or Deployment, that may name a host.
 type Setting struct {
 	Object, Namespace, Name, Key string
 	Kind                         references.Kind
@@ -65,6 +67,10 @@ type Facts struct {
 
 	Name         string
 	ExternalEtcd []string
+
+	// Unread names what the user has no right to read and a removal can do without, in words that
+	// fit a sentence: "the Deployments of kube-system".
+	Unread []string
 }
 
 // Read makes its calls side by side. With an error, it returns what it did get.
@@ -75,21 +81,32 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 	var errs []error
 	read := func(what string, call func(context.Context, kubernetes.Interface) error) {
 		wg.Go(func() {
-			if err := retry.API(ctx, func(ctx context.Context) error { return call(ctx, client) }); err != nil {
+			if err := call(ctx, client); err != nil {
 				mu.Lock()
 				defer mu.Unlock()
 				errs = append(errs, fmt.Errorf("reading %s: %w", what, err))
 			}
 		})
 	}
+	var daemonSets, deployments workloads
 	read("the Nodes", f.readNodes)
 	read("the control plane's pods", f.readStaticPods)
 	read("the API's EndpointSlices", f.readEndpoints)
-	read("the DaemonSets of kube-system", f.readDaemonSets)
+	read("the DaemonSets of kube-system", daemonSets.readDaemonSets)
+	const optional = "the Deployments of kube-system"
+	read(optional, func(ctx context.Context, client kubernetes.Interface) error {
+		err := deployments.readDeployments(ctx, client)
+		if apierrors.IsForbidden(err) { // the role that version 1.0 documents lacks this right
+			f.Unread, err = append(f.Unread, optional), nil
+		}
+		return err
+	})
 	values := make([]string, len(ConfigMaps))
 	for i, s := range ConfigMaps {
 		read(s.String(), func(ctx context.Context, client kubernetes.Interface) error {
-			cm, err := client.CoreV1().ConfigMaps(s.Namespace).Get(ctx, s.Name, metav1.GetOptions{})
+			cm, err := retry.Get(ctx, func(ctx context.Context) (*corev1.ConfigMap, error) {
+				return client.CoreV1().ConfigMaps(s.Namespace).Get(ctx, s.Name, metav1.GetOptions{})
+			})
 			if err == nil {
 				values[i] = cm.Data[s.Key]
 			} else if apierrors.IsNotFound(err) {
@@ -99,86 +116,100 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 		})
 	}
 	wg.Wait()
+	for _, w := range slices.Concat(daemonSets, deployments) {
+		f.Settings, f.Values[w.setting] = append(f.Settings, w.setting), w.value
+	}
 	for i, s := range ConfigMaps {
 		if f.Values[s] = values[i]; s != rootCA {
 			f.Settings = append(f.Settings, s)
 		}
 	}
-	f.parseSettings()
 	if len(errs) > 1 && !apierrors.IsForbidden(errs[0]) {
 		errs = errs[:1] // an API that is down says the same to each
 	}
-	return f, errors.Join(errs...)
+	return f, errors.Join(append(errs, f.parseCA(), f.parseKubeadmConfig())...)
 }
 
 func (f *Facts) readNodes(ctx context.Context, client kubernetes.Interface) error {
 	nodes := []corev1.Node{}
-	for page := (metav1.ListOptions{Limit: 500}); ; {
-		list, err := client.CoreV1().Nodes().List(ctx, page)
-		if err != nil {
-			return err
-		}
-		for _, node := range list.Items {
+	err := eachPage(ctx, "", retried(client.CoreV1().Nodes().List), func(page *corev1.NodeList) {
+		for _, node := range page.Items {
 			node.ManagedFields, node.Status.Images = nil, nil // most of a Node's size
 			nodes = append(nodes, node)
 		}
-		if page.Continue = list.Continue; page.Continue == "" {
-			f.Nodes = nodes
-			return nil
-		}
+	})
+	if err == nil {
+		f.Nodes = nodes
 	}
+	return err
 }
 
 func (f *Facts) readStaticPods(ctx context.Context, client kubernetes.Interface) error {
-	list, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "component in (kube-apiserver,etcd)"})
-	if err != nil {
-		return err
-	}
-	for _, pod := range list.Items {
-		switch _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; {
-		case !mirror:
-		case pod.Labels["component"] == "etcd":
-			f.Etcds[pod.Spec.NodeName] = staticpod.Of(&pod)
-		default:
-			f.APIServers[pod.Spec.NodeName] = staticpod.Of(&pod)
+	list := retried(client.CoreV1().Pods(metav1.NamespaceSystem).List)
+	return eachPage(ctx, "component in (kube-apiserver,etcd)", list, func(page *corev1.PodList) {
+		for _, pod := range page.Items {
+			switch _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; {
+			case !mirror:
+			case pod.Labels["component"] == "etcd":
+				f.Etcds[pod.Spec.NodeName] = staticpod.Of(&pod)
+			default:
+				f.APIServers[pod.Spec.NodeName] = staticpod.Of(&pod)
+			}
 		}
-	}
-	return nil
+	})
 }
 
-// readDaemonSets finds such as Cilium, which Kubespray may have pointed at the first control plane.
-func (f *Facts) readDaemonSets(ctx context.Context, client kubernetes.Interface) error {
-	list, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	for _, set := range list.Items {
-		s := Setting{"DaemonSet", set.Namespace, set.Name, apiHost, references.Addresses}
-		for _, container := range set.Spec.Template.Spec.Containers {
-			for _, variable := range container.Env {
-				if variable.Name == apiHost && variable.Value != "" && f.Values[s] == "" {
-					f.Settings, f.Values[s] = append(f.Settings, s), variable.Value
-				}
+// workloads are those that name the API's host. Kubespray may have pointed Cilium's agent and
+// operator at the first control plane.
+type workloads []workload
+
+type workload struct {
+	setting Setting
+	value   string
+}
+
+func (w *workloads) readDaemonSets(ctx context.Context, client kubernetes.Interface) error {
+	return eachPage(ctx, "", retried(client.AppsV1().DaemonSets(metav1.NamespaceSystem).List), func(page *appsv1.DaemonSetList) {
+		for _, set := range page.Items {
+			w.add("DaemonSet", set.Name, &set.Spec.Template.Spec)
+		}
+	})
+}
+
+func (w *workloads) readDeployments(ctx context.Context, client kubernetes.Interface) error {
+	return eachPage(ctx, "", retried(client.AppsV1().Deployments(metav1.NamespaceSystem).List), func(page *appsv1.DeploymentList) {
+		for _, deployment := range page.Items {
+			w.add("Deployment", deployment.Name, &deployment.Spec.Template.Spec)
+		}
+	})
+}
+
+func (w *workloads) add(object, name string, pod *corev1.PodSpec) {
+	for _, container := range slices.Concat(pod.Containers, pod.InitContainers) {
+		for _, variable := range container.Env {
+			if variable.Name == apiHost && variable.Value != "" {
+				*w = append(*w, workload{Setting{object, metav1.NamespaceSystem, name, apiHost, references.Addresses}, variable.Value})
+				return
 			}
 		}
 	}
-	return nil
 }
 
 func (f *Facts) readEndpoints(ctx context.Context, client kubernetes.Interface) (err error) {
-	f.APIEndpoints, err = APIEndpoints(ctx, client)
+	f.APIEndpoints, err = retry.Get(ctx, func(ctx context.Context) ([]string, error) { return APIEndpoints(ctx, client) })
 	return err
 }
 
 // APIEndpoints returns the API servers that announce themselves. One that dies drops out within 15 s.
 func APIEndpoints(ctx context.Context, client kubernetes.Interface) ([]string, error) {
-	list, err := client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).
-		List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=kubernetes"})
+	var all []discoveryv1.EndpointSlice
+	err := eachPage(ctx, discoveryv1.LabelServiceName+"=kubernetes", client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).List,
+		func(page *discoveryv1.EndpointSliceList) { all = append(all, page.Items...) })
 	if err != nil {
 		return nil, err
 	}
 	var endpoints []string
-	for _, slice := range list.Items {
+	for _, slice := range all {
 		port := int32(6443)
 		if len(slice.Ports) > 0 {
 			port = ptr.Deref(slice.Ports[0].Port, port)
@@ -192,15 +223,25 @@ func APIEndpoints(ctx context.Context, client kubernetes.Interface) ([]string, e
 	return endpoints, nil
 }
 
-func (f *Facts) parseSettings() {
+func (f *Facts) parseCA() error {
 	if pool := x509.NewCertPool(); pool.AppendCertsFromPEM([]byte(f.Values[rootCA])) {
 		f.CA = pool
+	} else if f.Values[rootCA] != "" {
+		return fmt.Errorf("%s in %s holds no valid certificate; correct the file that kube-controller-manager's --root-ca-file names",
+			rootCA.Key, rootCA)
 	}
+	return nil
+}
+
+func (f *Facts) parseKubeadmConfig() error {
 	var kubeadm struct {
 		ClusterName string
 		Etcd        struct{ External struct{ Endpoints []string } }
 	}
-	if yaml.Unmarshal([]byte(f.Values[KubeadmConfig]), &kubeadm) == nil {
-		f.Name, f.ExternalEtcd = kubeadm.ClusterName, kubeadm.Etcd.External.Endpoints
+	s := KubeadmConfig
+	if err := yaml.Unmarshal([]byte(f.Values[s]), &kubeadm); err != nil {
+		return fmt.Errorf("%s in %s cannot be parsed: %w; correct it with kubectl -n %s edit configmap %s", s.Key, s, err, s.Namespace, s.Name)
 	}
+	f.Name, f.ExternalEtcd = kubeadm.ClusterName, kubeadm.Etcd.External.Endpoints
+	return nil
 }
