@@ -68,13 +68,22 @@ func New(cfg Config) (*Client, error) {
 }
 
 // MoveLeader refuses a successor that is not a healthy voter: etcd would drop writes while it tried.
+// It succeeds without a handover only if another member is known to lead.
 func (c *Client) MoveLeader(ctx context.Context, req Request) error {
-	seen, err := c.observe(ctx, req, 0)
+	req.Unasked = slices.DeleteFunc(slices.Clone(req.Unasked), func(id ID) bool { return id == req.Member || id == req.Successor })
+	seen, err := c.observe(ctx, req)
 	if err != nil {
 		return err
 	}
-	if m, _ := seen.Member(req.Member); !m.Leader {
+	switch m, _ := seen.Member(req.Member); {
+	case !seen.HasQuorum:
+		return fmt.Errorf("%w%s", ErrQuorumLost, seen.problems())
+	case seen.leader == 0:
+		return fmt.Errorf("no etcd member says which one leads%s", seen.problems())
+	case seen.leader != req.Member:
 		return nil
+	case !m.Leader:
+		return fmt.Errorf("etcd member %s leads, but cannot be asked to hand over: %s", m, m.Problem)
 	}
 	if m, _ := seen.Member(req.Successor); !m.Healthy || m.Learner {
 		return fmt.Errorf("etcd member %s is no healthy voter, so it cannot lead", req.Successor)
@@ -88,7 +97,10 @@ func (c *Client) MoveLeader(ctx context.Context, req Request) error {
 // Remove asks a healthy survivor, and refuses what [Cluster.Without] refuses. It does not move the
 // leadership. etcd itself refuses for five seconds after a member has connected.
 func (c *Client) Remove(ctx context.Context, req Request) error {
-	seen, err := c.observe(ctx, req, req.Member)
+	if req.Member == 0 {
+		return errors.New("etcd: the request names no member to remove")
+	}
+	seen, err := c.observe(ctx, req.withoutAskingMember())
 	if err != nil {
 		return err
 	}
@@ -140,6 +152,12 @@ func (c *Client) call(ctx context.Context, endpoint string, timeout time.Duratio
 	default:
 		return fmt.Errorf("%s: %w", endpoint, rpctypes.Error(err))
 	}
+}
+
+// withoutAskingMember spares the wait for a dead member, where its health decides nothing.
+func (r Request) withoutAskingMember() Request {
+	r.Unasked = append(slices.Clip(r.Unasked), r.Member)
+	return r
 }
 
 func (r Request) leaves(m Member) bool {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -124,6 +125,9 @@ func TestALostQuorumHasItsOwnError(t *testing.T) {
 	if err := e.remove("c"); !errors.Is(err, etcdmember.ErrQuorumLost) {
 		t.Errorf("got %v", err)
 	}
+	if err := e.client.MoveLeader(t.Context(), etcdmember.Request{Member: e.ID("b"), Successor: e.ID("a")}); !errors.Is(err, etcdmember.ErrQuorumLost) {
+		t.Errorf("handing over: %v", err)
+	}
 }
 
 func TestASlowLinkIsNoLostQuorum(t *testing.T) {
@@ -163,5 +167,47 @@ func TestAnotherAuthorityIsRefusedWithItsCause(t *testing.T) {
 	e.must(err)
 	if _, err := client.Status(t.Context(), etcdmember.Request{}); err == nil || !strings.Contains(err.Error(), "unknown authority") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// cutOff makes a member unreachable from here only, and counts the attempts to reach it.
+func (e *embedded) cutOff(name string) *atomic.Int32 {
+	var dials atomic.Int32
+	cfg := e.ClientConfig()
+	cfg.Endpoints = slices.DeleteFunc(cfg.Endpoints, func(endpoint string) bool { return endpoint == e.Endpoint(name) })
+	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if strings.HasSuffix(e.Endpoint(name), address) {
+			dials.Add(1)
+			return nil, errors.New("no route to host")
+		}
+		return e.Dial(ctx, network, address)
+	}
+	var err error
+	e.client, err = etcdmember.New(cfg)
+	e.must(err)
+	return &dials
+}
+
+func TestALeaderThatIsNotAskedOrDoesNotAnswer(t *testing.T) {
+	e := start(t)
+	dials := e.cutOff("a")
+	req := etcdmember.Request{Member: e.ID("a"), Successor: e.ID("b"), Unasked: []etcdmember.ID{e.ID("a")}}
+	e.eventually(func(ctx context.Context) error {
+		e.must(e.Lead("a"))
+		state, err := e.client.Status(ctx, req)
+		a, _ := state.Member(e.ID("a"))
+		if _, healthy := state.Voters(); err != nil || !a.Leader || a.Healthy || healthy != 2 {
+			return errors.Join(err, fmt.Errorf("got %+v", state))
+		}
+		return nil
+	})
+	if dials.Load() > 0 {
+		t.Errorf("the member was asked %d times", dials.Load())
+	}
+	if err := e.client.MoveLeader(t.Context(), req); err == nil || !strings.Contains(err.Error(), "no route to host") {
+		t.Errorf("a handover that did not happen: %v", err)
+	}
+	if err := e.client.Remove(t.Context(), etcdmember.Request{}); err == nil {
+		t.Error("a removal that names no member succeeded")
 	}
 }

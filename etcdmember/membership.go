@@ -31,6 +31,11 @@ type Request struct {
 	Member ID
 	// Successor is the one that MoveLeader hands over to.
 	Successor ID
+	// Unasked are members whose health the caller does not need, such as one that is known to be
+	// dead and is about to go. They are listed but not waited for, and never count as healthy, so
+	// this says nothing about whether they are alive. The other members tell whether one leads.
+	// MoveLeader asks Member and Successor regardless. An implementation may ignore this field.
+	Unasked []ID
 }
 
 var (

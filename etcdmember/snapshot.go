@@ -17,7 +17,7 @@ const snapshotTimeout = 30 * time.Minute
 
 // Snapshot writes what etcdutl snapshot restore reads: the database, then its SHA-256.
 func (c *Client) Snapshot(ctx context.Context, req Request, w io.Writer) error {
-	seen, err := c.observe(ctx, req, req.Member)
+	seen, err := c.observe(ctx, req.withoutAskingMember())
 	if err != nil {
 		return err
 	}

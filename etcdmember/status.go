@@ -29,17 +29,18 @@ type observation struct {
 	id        uint64
 	endpoints map[ID]string
 	patience  time.Duration
+	// leader is the leader of the latest term that has one, whether or not it answered.
+	leader ID
 }
 
-// Status takes the list from a survivor, and then asks every member about itself.
+// Status takes the list from a survivor, and then asks each member about itself, except for req.Unasked.
 func (c *Client) Status(ctx context.Context, req Request) (Cluster, error) {
 	req.Member = 0
-	seen, err := c.observe(ctx, req, 0)
+	seen, err := c.observe(ctx, req)
 	return seen.Cluster, err
 }
 
-// observe does not ask the member unasked, which spares the wait for a dead one.
-func (c *Client) observe(ctx context.Context, req Request, unasked ID) (observation, error) {
+func (c *Client) observe(ctx context.Context, req Request) (observation, error) {
 	start := time.Now()
 	seen, err := c.list(ctx, req)
 	if err != nil {
@@ -52,7 +53,7 @@ func (c *Client) observe(ctx context.Context, req Request, unasked ID) (observat
 	answers := make([]answer, len(seen.Members))
 	var wg sync.WaitGroup
 	for i, m := range seen.Members {
-		if m.ID != unasked {
+		if !slices.Contains(req.Unasked, m.ID) {
 			wg.Go(func() { answers[i] = c.ask(ctx, seen, m, req.leaves(m)) })
 		}
 	}
@@ -60,7 +61,7 @@ func (c *Client) observe(ctx context.Context, req Request, unasked ID) (observat
 	if err := ctx.Err(); err != nil {
 		return observation{}, err
 	}
-	judgeHealth(seen.Members, answers)
+	seen.leader = judgeHealth(seen.Members, answers)
 
 	var learned []string
 	for i, m := range seen.Members {
@@ -220,11 +221,15 @@ func (c *Client) ask(ctx context.Context, seen observation, m Member, leaving bo
 	return a
 }
 
-func judgeHealth(members []Member, answers []answer) {
+func judgeHealth(members []Member, answers []answer) (leader ID) {
 	var newest, term uint64
 	for _, a := range answers {
 		if a.status != nil {
-			newest, term = max(newest, a.status.RaftIndex), max(term, a.status.RaftTerm)
+			newest = max(newest, a.status.RaftIndex)
+		}
+		// A member that is cut off raises its term without end, and names no leader.
+		if a.status != nil && a.status.Leader != 0 && a.status.RaftTerm >= term {
+			leader, term = ID(a.status.Leader), a.status.RaftTerm
 		}
 	}
 	for i, a := range answers {
@@ -240,8 +245,9 @@ func judgeHealth(members []Member, answers []answer) {
 			m.Problem = fmt.Sprintf("it is %d entries behind", newest-a.status.RaftAppliedIndex)
 		}
 		m.Healthy = m.Problem == ""
-		m.Leader = a.status != nil && ID(a.status.Leader) == m.ID && a.status.RaftTerm == term
+		m.Leader = m.ID == leader && a.err == nil
 	}
+	return leader
 }
 
 // survivor returns the endpoint of a healthy voter that stays.
