@@ -16,6 +16,7 @@ import (
 	"golang.org/x/crypto/ssh/agent"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 var defaultKeyFiles = []string{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"}
@@ -125,7 +126,7 @@ func (k *keyring) agentKeys() []ssh.Signer {
 }
 
 func (k *keyring) readKey(file string, held []ssh.Signer) (ssh.Signer, error) {
-	pem, err := os.ReadFile(file)
+	pem, err := wait.For(k.ctx, func() ([]byte, error) { return os.ReadFile(file) }) // it may be a named pipe
 	if err != nil {
 		return nil, err
 	}

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/skeema/knownhosts"
 	"golang.org/x/crypto/ssh"
@@ -28,10 +30,12 @@ func (e *hostKeyError) Unwrap() error { return e.error }
 // hostKeyCheck judges the key of one connection.
 type hostKeyCheck struct {
 	patience
-	cfg      *SSHConfig
-	name     string // as host:port
-	files    []string
-	known    *knownhosts.HostKeyDB
+	cfg   *SSHConfig
+	name  string // as host:port
+	files []string
+	known *knownhosts.HostKeyDB
+	// unread is why a file that may hold the host's key could not be read.
+	unread   error
 	accepted atomic.Pointer[ssh.PublicKey]
 }
 
@@ -55,8 +59,12 @@ func newHostKeyCheck(p patience, cfg *SSHConfig) (*hostKeyCheck, error) {
 }
 
 func (h *hostKeyCheck) load() (err error) {
+	h.unread = nil
 	present := slices.DeleteFunc(slices.Clone(h.files), func(file string) bool {
 		_, err := os.Stat(file)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+			h.unread = err
+		}
 		return err != nil
 	})
 	if h.known, err = knownhosts.NewDB(present...); err != nil {
@@ -159,6 +167,9 @@ func (h *hostKeyCheck) learn(key ssh.PublicKey) error {
 	}
 	if known, err := h.lookUp(key); known || err != nil {
 		return err
+	}
+	if h.unread != nil {
+		return fmt.Errorf("cannot tell whether the host's key is new or has changed: %w: make that file readable, or name another", h.unread)
 	}
 	approved := h.cfg.HostKeyChecking == HostKeyAcceptNew
 	if !approved && h.cfg.ConfirmHostKey != nil {

@@ -271,3 +271,14 @@ func TestSharedJumpHostIsAskedAboutOnceHoweverLongTheAnswerTakes(t *testing.T) {
 		t.Errorf("asked %d times", asked.Load())
 	}
 }
+
+func TestKnownHostsThatCannotBeReadDoNotMakeAKeyNew(t *testing.T) {
+	loop := filepath.Join(t.TempDir(), "known_hosts")
+	if err := os.Symlink(loop, loop); err != nil {
+		t.Fatal(err)
+	}
+	cfg := serve(t, sshtest.Config{Shell: realShell}).ClientConfig()
+	cfg.HostKeys, cfg.KnownHostsFiles, cfg.HostKeyChecking = nil, []string{loop}, executor.HostKeyAcceptNew
+	_, err := run(t, connect(t, cfg), "true")
+	wantError(t, err, executor.ErrDenied, loop)
+}

@@ -69,6 +69,9 @@ func (s *sudo) Run(ctx context.Context, cmd Command) (Result, error) {
 		return t.result(), err
 	case !t.stderr.Began:
 		return Result{}, s.denied(s.explain(exit, tail(stderr)))
+	case !t.complete():
+		return t.result(), fmt.Errorf("sudo: %s: %w: the end of the script's output did not arrive, so the command may have run, or be running still",
+			cmd.Name, ErrConnectionLost)
 	case exited:
 		return t.result(), t.exit(cmd.Name, exit.Status)
 	}

@@ -149,3 +149,16 @@ func TestPrintingShowsNoPassword(t *testing.T) {
 		}
 	}
 }
+
+func TestAScriptWhoseEndWasNotSeenHasNoResult(t *testing.T) {
+	for name, c := range map[string]struct{ policy, script string }{
+		"sudo swallows the output":    {"exec >/dev/null", "echo answer"},
+		"the shell behind it is lost": {`until [ "$1" = -- ]; do shift; done; shift; "$@"; exit 1`, "kill -KILL $$"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			installSudo(t, c.policy)
+			_, err := run(t, executor.Sudo(executor.Local{}, executor.SudoConfig{User: otherUser}), c.script)
+			wantError(t, err, executor.ErrConnectionLost)
+		})
+	}
+}
