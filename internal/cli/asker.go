@@ -2,17 +2,24 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/term"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
-var errNoInput = errors.New("standard input has no answer")
+var (
+	errNoInput        = errors.New("standard input has no answer")
+	errNoAnswerInTime = fmt.Errorf("%w after %s", errNoInput, inputTimeout)
+)
 
 // asker puts questions on standard error, one at a time, and reads the answers from standard input.
 type asker struct {
@@ -21,6 +28,8 @@ type asker struct {
 	terminal bool
 	lines    *bufio.Scanner
 	turn     sync.Mutex
+	// abandoned is why an earlier read was left behind. It would swallow the next answer.
+	abandoned error
 	// echoing is the terminal's state from before a secret was asked for, while one is.
 	echoing atomic.Pointer[term.State]
 	// unlocked counts the answers that opened the way to a host.
@@ -62,30 +71,19 @@ func (a *asker) restoreEcho() {
 	}
 }
 
-// ask leaves the read behind if ctx ends first, which happens only as the command does.
+// ask leaves the read behind if ctx ends or time runs out, and then asks nothing more.
 func (a *asker) ask(ctx context.Context, question string, echoed bool, read func() (string, error)) (string, error) {
 	a.turn.Lock()
 	defer a.turn.Unlock()
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(ctx.Err(), a.abandoned); err != nil {
 		return "", err
 	}
-	type reply struct {
-		answer string
-		err    error
-	}
-	replies := make(chan reply, 1)
+	ctx, cancel := context.WithTimeoutCause(ctx, inputTimeout, errNoAnswerInTime)
+	defer cancel()
 	resume := a.console.pauseFor(question)
-	go func() {
-		answer, err := read()
-		replies <- reply{answer, err}
-	}()
-	var r reply
-	select {
-	case r = <-replies:
-	case <-ctx.Done():
-		r.err = ctx.Err()
-	}
+	answer, err := wait.For(ctx, read)
+	a.abandoned = context.Cause(ctx)
 	a.restoreEcho()
-	resume(echoed && r.err == nil)
-	return r.answer, r.err
+	resume(echoed && err == nil)
+	return answer, err
 }

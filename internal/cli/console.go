@@ -7,24 +7,29 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unicode/utf8"
 
 	"github.com/mitchellh/go-wordwrap"
 	"golang.org/x/term"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
 // stream is standard output or standard error.
 type stream struct {
 	io.Writer
+	box *outbox
 	// terminal means that a person reads it, and smart that it obeys escape sequences.
 	terminal, smart, coloured bool
 	// size returns zeros if it is not known.
 	size func() (width, height int)
 }
 
-func newStream(f *os.File) stream {
+func newStream(f *os.File, box *outbox) stream {
 	fd := int(f.Fd())
-	s := stream{Writer: f, terminal: term.IsTerminal(fd)}
+	s := stream{Writer: queued{box, f}, box: box, terminal: term.IsTerminal(fd)}
 	s.smart = s.terminal && os.Getenv("TERM") != "" && os.Getenv("TERM") != "dumb"
 	s.coloured = s.smart && os.Getenv("NO_COLOR") == ""
 	s.size = func() (int, int) {
@@ -51,20 +56,69 @@ func (s stream) paint(c colour, words string) string {
 	return "\x1b[" + string(c) + "m" + words + "\x1b[0m"
 }
 
-// console prints lines that stay, above a footer that is redrawn in place.
+// A reader that is this many bytes behind misses progress, or new pictures of the footer.
+const (
+	maxBacklog       = 1 << 20
+	maxFooterBacklog = 4 << 10
+)
+
+// console prints lines that stay, above a footer that is redrawn in place. Only flush waits for a reader.
 type console struct {
 	out, err stream
+	dropped  atomic.Int64
 
 	mu     sync.Mutex
 	footer []string
 	drawn  int
 	// While a question is open, held has what is to be printed after it.
-	asking bool
-	held   []func()
+	asking   bool
+	held     []func()
+	heldSize atomic.Int64
 }
 
 func newConsole(out, err *os.File) *console {
-	return &console{out: newStream(out), err: newStream(err)}
+	outBox, errBox := &outbox{}, &outbox{}
+	// Streams that go to one place keep their order. Otherwise neither waits for the other's reader.
+	outInfo, _ := out.Stat()
+	errInfo, _ := err.Stat()
+	if os.SameFile(outInfo, errInfo) {
+		errBox = outBox
+	}
+	return &console{out: newStream(out, outBox), err: newStream(err, errBox)}
+}
+
+// hasRoom is asked before each line of progress or log, which have no bound. It counts those that it refuses.
+func (c *console) hasRoom(to stream) bool {
+	room := to.box.backlog()+int(c.heldSize.Load()) < maxBacklog
+	if !room {
+		c.dropped.Add(1)
+	}
+	return room
+}
+
+// logWriter writes log lines to standard error while there is room.
+type logWriter struct{ console *console }
+
+func (w logWriter) Write(line []byte) (int, error) {
+	if w.console.hasRoom(w.console.err) {
+		w.console.write(w.console.err, string(line))
+	}
+	return len(line), nil
+}
+
+// flush waits for the readers without a deadline, as the run is over and holds nothing.
+func (c *console) flush() {
+	if n := c.dropped.Load(); n > 0 {
+		c.print(c.err, "The output was read too slowly, so it lacks "+text.Count(int(n), "line")+" of progress or log.")
+	}
+	notice := time.AfterFunc(noticeAfter, func() {
+		if c.out.box != c.err.box {
+			c.print(c.err, "The command has ended, and is waiting for its standard output to be read.")
+		}
+	})
+	_ = c.out.box.flush() // a reader that has gone does not change the outcome
+	notice.Stop()
+	_ = c.err.box.flush()
 }
 
 // print writes whole lines, wrapped to the width of a terminal.
@@ -80,6 +134,7 @@ func (c *console) write(to stream, s string) {
 	put := func() { _, _ = io.WriteString(to, s) }
 	if c.asking {
 		c.held = append(c.held, put)
+		c.heldSize.Add(int64(len(s)))
 		return
 	}
 	c.draw(nil)
@@ -90,7 +145,7 @@ func (c *console) write(to stream, s string) {
 func (c *console) setFooter(lines []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.footer = lines; !c.asking {
+	if c.footer = lines; !c.asking && (len(lines) == 0 || c.out.box.backlog() < maxFooterBacklog) {
 		c.draw(lines)
 	}
 }
@@ -134,6 +189,7 @@ func (c *console) pauseFor(question string) (resume func(lineEnded bool)) {
 			put()
 		}
 		c.asking, c.held = false, nil
+		c.heldSize.Store(0)
 		c.draw(c.footer)
 	}
 }

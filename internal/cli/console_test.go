@@ -21,7 +21,7 @@ type screen struct {
 
 func newScreen(width, height int, coloured bool) *screen {
 	s := &screen{}
-	out := stream{Writer: &s.Builder, terminal: true, smart: true, coloured: coloured, size: func() (int, int) { return width, height }}
+	out := stream{Writer: &s.Builder, box: &outbox{}, terminal: true, smart: true, coloured: coloured, size: func() (int, int) { return width, height }}
 	s.console = &console{out: out, err: out}
 	return s
 }

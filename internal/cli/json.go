@@ -53,5 +53,5 @@ func (a *app) writeLine(value any) {
 func (a *app) writeDocument(value any) error {
 	encoder := json.NewEncoder(a.console.out)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	return errors.Join(encoder.Encode(value), a.console.out.box.flush())
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,8 +14,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 )
 
-func (a *app) list(inv *kubespray.Inventory) error {
-	hosts, err := inv.Hosts()
+func (a *app) list(ctx context.Context, inv *kubespray.Inventory) error {
+	hosts, err := readInput(ctx, a.console, "the hosts' settings", func(context.Context) ([]kubespray.Host, error) { return inv.Hosts() })
 	if err != nil {
 		return err
 	}

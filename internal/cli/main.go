@@ -49,6 +49,7 @@ func Main() int {
 	}
 	code := exitCode(err, a.report, ctx.Err() != nil)
 	a.finish(code, err)
+	a.console.flush()
 	return code
 }
 
@@ -85,15 +86,13 @@ func (a *app) watchSignals() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		<-signals
-		// The stop waits only a moment for the notice, since the output may be blocked.
-		time.AfterFunc(100*time.Millisecond, cancel)
-		go func() {
-			a.console.interrupted()
-			cancel()
-		}()
+		a.console.interrupted()
+		cancel()
 		<-signals
+		time.AfterFunc(time.Second, func() { os.Exit(exitInterrupted) }) // the reader may never take the notice
 		a.asker.restoreEcho()
-		fmt.Fprintln(os.Stderr, "\nStopped at once. Commands may still be running on the hosts. Run the same command again to finish.")
+		fmt.Fprintln(a.console.err, "\nStopped at once. Commands may still be running on the hosts. Run the same command again to finish.")
+		_ = a.console.err.box.flush()
 		os.Exit(exitInterrupted)
 	}()
 	return ctx
@@ -103,7 +102,7 @@ func (a *app) watchSignals() context.Context {
 func (a *app) startLogging() *slog.Logger {
 	log := slog.New(slog.DiscardHandler)
 	if a.verbosity > 1 {
-		log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		log = slog.New(slog.NewTextHandler(logWriter{a.console}, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	}
 	klog.SetSlogLogger(log)
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()))

@@ -24,13 +24,17 @@ func (a *app) live() bool { return a.console.out.smart && !a.json() && a.verbosi
 func (a *app) newProgress(plan *noderemove.Plan) progress {
 	switch {
 	case a.json():
-		return progress{func(e noderemove.Event) { a.writeLine(e) }, func() {}}
+		return progress{func(e noderemove.Event) {
+			if a.console.hasRoom(a.console.out) {
+				a.writeLine(e)
+			}
+		}, func() {}}
 	case a.live():
 		return startBoard(a.console, plan.Targets)
 	}
 	last := map[string]string{}
 	return progress{func(e noderemove.Event) {
-		if line := e.String(); line != last[e.Node] && e.Step != noderemove.StepConfirm {
+		if line := e.String(); line != last[e.Node] && e.Step != noderemove.StepConfirm && a.console.hasRoom(a.console.out) {
 			last[e.Node] = line
 			a.console.write(a.console.out, e.Time.Format(time.TimeOnly)+" "+line+"\n")
 		}
@@ -98,7 +102,7 @@ func (b *board) handle(e noderemove.Event) {
 	case e.Kind == noderemove.EventStarted:
 		b.running = append(b.running, activity{e.Time, e})
 	}
-	if line := b.lasting(e); line != "" {
+	if line := b.lasting(e); line != "" && b.console.hasRoom(b.console.out) {
 		b.console.print(b.console.out, line)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as kubectl has it
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -19,19 +20,21 @@ func (a *app) run(ctx context.Context) error {
 	if err := a.gatherSecrets(ctx); err != nil {
 		return err
 	}
-	inv, err := kubespray.Load(ctx, a.cfg)
+	inv, err := readInput(ctx, a.console, "the inventory and its variables", func(ctx context.Context) (*kubespray.Inventory, error) {
+		return kubespray.Load(ctx, a.cfg)
+	})
 	if err != nil {
 		return err
 	}
 	if a.listHosts {
-		return a.list(inv)
+		return a.list(ctx, inv)
 	}
-	builder, err := inv.NewPlan()
+	builder, err := readInput(ctx, a.console, "the hosts' settings", func(context.Context) (*noderemove.Builder, error) { return inv.NewPlan() })
 	if err != nil {
 		return err
 	}
 	if !inv.Found() || a.kubeconfig != "" || a.kubeContext != "" {
-		cluster, err := a.readKubeconfig()
+		cluster, err := readInput(ctx, a.console, "the kubeconfig", func(context.Context) (*rest.Config, error) { return a.readKubeconfig() })
 		if err != nil {
 			return err
 		}

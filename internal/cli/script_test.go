@@ -97,8 +97,12 @@ func TestScripts(t *testing.T) {
 		"exits": func(ts *testscript.TestScript, _ bool, args []string) {
 			wantExit(ts, args[0], ts.Exec("noderemove", args[1:]...))
 		},
-		"interrupt":       interrupt,
-		"interrupt-twice": interruptTwice,
+		"interrupt":         interrupt,
+		"interrupt-twice":   interruptTwice,
+		"interrupt-reading": interruptReading,
+		"unread":            unread,
+		"terminate-unread":  terminateUnread,
+		"require-token":     requireToken,
 		// nodes NAME... lists the Nodes that are left.
 		"nodes": func(ts *testscript.TestScript, _ bool, want []string) {
 			list, err := worldOf(ts).api.Client().CoreV1().Nodes().List(context.Background(), metav1.ListOptions{})

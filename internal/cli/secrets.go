@@ -55,6 +55,10 @@ func (a *app) password(ctx context.Context, ask bool, file, question string) (st
 	case file == "":
 		return "", nil
 	}
+	return readInput(ctx, a.console, file, func(context.Context) (string, error) { return readPassword(file) })
+}
+
+func readPassword(file string) (string, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return "", err
@@ -111,7 +115,7 @@ func (k *keyQuestions) confirmHostKey(ctx context.Context, host string, key ssh.
 func (k *keyQuestions) passphrase(ctx context.Context, file string) (string, error) {
 	question := fmt.Sprintf("Passphrase for %s: ", text.Line(file))
 	return k.once(ctx, question, func() (passphrase string, err error) {
-		pem, err := os.ReadFile(file)
+		pem, err := readInput(ctx, k.asker.console, file, func(context.Context) ([]byte, error) { return os.ReadFile(file) })
 		for tries := 0; err == nil && tries < 3; tries++ {
 			if passphrase, err = k.asker.secret(k.command, question); passphrase == "" {
 				break
