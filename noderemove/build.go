@@ -1,11 +1,6 @@
 package noderemove
 
-import (
-	"context"
-	"slices"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
-)
+import "context"
 
 // Build learns the facts, makes every check and works out the steps. It changes nothing, and closes
 // what it opens. Its error holds every problem that it found.
@@ -15,41 +10,37 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	ctx = cfg.withLogger(ctx)
-	s := newSession(ctx, cfg)
-	defer s.close()
-	v := &survey{session: s, thorough: true}
-	if v.refuse("", s.open(ctx)); v.err() == nil {
-		v.take(ctx)
+	var refusals problems
+	p, err := cfg.open(ctx)
+	if refusals.refuse("", err); err != nil {
+		return nil, interrupted(ctx, refusals.err())
 	}
-	if err := v.err(); err != nil {
+	defer p.session.Close()
+	v := takeSurvey(ctx, &cfg, p, &refusals, true)
+	if err := refusals.err(); err != nil {
 		return nil, interrupted(ctx, err)
 	}
-	return v.plan(), nil
+	return v.plan(p.session.Server()), nil
 }
 
-func (v *survey) plan() *Plan {
+func (v *survey) plan(server string) *Plan {
 	p := &Plan{
-		Server: v.server(), ClusterName: v.cluster.Name, Nodes: len(v.cluster.Nodes),
-		Warnings: slices.Concat(v.cfg.warnings, v.warnings),
-		cfg:      v.cfg, confirmed: map[string]scope{},
+		Server: server, ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
+		Warnings: warningsAbout("", v.findings), cfg: *v.cfg, confirmed: map[string]scope{},
 	}
-	// The run then starts out on a survivor.
-	p.cfg.apiServers, p.cfg.apiAvoid = v.apiServers, v.apiAvoid
-	for i, warning := range p.Warnings {
-		p.Warnings[i] = text.Line(warning)
-	}
+	p.cfg.hints = v.facts.Hints
 	for _, t := range v.targets {
-		p.Targets = append(p.Targets, t.public())
-		p.confirmed[t.Name] = scopeOf(t)
+		p.Targets = append(p.Targets, t.public(v.findings))
+		p.confirmed[t.name] = scopeOf(t)
 		if t.pending(StepReferences) {
-			for _, ref := range v.referencesTo(t.own, v.survivors()) {
-				p.References = append(p.References, ref.public(t, v.corrects(ref)))
+			for _, ref := range v.facts.ReferencesTo(t.machine.Own) {
+				p.References = append(p.References, publicReference(ref, t, v.corrects(ref)))
 			}
 		}
 	}
-	for _, c := range v.etcd {
-		if len(c.after.Members) > 0 && len(c.after.Members) < len(c.state.Members) {
-			p.Etcd = append(p.Etcd, EtcdChange{Name: c.name, Before: c.state, After: c.after})
+	for _, c := range v.facts.Etcd {
+		if after, _ := c.State.Without(v.leaving(c)...); len(after.Members) > 0 && len(after.Members) < len(c.State.Members) {
+			p.Etcd = append(p.Etcd, EtcdChange{Name: c.Name, Before: c.State, After: after})
 		}
 	}
 	return p

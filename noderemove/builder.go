@@ -10,7 +10,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -19,35 +18,9 @@ import (
 // from [NewPlan]: the zero value has no targets.
 type Builder struct{ cfg config }
 
-// config is copied into each Plan, so that later calls on the builder do not reach it.
-type config struct {
-	names []string
-	options
-
-	client     kubernetes.Interface
-	restConfig *rest.Config
-	connector  Connector
-	hosts      []Host
-	// apiServers and apiAvoid are what Build has learned for Run.
-	apiServers []string
-	apiAvoid   address.Set
-
-	drainer     drain.Drainer
-	memberships []etcdmember.EtcdMembership
-	etcdConfigs []etcdmember.Config
-	resetter    reset.Resetter
-	deleter     NodeDeleter
-
-	confirmer     Confirmer
-	handlers      []func(Event)
-	before, after []Hook
-	log           *slog.Logger
-	warnings      []string
-}
-
 // NewPlan starts a plan to remove the named Nodes, described hosts or etcd members.
 func NewPlan(names ...string) *Builder {
-	return &Builder{config{names: slices.Clone(names), options: defaultOptions()}}
+	return &Builder{defaultConfig(names)}
 }
 
 // WithRESTConfig is the better way to reach the cluster: the plan can then move to a surviving API

@@ -2,16 +2,11 @@ package noderemove
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 )
 
 // NodeDeleter deletes a Node. The plan repeats the call until it has read the Node back as absent.
@@ -47,32 +42,4 @@ func NewNodeDeleter(client kubernetes.Interface) NodeDeleter {
 		}
 		return nil
 	})
-}
-
-func (r *run) deleteNode(ctx context.Context, t *target) (string, error) {
-	for try := 0; ; try++ {
-		err := withinDo(ctx, callTimeout, func(ctx context.Context) error {
-			return r.deleter.DeleteNode(ctx, DeleteRequest{Name: t.node.Name, UID: t.node.UID})
-		})
-		switch node, readErr := r.sameNode(ctx, t); {
-		case apierrors.IsNotFound(readErr):
-			return "", nil
-		case errors.Is(readErr, ErrPlanOutdated):
-			return "", readErr
-		case err != nil:
-		case readErr != nil:
-			err = fmt.Errorf("reading the Node back: %w", readErr)
-		case len(node.Finalizers) > 0:
-			err = fmt.Errorf("the Node is held by the finalizer %s", strings.Join(node.Finalizers, ", "))
-		default:
-			err = errors.New("the Node is still there")
-		}
-		if try == r.cfg.deleteRetries || ctx.Err() != nil {
-			return "", err
-		}
-		r.retrying(t, StepDelete, err)
-		if err := retry.Sleep(ctx, r.cfg.deleteDelay); err != nil {
-			return "", err
-		}
-	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/go-multierror"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
@@ -16,19 +17,19 @@ import (
 // [etcdmember.ErrWouldLoseQuorum], [executor.ErrUnreachable] and [*drain.BlockedError].
 var (
 	// ErrInvalid is bad input: a blank or unknown name, a bad option, a missing part.
-	ErrInvalid = errors.New("invalid input")
+	ErrInvalid = reason.ErrInvalid
 	// ErrNotConfirmed means that nobody said yes.
 	ErrNotConfirmed = errors.New("the removal was not confirmed")
 	// ErrPermission means that the Kubernetes user lacks a right that the removal needs.
 	ErrPermission = errors.New("missing Kubernetes permissions")
 	// ErrIdentity means that host, Node and member could not be shown to be one machine.
-	ErrIdentity = errors.New("the machine's identity is in doubt")
+	ErrIdentity = reason.ErrIdentity
 	// ErrNodeUnreachable means that a kubelet does not report, so a drain cannot succeed.
 	ErrNodeUnreachable = errors.New("the Node is unreachable")
 	// ErrLastControlPlane means that no other API server is serving.
-	ErrLastControlPlane = errors.New("no other control plane is serving")
+	ErrLastControlPlane = reason.ErrLastControlPlane
 	// ErrDependedOn means that the survivors, or this run itself, cannot do without a target.
-	ErrDependedOn = errors.New("the target is still needed")
+	ErrDependedOn = reason.ErrDependedOn
 	// ErrPlanOutdated means that the cluster has changed, and a run would exceed what was confirmed.
 	ErrPlanOutdated = errors.New("the plan is out of date")
 	// ErrLock means that the lock was not had in time, or was lost.
@@ -101,14 +102,14 @@ func (p *problems) err() error {
 // made of it.
 func interrupted(ctx context.Context, err error) error {
 	all, failed := errors.AsType[*multierror.Error](err)
-	reason := context.Cause(ctx)
-	if !errors.Is(reason, ErrLock) {
-		reason = ctx.Err()
+	cause := context.Cause(ctx)
+	if !errors.Is(cause, ErrLock) {
+		cause = ctx.Err()
 	}
-	if !failed || reason == nil || errors.Is(err, reason) {
+	if !failed || cause == nil || errors.Is(err, cause) {
 		return err
 	}
-	return multierror.Append(all, &StepError{Step: StepCheck, Err: reason})
+	return multierror.Append(all, &StepError{Step: StepCheck, Err: cause})
 }
 
 func listErrors(errs []error) string {
@@ -120,8 +121,4 @@ func listErrors(errs []error) string {
 		list += "\n  - " + err.Error()
 	}
 	return list
-}
-
-func invalidf(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
 }

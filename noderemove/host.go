@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -33,6 +35,24 @@ type Host struct {
 	EtcdPeerURLs []string
 	// Layout says where Kubernetes and etcd are installed.
 	Layout reset.Layout
+}
+
+func (h Host) machine() *topology.Machine {
+	return &topology.Machine{
+		Name: h.Name, NodeName: h.NodeName, Roles: text.Strings(h.Roles), Address: h.Address,
+		ClusterAddresses: h.ClusterAddresses, EtcdPeerURLs: h.EtcdPeerURLs, Layout: h.Layout,
+	}
+}
+
+func hostOf(m *topology.Machine) Host {
+	h := Host{
+		Name: m.Name, NodeName: m.NodeName, Roles: []Role{}, Address: m.Address,
+		ClusterAddresses: m.ClusterAddresses, EtcdPeerURLs: m.EtcdPeerURLs, Layout: m.Layout,
+	}
+	for _, role := range m.Roles {
+		h.Roles = append(h.Roles, Role(role))
+	}
+	return h
 }
 
 // Connector is a way to reach hosts. It is safe for concurrent use.

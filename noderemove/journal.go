@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
@@ -19,19 +20,18 @@ type journal struct {
 	emitting sync.Mutex
 
 	started time.Time
-	checked bool
 	changed atomic.Bool
+
+	mu       sync.Mutex
+	findings []Finding
 	// Only control-plane and etcd hosts add to these, and they go one at a time.
 	references []Reference
 	followUps  []string
 }
 
-func newJournal(cfg config) *journal {
+func newJournal(cfg *config) *journal {
 	return &journal{handlers: cfg.handlers, log: cfg.log, started: time.Now()}
 }
-
-// startClock leaves out the time that a person took to answer.
-func (j *journal) startClock() { j.started = time.Now() }
 
 func (j *journal) emit(e Event) {
 	j.emitting.Lock()
@@ -53,14 +53,23 @@ func (j *journal) progress(node string, step Step, format string, args ...any) {
 	j.emit(Event{Kind: EventProgress, Node: node, Step: step, Message: fmt.Sprintf(format, args...)})
 }
 
-func (j *journal) retrying(t *target, step Step, err error) {
-	j.emit(Event{Kind: EventRetrying, Node: t.Name, Step: step, Message: err.Error(), Err: err})
+func (j *journal) retrying(node string, step Step, err error) {
+	j.emit(Event{Kind: EventRetrying, Node: node, Step: step, Message: err.Error(), Err: err})
 }
 
-// warnAbout also keeps the warning for the report.
-func (j *journal) warnAbout(t *target, step Step, format string, args ...any) {
-	t.warn(format, args...)
-	j.emit(Event{Kind: EventWarning, Node: t.Name, Step: step, Message: t.warnings[len(t.warnings)-1]})
+// warn also keeps the finding for the report.
+func (j *journal) warn(node string, step Step, f Finding) {
+	f.Node = node
+	j.mu.Lock()
+	j.findings = append(j.findings, f)
+	j.mu.Unlock()
+	j.emit(Event{Kind: EventWarning, Node: node, Step: step, Message: f.String()})
+}
+
+func (j *journal) found() []Finding {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.findings)
 }
 
 // timed runs do between the events of its start and its end.
@@ -76,33 +85,17 @@ func (j *journal) timed(node string, step Step, do func() (string, error)) (Step
 	return state, err
 }
 
-func (r *run) report() *Report {
-	report := &Report{Changed: r.changed.Load(), Duration: time.Since(r.started), References: r.references}
-	if !r.checked {
-		for _, t := range r.plan.Targets {
-			report.Targets = append(report.Targets, TargetReport{Name: t.Name, Steps: slices.Clone(t.Steps)})
+func (j *journal) waitingFor(node string, step Step, noun string) func(drain.Progress) {
+	return func(p drain.Progress) {
+		message := fmt.Sprintf("%d of %s left", p.Left, text.Count(p.Total, noun))
+		// What holds the drain up matters more than what is merely slow.
+		first := slices.IndexFunc(p.Blockers, func(b drain.Blocker) bool { return b.Cause != drain.CauseTerminating && b.Cause != drain.CauseCritical })
+		if len(p.Blockers) > 0 {
+			message += ": " + p.Blockers[max(0, first)].String()
 		}
-		return report
-	}
-	for _, t := range r.targets {
-		complete := !slices.ContainsFunc(t.steps, func(s StepState) bool { return s.Status == StatusPending || s.Status == StatusFailed })
-		report.Targets = append(report.Targets, TargetReport{Name: t.Name, Complete: complete, Steps: t.steps, Warnings: t.warnings})
-		switch {
-		case !complete || !r.cfg.chooses(tagPostRemove):
-		case t.described:
-			report.FollowUps = append(report.FollowUps, "Take "+t.Name+" out of the inventory.")
-		case r.err() != nil:
-			report.FollowUps = append(report.FollowUps, "Leave "+t.Name+" out of the next run: it is gone, and its name with it.")
+		if len(p.Blockers) > 1 {
+			message += fmt.Sprintf(", and %d more", len(p.Blockers)-1)
 		}
+		j.emit(Event{Kind: EventProgress, Node: node, Step: step, Message: message, Progress: &p})
 	}
-	for _, ref := range r.references {
-		if !ref.Corrected {
-			report.FollowUps = append(report.FollowUps, "In "+ref.String()+".")
-		}
-	}
-	report.FollowUps = append(report.FollowUps, r.followUps...)
-	for i, line := range report.FollowUps {
-		report.FollowUps[i] = text.Line(line)
-	}
-	return report
 }

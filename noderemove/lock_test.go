@@ -14,7 +14,8 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/lease"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -28,7 +29,7 @@ func (w *world) holdLock(lasting time.Duration) {
 	}
 	renew()
 	go func(end time.Time) {
-		for time.Now().Before(end) && retry.Sleep(w.Context(), 5*time.Second) == nil {
+		for time.Now().Before(end) && wait.Sleep(w.Context(), 5*time.Second) == nil {
 			renew()
 		}
 	}(time.Now().Add(lasting))

@@ -7,36 +7,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-type options struct {
-	skipConfirmation, resetNodes, allowUngraceful, anyErrorsFatal   bool
-	disableEviction, uncordonOnFailure, poweredOff, updateSurvivors bool
-
-	gracePeriod, drainTimeout, drainRetryDelay, volumeTimeout time.Duration
-	loadBalancerDelay, deleteDelay, lockTimeout               time.Duration
-
-	drainRetries, deleteRetries, forks int
-	skipSelector, snapshotPath         string
-	tags, skipTags                     []string
-	reset                              reset.Options
-}
-
-func defaultOptions() options {
-	return options{
-		resetNodes:      true,
-		anyErrorsFatal:  true,
-		gracePeriod:     300 * time.Second,
-		drainTimeout:    360 * time.Second,
-		drainRetries:    3,
-		drainRetryDelay: 10 * time.Second,
-		volumeTimeout:   900 * time.Second,
-		deleteRetries:   10,
-		deleteDelay:     3 * time.Second,
-		lockTimeout:     600 * time.Second,
-		forks:           10,
-		reset:           reset.Options{Profile: reset.ProfileKubeadm},
-	}
-}
-
 // SkipConfirmation runs without asking. The default is false.
 func (b *Builder) SkipConfirmation(skip bool) *Builder {
 	b.cfg.skipConfirmation = skip

@@ -76,7 +76,7 @@ func (p *Plan) print(details bool) string {
 }
 
 func (pg *page) target(t Target) {
-	about := []string{cmp.Or(joinRoles(t.Roles, ", "), "no role")}
+	about := []string{cmp.Or(strings.Join(text.Strings(t.Roles), ", "), "no role")}
 	if t.Address != "" && t.Address != t.Name {
 		about = append(about, t.Address)
 	}
@@ -97,10 +97,10 @@ func (pg *page) target(t Target) {
 			pg.line(label, "(%s)", strings.TrimSuffix(strings.ReplaceAll(string(s.Status), "-", " ")+": "+s.Detail, ": "))
 		case s.Step == StepDrain:
 			pg.line(label, "%s; %s", text.Count(len(t.Drain.Pods), "pod"), s.Detail)
-			pg.list(below, "will not come back", strs(t.Drain.Unmanaged))
-			pg.list(below, "lose their emptyDir data", strs(t.Drain.EmptyDir))
+			pg.list(below, "will not come back", text.Strings(t.Drain.Unmanaged))
+			pg.list(below, "lose their emptyDir data", text.Strings(t.Drain.EmptyDir))
 			if pg.details {
-				pg.list(below, "evicts", strs(t.Drain.Pods))
+				pg.list(below, "evicts", text.Strings(t.Drain.Pods))
 			}
 		case s.Step == StepReset && len(t.Reset.Paths) == 0: // a swapped resetter may work by other means
 			pg.line(label, "%s", cmp.Or(text.Some(t.Reset.Actions, fewItems), s.Detail))

@@ -1,6 +1,11 @@
 package noderemove
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
 
 // Report says what a run did. It marshals to JSON.
 type Report struct {
@@ -30,4 +35,36 @@ type StepState struct {
 	// Detail tells people what the step will do or did, why it is left out, or why it failed.
 	Detail   string        `json:"detail,omitempty"`
 	Duration time.Duration `json:"durationNanos,omitempty"`
+}
+
+func (r *run) report() *Report {
+	j := r.journal
+	report := &Report{Changed: j.changed.Load(), Duration: time.Since(j.started), References: j.references}
+	if r.survey == nil {
+		for _, t := range r.plan.Targets {
+			report.Targets = append(report.Targets, TargetReport{Name: t.Name, Steps: slices.Clone(t.Steps)})
+		}
+		return report
+	}
+	var followUps []string
+	for _, t := range r.survey.targets {
+		complete := !slices.ContainsFunc(t.steps, func(s StepState) bool { return s.Status == StatusPending || s.Status == StatusFailed })
+		report.Targets = append(report.Targets, TargetReport{Name: t.name, Complete: complete, Steps: t.steps, Warnings: warningsAbout(t.name, j.findings)})
+		switch {
+		case !complete || !r.cfg.chooses(tagPostRemove):
+		case t.machine.Described:
+			followUps = append(followUps, "Take "+t.name+" out of the inventory.")
+		case r.problems.err() != nil:
+			followUps = append(followUps, "Leave "+t.name+" out of the next run: it is gone, and its name with it.")
+		}
+	}
+	for _, ref := range j.references {
+		if !ref.Corrected {
+			followUps = append(followUps, "In "+ref.String()+".")
+		}
+	}
+	for _, line := range append(followUps, j.followUps...) {
+		report.FollowUps = append(report.FollowUps, text.Line(line))
+	}
+	return report
 }

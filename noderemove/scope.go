@@ -22,14 +22,14 @@ type scope struct {
 }
 
 func scopeOf(t *target) scope {
-	s := scope{paths: slices.Clone(t.inspection.Paths), locks: t.holdsClusterUp()}
-	if t.node != nil {
-		s.nodeUID, s.hasNode = t.node.UID, true
+	s := scope{paths: slices.Clone(t.inspection.Paths), locks: t.machine.IsControlPlaneOrEtcd()}
+	if t.machine.Node != nil {
+		s.nodeUID, s.hasNode = t.machine.Node.UID, true
 	}
-	if t.facts != nil {
-		s.machineID = t.facts.MachineID
+	if t.machine.Host != nil {
+		s.machineID = t.machine.Host.MachineID
 	}
-	for m := range maps.Values(t.members) {
+	for m := range maps.Values(t.machine.Members) {
 		s.members = append(s.members, m.ID)
 	}
 	for _, step := range t.steps {

@@ -7,15 +7,53 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
+func drainRights(v *survey) []gather.Right {
+	rights := drain.Permissions()
+	if v.cfg.disableEviction {
+		rights = append(rights, gather.Right{Verb: "delete", Resource: "pods"})
+	}
+	// A swapped drainer may act by other means; the plan still looks ahead and reads back.
+	return slices.DeleteFunc(rights, func(r gather.Right) bool { return v.cfg.drainer != nil && r.Verb != "get" && r.Verb != "list" })
+}
+
+func decideDrain(v *survey, t *target) (Status, string) {
+	switch {
+	case t.machine.WasDrained():
+		return StatusAlreadyDone, "by an earlier run"
+	case v.cfg.poweredOff:
+		return StatusPending, "taint out-of-service, evict once, wait for no pod"
+	case t.machine.IsUnreachable():
+		return StatusPending, "evict once, wait for no pod"
+	}
+	grace, tries := "their own grace period", "1 try"
+	if v.cfg.gracePeriod >= 0 {
+		grace = fmt.Sprintf("grace %.0fs", v.cfg.gracePeriod.Seconds())
+	}
+	if v.cfg.drainTries() > 1 {
+		tries = fmt.Sprintf("%d tries", v.cfg.drainTries())
+	}
+	return StatusPending, fmt.Sprintf("%s, %s of %gs", grace, tries, v.cfg.drainTimeout.Seconds())
+}
+
+func (c *config) drainTries() int {
+	if c.allowUngraceful {
+		return 1
+	}
+	return 1 + c.drainRetries
+}
+
 func (v *survey) drainRequest(t *target) drain.Request {
-	req := drain.Request{Node: t.drainNode(), NoWait: t.isUnreachable() || v.cfg.poweredOff}
+	req := drain.Request{Node: t.drainNode(), NoWait: t.machine.IsUnreachable() || v.cfg.poweredOff}
 	if v.cfg.gracePeriod >= 0 {
 		req.GracePeriod = new(v.cfg.gracePeriod)
 	}
@@ -25,22 +63,19 @@ func (v *survey) drainRequest(t *target) drain.Request {
 	return req
 }
 
-func (r *run) drain(ctx context.Context, t *target) (string, error) {
+func drainNode(ctx context.Context, r *run, t *target) (string, error) {
 	if r.cfg.poweredOff {
-		if err := r.taintOutOfService(ctx, t); err != nil {
-			return "", err
+		if err := r.parts.patchNode(ctx, t, taintOutOfService); err != nil {
+			return "", fmt.Errorf("tainting it out-of-service: %w", err)
 		}
 	}
-	req := r.drainRequest(t)
-	req.Progress = r.waitingFor(t, StepDrain, "pod")
-	tries := 1 + r.cfg.drainRetries
-	if r.cfg.allowUngraceful {
-		tries = 1
-	}
-	evicted := 0
+	req := r.survey.drainRequest(t)
+	req.Progress = r.journal.waitingFor(t.name, StepDrain, "pod")
+	tries, evicted := r.cfg.drainTries(), 0
 	for try := 1; ; try++ {
-		req.BypassBudgets = try > tries
-		result, err := r.drainOnce(ctx, t, req)
+		// One pass has no later try to save the bypass for.
+		req.BypassBudgets = try > tries || req.NoWait && r.cfg.disableEviction
+		result, err := drainOnce(ctx, r, t, req)
 		evicted += result.Evicted
 		switch {
 		case err == nil:
@@ -50,14 +85,14 @@ func (r *run) drain(ctx context.Context, t *target) (string, error) {
 		case errors.Is(err, drain.ErrNodeReplaced):
 			return "", errRegisteredAgain
 		case try < tries:
-			r.retrying(t, StepDrain, fmt.Errorf("try %d of %d: %w", try, tries, err))
-			if err := retry.Sleep(ctx, r.cfg.drainRetryDelay); err != nil {
+			r.journal.retrying(t.name, StepDrain, fmt.Errorf("try %d of %d: %w", try, tries, err))
+			if err := wait.Sleep(ctx, r.cfg.drainRetryDelay); err != nil {
 				return "", err
 			}
 		case try == tries && r.cfg.disableEviction:
-			r.retrying(t, StepDrain, fmt.Errorf("deleting the pods that budgets hold: %w", err))
+			r.journal.retrying(t.name, StepDrain, fmt.Errorf("deleting the pods that budgets hold: %w", err))
 		case r.cfg.allowUngraceful:
-			r.warnAbout(t, StepDrain, "going on after a failed drain: %v", err)
+			r.journal.warn(t.name, StepDrain, finding("pods-left", "going on after a failed drain: %v", err))
 			return text.Count(evicted, "pod") + " evicted, others stay", nil
 		default:
 			return "", err
@@ -65,68 +100,33 @@ func (r *run) drain(ctx context.Context, t *target) (string, error) {
 	}
 }
 
-func (r *run) drainOnce(ctx context.Context, t *target, req drain.Request) (drain.Result, error) {
-	// One pass has no later try to save the bypass for.
-	req.BypassBudgets = req.BypassBudgets || req.NoWait && r.cfg.disableEviction
-	result, err := within(ctx, r.cfg.drainTimeout, func(ctx context.Context) (drain.Result, error) { return r.drainer.Drain(ctx, req) })
+func taintOutOfService(node *corev1.Node, patch *nodePatch) error {
+	taint := corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
+	if !slices.ContainsFunc(node.Spec.Taints, func(have corev1.Taint) bool { return have.MatchTaint(&taint) }) {
+		// A merge patch replaces the whole list, so it must still be the list that was read.
+		patch.Metadata.ResourceVersion, patch.Spec.Taints = node.ResourceVersion, append(slices.Clone(node.Spec.Taints), taint)
+	}
+	return nil
+}
+
+func drainOnce(ctx context.Context, r *run, t *target, req drain.Request) (drain.Result, error) {
+	result, err := retry.Within(ctx, r.cfg.drainTimeout, r.parts.drainer.Drain, req)
 	if err != nil {
 		return result, err
 	}
 	if len(result.Left) > 0 {
-		r.warnAbout(t, StepDrain, "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(strs(result.Left), 20))
+		r.journal.warn(t.name, StepDrain, finding("pods-left", "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(text.Strings(result.Left), 20)))
 	}
 	if len(result.Returned) > 0 {
-		r.warnAbout(t, StepDrain, "came back in spite of the cordon: %s", text.Some(strs(result.Returned), 20))
+		r.journal.warn(t.name, StepDrain, finding("pods-returned", "these pods came back in spite of the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
 	}
 	if r.cfg.drainer == nil || req.NoWait { // the library's own drainer ends with this very listing
 		return result, nil
 	}
-	left, err := within(ctx, callTimeout, func(ctx context.Context) ([]drain.Pod, error) { return r.pods.Pods(ctx, req) })
+	left, err := retry.Within(ctx, retry.CallTimeout, r.parts.pods.Pods, req)
 	left = slices.DeleteFunc(left, func(p drain.Pod) bool { return slices.Contains(result.Returned, p) })
 	if err == nil && len(left) > 0 {
-		err = fmt.Errorf("the drainer reported success, but these are still there: %s", text.Some(strs(left), 5))
+		err = fmt.Errorf("the drainer reported success, but these are still there: %s", text.Some(text.Strings(left), 5))
 	}
 	return result, err
-}
-
-func (r *run) waitForVolumes(ctx context.Context, t *target) (string, error) {
-	req := r.drainRequest(t)
-	req.NoWait, req.Progress = false, r.waitingFor(t, StepVolumes, "volume")
-	err := withinDo(ctx, r.cfg.volumeTimeout, func(ctx context.Context) error { return r.drainer.WaitForVolumes(ctx, req) })
-	if err != nil || r.cfg.drainer == nil {
-		return "", err
-	}
-	left, err := within(ctx, callTimeout, func(ctx context.Context) ([]string, error) { return r.pods.Volumes(ctx, req) })
-	if err == nil && len(left) > 0 {
-		err = fmt.Errorf("the drainer reported success, but these are still attached: %s", text.Some(left, 5))
-	}
-	return "", err
-}
-
-func (r *run) waitingFor(t *target, step Step, noun string) func(drain.Progress) {
-	return func(p drain.Progress) {
-		message := fmt.Sprintf("%d of %s left", p.Left, text.Count(p.Total, noun))
-		// What holds the drain up matters more than what is merely slow.
-		blockers := slices.DeleteFunc(slices.Clone(p.Blockers), func(b drain.Blocker) bool {
-			return b.Cause == drain.CauseTerminating || b.Cause == drain.CauseCritical
-		})
-		if len(blockers) == 0 {
-			blockers = p.Blockers
-		}
-		if len(blockers) > 0 {
-			message += ": " + blockers[0].String()
-		}
-		if len(p.Blockers) > 1 {
-			message += fmt.Sprintf(", and %d more", len(p.Blockers)-1)
-		}
-		r.emit(Event{Kind: EventProgress, Node: t.Name, Step: step, Message: message, Progress: &p})
-	}
-}
-
-func strs[T fmt.Stringer](items []T) []string {
-	out := make([]string, len(items))
-	for i, item := range items {
-		out[i] = item.String()
-	}
-	return out
 }

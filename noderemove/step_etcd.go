@@ -2,57 +2,74 @@ package noderemove
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
+
+// memberTimeout is how long etcd's refusals are retried.
+const memberTimeout = 45 * time.Second
+
+func runsEtcd(_ *survey, t *target) bool { return t.machine.Has(topology.Etcd) }
+
+func decideEtcd(v *survey, t *target) (Status, string) {
+	var actions []string
+	for _, c := range v.facts.Etcd {
+		switch m, found := t.machine.Members[c.Name]; {
+		case found && m.Leader:
+			actions = append(actions, "hand over leadership, remove member "+m.String())
+		case found:
+			actions = append(actions, "remove member "+m.String())
+		}
+	}
+	if len(actions) == 0 {
+		return StatusAlreadyDone, "it is no member"
+	}
+	return StatusPending, strings.Join(actions, "; ")
+}
 
 // leaveEtcd looks, takes one action, and looks again, until the member lists are without t. What an
 // action returned decides nothing: a removal can fail and have taken effect.
-func (r *run) leaveEtcd(ctx context.Context, t *target) (string, error) {
-	if err := r.correctEtcdManifests(ctx, t); err != nil {
+func leaveEtcd(ctx context.Context, r *run, t *target) (string, error) {
+	if err := correctEtcdManifests(ctx, r, t); err != nil {
 		return "", err
 	}
 	var said string
-	err := retry.Until(ctx, memberTimeout, pollPause, func(ctx context.Context) error {
-		err := r.advanceOutOfEtcd(ctx, t)
+	err := retry.Until(ctx, memberTimeout, retry.Pause, func(ctx context.Context) error {
+		err := advanceOutOfEtcd(ctx, r, t)
 		if err != nil && err.Error() != said && ctx.Err() == nil {
 			said = err.Error()
-			r.progress(t.Name, StepEtcd, "%s", said)
+			r.journal.progress(t.name, StepEtcd, "%s", said)
 		}
 		return err
 	})
-	var removed []string
-	for _, c := range r.etcd {
-		if m, found := t.members[c.name]; found {
-			removed = append(removed, m.String())
-		}
-	}
-	return "removed " + strings.Join(removed, " and "), err
+	return "removed " + strings.Join(slices.Sorted(slices.Values(text.Strings(slices.Collect(maps.Values(t.machine.Members))))), " and "), err
 }
 
-func (r *run) advanceOutOfEtcd(ctx context.Context, t *target) error {
+func advanceOutOfEtcd(ctx context.Context, r *run, t *target) error {
 	var next func() error
-	for _, c := range r.etcd { // every cluster is judged before any changes
-		planned, isMember := t.members[c.name]
+	for _, c := range r.survey.facts.Etcd { // every cluster is judged before any changes
+		planned, isMember := t.machine.Members[c.Name]
 		if !isMember {
 			continue
 		}
-		state, err := r.etcdStatus(ctx, c)
+		state, err := c.Status(ctx)
 		if err != nil {
 			return err
 		}
 		if _, err := state.Without(planned.ID); err != nil { // its quorum also proves a leader
-			return c.wrap(err)
+			return c.Wrap(err)
 		}
 		if member, found := state.Member(planned.ID); found && next == nil {
-			next = func() error { return c.wrap(r.actOnMember(ctx, c, state, member)) }
+			next = func() error { return c.Wrap(actOnMember(ctx, c, state, member)) }
 		}
 	}
 	if next == nil {
@@ -62,11 +79,11 @@ func (r *run) advanceOutOfEtcd(ctx context.Context, t *target) error {
 }
 
 // actOnMember always returns an error, which says what the next look has to show.
-func (r *run) actOnMember(ctx context.Context, c *etcdCluster, state etcdmember.Cluster, member etcdmember.Member) error {
-	req := r.etcdRequest()
+func actOnMember(ctx context.Context, c *gather.Etcd, state etcdmember.Cluster, member etcdmember.Member) error {
+	req := c.Request()
 	req.Member = member.ID
 	if !member.Leader {
-		if err := c.Remove(ctx, req); err != nil {
+		if err := c.Membership.Remove(ctx, req); err != nil {
 			return fmt.Errorf("removing member %s: %w", member, err)
 		}
 		return fmt.Errorf("waiting for %s to be off the member list", member)
@@ -78,59 +95,8 @@ func (r *run) actOnMember(ctx context.Context, c *etcdCluster, state etcdmember.
 		return fmt.Errorf("%w: no healthy voter that stays can take over from %s", etcdmember.ErrWouldLoseQuorum, member)
 	}
 	req.Successor = state.Members[i].ID
-	if err := c.MoveLeader(ctx, req); err != nil {
+	if err := c.Membership.MoveLeader(ctx, req); err != nil {
 		return fmt.Errorf("handing leadership to %s: %w", state.Members[i], err)
 	}
 	return fmt.Errorf("waiting for %s to take over as leader", state.Members[i])
-}
-
-// checkNoLongerAMember comes before etcd's data is wiped, whatever the steps before it found.
-func (r *run) checkNoLongerAMember(ctx context.Context, t *target) error {
-	for _, c := range r.etcd {
-		state, err := r.settledEtcdStatus(ctx, c)
-		if err != nil {
-			return err
-		}
-		if !state.HasQuorum {
-			return c.wrap(etcdmember.ErrQuorumLost)
-		}
-		if i := slices.IndexFunc(state.Members, t.etcdHost().Runs); i >= 0 {
-			return outdated("it runs etcd member %s", state.Members[i])
-		}
-	}
-	return nil
-}
-
-// saveSnapshot reports whether the run may go on.
-func (r *run) saveSnapshot(ctx context.Context) bool {
-	if r.cfg.snapshotPath == "" || !slices.ContainsFunc(r.targets, func(t *target) bool { return t.pending(StepEtcd) }) {
-		return true
-	}
-	_, err := r.timed("", StepSnapshot, func() (string, error) {
-		return r.cfg.snapshotPath, withinDo(ctx, snapshotTimeout, r.writeSnapshot)
-	})
-	r.add("", StepSnapshot, err)
-	return err == nil
-}
-
-// writeSnapshot never leaves half a snapshot under the name. The file holds every Secret, and
-// CreateTemp gives it mode 0600.
-func (r *run) writeSnapshot(ctx context.Context) error {
-	path := r.cfg.snapshotPath
-	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".part")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	err = r.etcd[0].EtcdMembership.(etcdmember.Snapshotter).Snapshot(ctx, r.etcdRequest(), file)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	// An earlier run's snapshot may be the only one from before its changes.
-	if older, err := os.Stat(path); err == nil {
-		if err := os.Rename(path, path+older.ModTime().UTC().Format(".20060102T150405.000Z")); err != nil {
-			return err
-		}
-	}
-	return os.Rename(file.Name(), path)
 }

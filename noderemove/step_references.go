@@ -2,111 +2,105 @@ package noderemove
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
 	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-// correctReferences finds what still points at t, corrects what it may, and reports the rest.
-func (r *run) correctReferences(ctx context.Context, t *target) (string, error) {
-	for _, ref := range r.referencesTo(t.own, nil) {
-		if err := r.settle(t, ref, func() (bool, error) { return true, r.correctSetting(ctx, t, ref.setting) }); err != nil {
-			return "", err
+func isControlPlaneOrEtcd(_ *survey, t *target) bool { return t.machine.IsControlPlaneOrEtcd() }
+
+func referenceRights(v *survey) (rights []gather.Right) {
+	for _, s := range hostedit.AlwaysCorrected {
+		if v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+			rights = append(rights, gather.Right{Verb: "update", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
 		}
 	}
-	hosts := r.survivors()
-	if !t.isControlPlane() { // workers do not know where etcd is
-		hosts = r.pillars()
-	}
-	r.probeAgain(ctx, t, hosts)
-	for _, m := range hosts {
-		for _, ref := range r.referencesOn(m, t.own) {
-			if err := r.settle(t, ref, func() (bool, error) { return r.correctOnHost(ctx, t, StepReferences, ref) }); err != nil {
-				return "", err
-			}
-		}
-	}
-	var corrected, left int
-	for _, ref := range r.references {
-		if ref.Target == t.Name && ref.Corrected {
-			corrected++
-		} else if ref.Target == t.Name {
-			left++
-		}
-	}
-	return fmt.Sprintf("%d corrected, %d left", corrected, left), ctx.Err()
+	return rights
 }
 
-// settle corrects a reference if the run is to, and notes it for the report either way.
-func (r *run) settle(t *target, ref reference, correct func() (bool, error)) (err error) {
-	corrected := false
-	if r.corrects(ref) {
-		corrected, err = correct()
+func (v *survey) corrects(ref topology.Reference) bool {
+	return hostedit.CanCorrect(v.facts, ref, v.cfg.updateSurvivors)
+}
+
+func decideReferences(v *survey, t *target) (Status, string) {
+	switch m := t.machine; {
+	case v.cfg.updateSurvivors:
+		return StatusPending, "correct the ConfigMaps and the remaining hosts"
+	case m.Node != nil || len(m.Members) > 0 || slices.ContainsFunc(v.facts.ReferencesTo(m.Own), v.corrects):
+		return StatusPending, "correct the ConfigMaps, report the rest"
 	}
-	r.references = append(r.references, ref.public(t, corrected && err == nil))
-	if err != nil {
-		return fmt.Errorf("%s: %w", ref, err)
+	return StatusAlreadyDone, ""
+}
+
+// correctReferences finds what still points at t, corrects what it may, and reports the rest.
+func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
+	facts, gone := r.survey.facts, t.machine.Own
+	if err := settle(ctx, r, t, StepReferences, topology.ClusterReferences(facts.Cluster, gone, facts.Successor)); err != nil {
+		return "", err
+	}
+	hosts := facts.Machines.Remaining()
+	if !t.machine.IsControlPlane() { // workers do not know where etcd is
+		hosts = facts.Machines.RemainingControlHosts()
+	}
+	if r.cfg.connector != nil {
+		r.journal.progress(t.name, StepReferences, "reading the settings of %s", text.Count(len(hosts), "host"))
+	}
+	r.parts.session.ReadAgain(ctx, facts, hosts)
+	if unread := hosts.Where(func(m *topology.Machine) bool { return m.Host == nil }); len(unread) > 0 {
+		r.journal.followUps = append(r.journal.followUps, fmt.Sprintf("The files of %s could not be read: look there for %s, in /etc/kubernetes, "+
+			"/etc/etcd.env and the local API proxy's settings.", text.Some(text.Strings(unread), 10), text.Some(gone, 3)))
+	}
+	if err := settle(ctx, r, t, StepReferences, hosts.References(gone, facts.Successor)); err != nil {
+		return "", err
+	}
+	corrected := map[bool]int{}
+	for _, ref := range r.journal.references {
+		if ref.Target == t.name {
+			corrected[ref.Corrected]++
+		}
+	}
+	return fmt.Sprintf("%d corrected, %d left", corrected[true], corrected[false]), ctx.Err()
+}
+
+// correctEtcdManifests comes before the member leaves. The edit restarts another host's etcd, which
+// three members tolerate and the two that remain would not. A member with data ignores the setting.
+func correctEtcdManifests(ctx context.Context, r *run, t *target) error {
+	return settle(ctx, r, t, StepEtcd, slices.DeleteFunc(r.survey.facts.ReferencesTo(t.machine.Own), func(ref topology.Reference) bool {
+		return ref.Change.Kind != references.EtcdManifest
+	}))
+}
+
+// settle corrects the references that the run is to correct, and notes them for the report. What an
+// earlier step leaves, the step StepReferences finds again.
+func settle(ctx context.Context, r *run, t *target, step Step, refs []topology.Reference) (err error) {
+	editor := hostedit.Editor{
+		Session: r.parts.session, Facts: r.survey.facts, Gone: t.machine.Own,
+		Progress: func(format string, args ...any) { r.journal.progress(t.name, step, format, args...) },
+	}
+	for _, ref := range refs {
+		corrected := false
+		if r.survey.corrects(ref) {
+			corrected, err = editor.Correct(ctx, ref)
+		}
+		if corrected || step == StepReferences {
+			r.journal.references = append(r.journal.references, publicReference(ref, t, corrected))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", ref, err)
+		}
 	}
 	return nil
 }
 
-// correctSetting ends only with a read that shows the ConfigMap without t.
-func (r *run) correctSetting(ctx context.Context, t *target, s clusterfacts.Setting) error {
-	configMaps := r.client.CoreV1().ConfigMaps(s.Namespace)
-	return retry.API(ctx, func(ctx context.Context) error {
-		cm, err := configMaps.Get(ctx, s.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		change, _ := references.Rewrite(settingFile(s, cm.Data[s.Key]), t.own, r.successor)
-		if r.cluster.Values[s] = change.Content; change.New == change.Content {
-			return nil
-		}
-		// The bootstrap signer signs cluster-info anew by itself.
-		cm.Data[s.Key] = change.New
-		if _, err := configMaps.Update(ctx, cm, metav1.UpdateOptions{}); err != nil {
-			return err
-		}
-		return errors.New("it names the target again after it was corrected")
-	})
-}
-
-// probeAgain reads the hosts' settings as they are now. A host that is down stops nothing.
-func (r *run) probeAgain(ctx context.Context, t *target, hosts []*machine) {
-	var mu sync.Mutex
-	var unchecked []string
-	if r.cfg.connector != nil {
-		r.progress(t.Name, StepReferences, "reading the settings of %s", text.Count(len(hosts), "host"))
+func publicReference(ref topology.Reference, t *target, corrected bool) Reference {
+	p := Reference{Target: t.name, Place: ref.Change.Path, Edit: ref.Edit(), Corrected: corrected}
+	if ref.Host != nil {
+		p.Host = ref.Host.Name
 	}
-	sideBySide(maxProbes, hosts, func(m *machine) {
-		err := errors.New("not asked")
-		facts := m.facts
-		if r.cfg.connector != nil && !m.isUnreachable() {
-			facts, err = r.hosts.freshFacts(ctx, m.Host)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		if err == nil {
-			err = r.checkSurvivor(m, facts)
-		}
-		if m.facts = facts; err != nil {
-			m.facts = nil
-			unchecked = append(unchecked, m.Name)
-		}
-	})
-	if slices.Sort(unchecked); len(unchecked) > 0 {
-		r.followUps = append(r.followUps, fmt.Sprintf("The files of %s could not be read: look there for %s, in /etc/kubernetes, "+
-			"/etc/etcd.env and the local API proxy's settings.", text.Some(unchecked, 10), text.Some(t.own, 3)))
-	}
+	return p
 }

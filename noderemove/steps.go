@@ -1,125 +1,63 @@
 package noderemove
 
 import (
-	"fmt"
+	"context"
 	"slices"
-	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-// stepsFor decides, for each step that can apply to t, whether it has work to do.
-func (v *survey) stepsFor(t *target) (steps []StepState) {
-	add := func(step Step, tag string, decide func(*target) (Status, string)) {
-		s := StepState{Step: step, Status: StatusSkipped, Detail: "left out by tags"}
-		if v.cfg.chooses(tag) {
-			s.Status, s.Detail = decide(t)
-		}
-		steps = append(steps, s)
-	}
-	add(StepCordon, tagPreRemove, onNode(v.decideCordon))
-	add(StepDrain, tagPreRemove, onNode(v.decideDrain))
-	add(StepVolumes, tagPreRemove, onNode(v.decideVolumes))
-	if v.cfg.loadBalancerDelay > 0 {
-		add(StepLoadBalancers, tagPreRemove, onNode(v.decideLoadBalancers))
-	}
-	if t.has(RoleEtcd) {
-		add(StepEtcd, tagEtcd, v.decideEtcd)
-	}
-	if t.holdsClusterUp() {
-		add(StepReferences, tagEtcd, v.decideReferences)
-	}
-	add(StepReset, tagReset, v.decideReset)
-	add(StepDelete, tagPostRemove, onNode(func(t *target) (Status, string) { return StatusPending, "Node " + t.node.Name }))
-	return steps
+// steps is the order of a removal. The plan, the run, the tags, the rights, the report and the undo
+// are all read from it.
+var steps = []step{
+	{name: StepCordon, tag: tagPreRemove, onNode: true, allTargetsFirst: true, decide: decideCordon, act: cordon, undo: uncordon},
+	{name: StepDrain, tag: tagPreRemove, onNode: true, rights: drainRights, decide: decideDrain, act: drainNode},
+	{name: StepVolumes, tag: tagPreRemove, onNode: true, decide: decideVolumes, act: waitForVolumes},
+	{name: StepLoadBalancers, tag: tagPreRemove, onNode: true, applies: delaysForLoadBalancers, decide: decideLoadBalancers, act: waitForLoadBalancers},
+	{name: StepEtcd, tag: tagEtcd, applies: runsEtcd, decide: decideEtcd, guard: guardAfterDrain, act: leaveEtcd},
+	{name: StepReferences, tag: tagEtcd, applies: isControlPlaneOrEtcd, rights: referenceRights, decide: decideReferences, guard: guardAfterDrain, act: correctReferences},
+	{name: StepReset, tag: tagReset, decide: decideReset, guard: guardReset, act: resetHost},
+	{name: StepDelete, tag: tagPostRemove, onNode: true, rights: deleteRights, decide: decideDelete, guard: guardAfterDrain, act: deleteNode},
 }
 
-func onNode(decide func(*target) (Status, string)) func(*target) (Status, string) {
-	return func(t *target) (Status, string) {
+// step is a row of the table. It needs a name, a tag, decide and act.
+type step struct {
+	name Step
+	tag  string
+	// onNode steps have nothing to do for a host without a Node.
+	onNode bool
+	// allTargetsFirst steps end on every target before a later step starts on any.
+	allTargetsFirst bool
+	// applies says whether the step is listed for a target at all.
+	applies func(*survey, *target) bool
+	rights  func(*survey) []gather.Right
+	// decide says whether there is work to do, and describes it.
+	decide func(*survey, *target) (Status, string)
+	// guard looks again at the facts on which the step rests.
+	guard func(context.Context, *run, *target) error
+	// act does the work, and says in a few words what came of it.
+	act func(context.Context, *run, *target) (string, error)
+	// undo takes back what act did in this run.
+	undo func(context.Context, *run, *target) error
+}
+
+func (v *survey) decideSteps(t *target) (states []StepState) {
+	for _, s := range v.cfg.steps {
+		state := StepState{Step: s.name, Status: StatusSkipped}
 		switch {
-		case t.node != nil:
-			return decide(t)
-		case slices.Equal(t.Roles, []Role{RoleEtcd}):
-			return StatusSkipped, "the host is no Node"
+		case s.applies != nil && !s.applies(v, t):
+			continue
+		case !v.cfg.chooses(s.tag):
+			state.Detail = "left out by tags"
+		case !s.onNode || t.machine.Node != nil:
+			state.Status, state.Detail = s.decide(v, t)
+		case slices.Equal(t.machine.Roles, []string{topology.Etcd}):
+			state.Detail = "the host is no Node"
+		default:
+			state.Status, state.Detail = StatusAlreadyDone, "there is no Node "+t.machine.WantedNodeName()
 		}
-		return StatusAlreadyDone, "there is no Node " + t.nodeName()
+		states = append(states, state)
 	}
-}
-
-func (v *survey) decideCordon(t *target) (Status, string) {
-	if t.node.Spec.Unschedulable {
-		return StatusPending, "it is cordoned now, and stays so"
-	}
-	return StatusPending, ""
-}
-
-func (v *survey) decideDrain(t *target) (Status, string) {
-	switch {
-	case t.wasDrained():
-		return StatusAlreadyDone, "by an earlier run"
-	case v.cfg.poweredOff:
-		return StatusPending, "taint out-of-service, evict once, wait for no pod"
-	case t.isUnreachable():
-		return StatusPending, "evict once, wait for no pod"
-	}
-	grace, tries := "their own grace period", fmt.Sprintf("%d tries", v.cfg.drainRetries+1)
-	if v.cfg.gracePeriod >= 0 {
-		grace = fmt.Sprintf("grace %.0fs", v.cfg.gracePeriod.Seconds())
-	}
-	if v.cfg.allowUngraceful || v.cfg.drainRetries == 0 {
-		tries = "1 try"
-	}
-	return StatusPending, fmt.Sprintf("%s, %s of %gs", grace, tries, v.cfg.drainTimeout.Seconds())
-}
-
-// decideVolumes waits behind a machine that is off, too: the taint that frees its volumes is read
-// from the Node, and would be lost with it.
-func (v *survey) decideVolumes(t *target) (Status, string) {
-	switch {
-	case t.wasDrained():
-		return StatusAlreadyDone, "by an earlier run"
-	case v.cfg.allowUngraceful:
-		return StatusSkipped, "allow_ungraceful_removal"
-	}
-	return StatusPending, fmt.Sprintf("wait up to %gs for them to detach", v.cfg.volumeTimeout.Seconds())
-}
-
-func (v *survey) decideLoadBalancers(*target) (Status, string) {
-	return StatusPending, fmt.Sprintf("wait until %s after the cordon", v.cfg.loadBalancerDelay)
-}
-
-func (v *survey) decideEtcd(t *target) (Status, string) {
-	var actions []string
-	for _, c := range v.etcd {
-		switch m, found := t.members[c.name]; {
-		case found && m.Leader:
-			actions = append(actions, "hand over leadership, remove member "+m.String())
-		case found:
-			actions = append(actions, "remove member "+m.String())
-		}
-	}
-	if len(actions) == 0 {
-		return StatusAlreadyDone, "it is no member"
-	}
-	return StatusPending, strings.Join(actions, "; ")
-}
-
-func (v *survey) decideReferences(t *target) (Status, string) {
-	if v.cfg.updateSurvivors {
-		return StatusPending, "correct the ConfigMaps and the survivors"
-	}
-	if t.node != nil || len(t.members) > 0 || slices.ContainsFunc(v.referencesTo(t.own, nil), v.corrects) {
-		return StatusPending, "correct the ConfigMaps, report the rest"
-	}
-	return StatusAlreadyDone, ""
-}
-
-func (v *survey) decideReset(t *target) (Status, string) {
-	switch {
-	case v.cfg.poweredOff:
-		return StatusSkipped, "node_powered_off"
-	case !v.cfg.resetNodes:
-		return StatusSkipped, "reset_nodes=false"
-	case t.clean:
-		return StatusAlreadyDone, "the host holds no CA of this cluster"
-	}
-	return StatusPending, "profile " + string(v.cfg.resetOptions(t.Host).Profile)
+	return states
 }

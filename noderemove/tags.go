@@ -17,9 +17,13 @@ const (
 	tagAll        = "all"
 )
 
-func (o *options) badTags() error {
-	known := append([]string{tagAll, tagPreRemove, tagEtcd, tagReset, tagPostRemove}, reset.Tags()...)
-	for _, tag := range slices.Concat(o.tags, o.skipTags) {
+func (c *config) badTags() error {
+	known := []string{tagAll}
+	for _, s := range c.steps {
+		known = append(known, s.tag)
+	}
+	known = append(slices.Compact(known), reset.Tags()...)
+	for _, tag := range slices.Concat(c.tags, c.skipTags) {
 		if !slices.Contains(known, tag) {
 			return fmt.Errorf("unknown tag %q; the tags are %s", tag, strings.Join(known, ", "))
 		}
@@ -27,22 +31,22 @@ func (o *options) badTags() error {
 	return nil
 }
 
-func (o *options) selects(tag string) bool {
-	return len(o.tags) == 0 || slices.Contains(o.tags, tagAll) || slices.Contains(o.tags, tag)
+func (c *config) selects(tag string) bool {
+	return len(c.tags) == 0 || slices.Contains(c.tags, tagAll) || slices.Contains(c.tags, tag)
 }
 
-func (o *options) chooses(tag string) bool {
-	named := o.selects(tag) || tag == tagReset && len(resetTagsAmong(o.tags)) > 0
-	return named && !slices.Contains(o.skipTags, tag) && !slices.Contains(o.skipTags, tagAll)
+func (c *config) chooses(tag string) bool {
+	named := c.selects(tag) || tag == tagReset && len(resetTagsAmong(c.tags)) > 0
+	return named && !slices.Contains(c.skipTags, tag) && !slices.Contains(c.skipTags, tagAll)
 }
 
-func (o *options) resets() bool { return o.resetNodes && !o.poweredOff && o.chooses(tagReset) }
+func (c *config) resets() bool { return c.resetNodes && !c.poweredOff && c.chooses(tagReset) }
 
-func (o *options) resetOptions(h Host) reset.Options {
-	opts := o.reset
-	opts.Layout, opts.SkipTags = h.Layout, resetTagsAmong(o.skipTags)
-	if !o.selects(tagReset) {
-		opts.Tags = resetTagsAmong(o.tags)
+func (c *config) resetOptions(layout reset.Layout) reset.Options {
+	opts := c.reset
+	opts.Layout, opts.SkipTags = layout, resetTagsAmong(c.skipTags)
+	if !c.selects(tagReset) {
+		opts.Tags = resetTagsAmong(c.tags)
 	}
 	return opts
 }

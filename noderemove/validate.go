@@ -11,25 +11,29 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
 // validate finds what is wrong before any connection is made.
 func (c *config) validate() error {
 	var p problems
 	if len(c.names) == 0 || slices.ContainsFunc(c.names, func(name string) bool { return strings.TrimSpace(name) == "" }) {
-		p.refuse("", invalidf("the name of a node to remove is missing or blank"))
+		p.refuse("", reason.Invalid("the name of a node to remove is missing or blank"))
 		return p.err()
 	}
 	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), []error{c.badTags(), c.missingPart(), c.badSnapshotPath()}) {
 		if err != nil {
-			p.refuse("", invalidf("%w", err))
+			p.refuse("", reason.Invalid("%w", err))
 		}
 	}
 	if _, err := labels.Parse(c.skipSelector); err != nil {
-		p.refuse("", invalidf("drain_skip_selector: %w", err))
+		p.refuse("", reason.Invalid("drain_skip_selector: %w", err))
 	}
 	if err := c.reset.Validate(); err != nil {
-		p.refuse("", invalidf("%w", err))
+		p.refuse("", reason.Invalid("%w", err))
 	}
 	return p.err()
 }
@@ -68,12 +72,12 @@ func (c *config) badHosts() (errs []error) {
 		}
 		seen[h.Name] = true
 		for _, role := range h.Roles {
-			if !slices.Contains(allRoles, role) {
+			if !slices.Contains(topology.Roles, string(role)) {
 				errs = append(errs, fmt.Errorf("WithHosts: %s has the unknown role %q", h.Name, role))
 			}
 		}
-		if c.resets() && c.isNamed(h) {
-			if err := c.resetOptions(h).Validate(); err != nil && c.reset.Validate() == nil {
+		if c.resets() && h.machine().IsAmong(c.names) {
+			if err := c.resetOptions(h.Layout).Validate(); err != nil && c.reset.Validate() == nil {
 				errs = append(errs, fmt.Errorf("%s: %w", h.Name, err))
 			}
 		}
@@ -85,13 +89,13 @@ func (c *config) missingPart() error {
 	switch {
 	case c.client == nil && c.restConfig == nil && (c.connector == nil || len(c.hosts) == 0):
 		return errors.New("there is no way to the cluster: call WithRESTConfig or WithKubeClient, or WithSSH and WithHosts with a control plane")
-	case c.client == nil && c.restConfig == nil && !slices.ContainsFunc(c.hosts, Host.isControlPlane):
+	case c.client == nil && c.restConfig == nil && !c.described().Any((*topology.Machine).IsControlPlane):
 		return errors.New("no host is described as a control plane: add one to kube_control_plane, or give a kubeconfig (WithRESTConfig)")
 	case c.resets() && c.connector == nil && c.resetter == nil:
 		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
 	case c.updateSurvivors && c.connector == nil:
 		return errors.New("update_survivors needs a way to reach hosts: call WithSSH or WithConnector")
-	case len(c.memberships)+len(c.etcdConfigs) > len(etcdClusterNames):
+	case len(c.memberships)+len(c.etcdConfigs) > len(gather.EtcdNames):
 		return errors.New("give at most two etcd clusters: the main one, then the one for events")
 	case slices.Contains(c.memberships, nil):
 		return errors.New("WithEtcdMembership was given nil")

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // First returns the first success of try among the candidates. Each starts when the one before has
@@ -54,4 +56,14 @@ func First[C, R any](ctx context.Context, candidates []C, headStart time.Duratio
 		return none, errors.New("there is nobody to ask")
 	}
 	return none, errors.Join(errs...)
+}
+
+// Each calls do for each item, at most limit at a time.
+func Each[T any](limit int, items []T, do func(T)) {
+	var group errgroup.Group
+	group.SetLimit(limit)
+	for _, item := range items {
+		group.Go(func() error { do(item); return nil })
+	}
+	_ = group.Wait()
 }

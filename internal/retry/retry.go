@@ -20,9 +20,6 @@ const (
 	apiTries = 7
 )
 
-// Sleep is [wait.Sleep].
-func Sleep(ctx context.Context, d time.Duration) error { return wait.Sleep(ctx, d) }
-
 type final struct{ error }
 
 // Final marks an error that no further try can mend.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -58,7 +58,7 @@ func (l *login) reach(ctx context.Context) (*Host, error) {
 	}
 	var off, silent bool
 	if h.cluster.locked(func() { off, silent = h.off, h.silent }); silent {
-		_ = retry.Sleep(ctx, loginTimeout)
+		_ = wait.Sleep(ctx, loginTimeout)
 	}
 	if off {
 		return nil, h.unreachable()

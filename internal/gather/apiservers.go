@@ -1,0 +1,137 @@
+package gather
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/apiroute"
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+const lookupTimeout = 2 * time.Second
+
+// leaveTargets finds an API server that remains, and moves the client off the targets.
+func (s *Session) leaveTargets(ctx context.Context, f *Facts) error {
+	for _, m := range f.Machines.RemainingControlPlanes() {
+		if m.APIEndpoint != "" {
+			f.Hints.apiServers = append(f.Hints.apiServers, m.APIEndpoint)
+		}
+	}
+	f.Hints.avoid = f.Targets.Own()
+	if f.Targets.Any((*topology.Machine).IsControlPlane) {
+		if f.Hints.avoid.HasAll(lookUp(ctx, s.Server())...) {
+			f.Hints.avoid = f.Hints.avoid.With(s.Server())
+		}
+		if err := s.FindSuccessor(ctx, f); err != nil {
+			return err
+		}
+	}
+	aimedAtTarget := f.Hints.avoid.Has(s.Server())
+	if s.route == nil {
+		if aimedAtTarget {
+			return fmt.Errorf("%w: the client talks to %s, a target; call WithRESTConfig, which moves to another API server", reason.ErrDependedOn, s.Server())
+		}
+	} else if err := s.route.Use(ctx, f.Hints.apiServers, f.Hints.avoid); err != nil && aimedAtTarget {
+		return fmt.Errorf("%w: %s is a target, and no other API server can be reached from here: %w", reason.ErrDependedOn, s.Server(), err)
+	}
+	return nil
+}
+
+// FindSuccessor sets f.Successor to an API server that remains and is serving now.
+func (s *Session) FindSuccessor(ctx context.Context, f *Facts) error {
+	m, err := s.AnyServing(ctx, f, f.Machines.RemainingControlPlanes())
+	if err == nil {
+		f.Successor = m.APIEndpoint
+	}
+	return err
+}
+
+// AnyServing returns one of the candidates whose API server is serving now.
+func (s *Session) AnyServing(ctx context.Context, f *Facts, candidates topology.Machines) (*topology.Machine, error) {
+	if len(candidates) == 0 {
+		return nil, fmt.Errorf("%w: no control plane would remain", reason.ErrLastControlPlane)
+	}
+	m, err := askAny(ctx, candidates, func(ctx context.Context, m *topology.Machine) (*topology.Machine, error) {
+		return m, s.Serves(ctx, f, m)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", reason.ErrLastControlPlane, err)
+	}
+	return m, nil
+}
+
+// Serves asks the API server itself. Behind a load balancer or a public address its own may be out
+// of reach, and a caller's client cannot be pointed at it; then the cluster's word has to do.
+func (s *Session) Serves(ctx context.Context, f *Facts, m *topology.Machine) error {
+	if s.route != nil && m.APIEndpoint != "" {
+		err := s.route.Serving(ctx, m.APIEndpoint)
+		direct := s.tunnelled || f.Machines.Any(func(m *topology.Machine) bool {
+			return m.APIEndpoint != "" && address.Host(m.APIEndpoint) == address.Host(s.route.Current())
+		})
+		if err == nil || direct || errors.Is(err, apiroute.ErrNotReady) {
+			return err
+		}
+	}
+	node, err := s.Node(ctx, m.Node.Name)
+	if err != nil {
+		return err
+	}
+	announced, err := s.APIEndpoints(ctx)
+	switch {
+	case err != nil:
+		return err
+	case topology.Readiness(node).Status != corev1.ConditionTrue:
+		return errors.New("its Node is not Ready")
+	case len(announced) > 0 && !m.Own.HasAny(announced...):
+		return errors.New("it is not among the endpoints of the Service kubernetes")
+	}
+	return nil
+}
+
+// Node reads a Node as it is now.
+func (s *Session) Node(ctx context.Context, name string) (*corev1.Node, error) {
+	return retry.Get(ctx, func(ctx context.Context) (*corev1.Node, error) {
+		return s.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	})
+}
+
+// APIEndpoints reads the endpoints of the Service kubernetes as they are now.
+func (s *Session) APIEndpoints(ctx context.Context) ([]string, error) {
+	return retry.Get(ctx, func(ctx context.Context) ([]string, error) { return clusterfacts.APIEndpoints(ctx, s.Client) })
+}
+
+// resolveServerNames prefers a host's /etc/hosts, since a cluster's own name is often known only there.
+func (f *Facts) resolveServerNames(ctx context.Context) {
+	if !f.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+		return
+	}
+	f.Resolved = map[string][]string{}
+	read := f.Machines.Remaining().Where(func(m *topology.Machine) bool { return m.Host != nil })
+	for _, name := range read.ServerNames(f.Cluster) {
+		if i := slices.IndexFunc(read, func(m *topology.Machine) bool { return len(m.Host.HostsEntries(name)) > 0 }); i >= 0 {
+			f.Resolved[name] = read[i].Host.HostsEntries(name)
+		} else {
+			f.Resolved[name] = lookUp(ctx, name)
+		}
+	}
+}
+
+// lookUp returns nothing for what is no name, or cannot be resolved.
+func lookUp(ctx context.Context, server string) []string {
+	if server == "" || address.IsIP(server) || address.IsLocal(server) {
+		return nil
+	}
+	ips, _ := retry.Within(ctx, lookupTimeout, net.DefaultResolver.LookupHost, address.Host(server))
+	return ips
+}

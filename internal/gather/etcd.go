@@ -1,0 +1,170 @@
+package gather
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+// ElectionTimeout is how long etcd may lack a leader before its quorum counts as lost.
+const ElectionTimeout = 11 * time.Second
+
+// EtcdNames are the names of the clusters, in the order in which they are given.
+var EtcdNames = []string{"main", "events"}
+
+// Etcd is one etcd cluster, and the way to it.
+type Etcd struct {
+	Name       string
+	Membership etcdmember.EtcdMembership
+	// State is what the cluster looked like when the facts were gathered.
+	State etcdmember.Cluster
+
+	facts *Facts
+	// config is nil behind a swapped part.
+	config *etcdmember.Config
+}
+
+// Request keeps every call off the targets.
+func (c *Etcd) Request() (req etcdmember.Request) {
+	for _, t := range c.facts.Targets {
+		req.Leaving = append(req.Leaving, t.EtcdHost())
+	}
+	return req
+}
+
+// Status returns the cluster as it is now.
+func (c *Etcd) Status(ctx context.Context) (etcdmember.Cluster, error) {
+	state, err := retry.Within(ctx, retry.CallTimeout, c.Membership.Status, c.Request())
+	return state, c.Wrap(err)
+}
+
+// SettledStatus waits for the end of an election before it reports a cluster without quorum.
+func (c *Etcd) SettledStatus(ctx context.Context) (state etcdmember.Cluster, err error) {
+	_ = retry.Until(ctx, ElectionTimeout, retry.Pause, func(context.Context) error {
+		if state, err = c.Status(ctx); err == nil && !state.HasQuorum {
+			return etcdmember.ErrQuorumLost
+		}
+		return nil
+	})
+	return state, err
+}
+
+// Wrap names the cluster in an error, unless it is the main one.
+func (c *Etcd) Wrap(err error) error {
+	if err == nil || c.Name == EtcdNames[0] {
+		return err
+	}
+	return fmt.Errorf("the %s cluster: %w", c.Name, err)
+}
+
+// openEtcd takes the clusters as they were given, or else finds them.
+func (s *Session) openEtcd(ctx context.Context, f *Facts) (clusters []*Etcd, err error) {
+	for i, membership := range s.cfg.Memberships {
+		clusters = append(clusters, &Etcd{Name: EtcdNames[i], Membership: membership, facts: f})
+	}
+	configs := s.cfg.EtcdConfigs
+	if len(clusters) == 0 && len(configs) == 0 {
+		if configs, err = s.findEtcd(ctx, f); err != nil {
+			return nil, err
+		}
+	}
+	for i, cfg := range configs {
+		cfg.Logger = cmp.Or(cfg.Logger, s.cfg.Log)
+		client, err := etcdmember.New(cfg)
+		if err != nil {
+			return nil, reason.Invalid("WithEtcd: %w", err)
+		}
+		clusters = append(clusters, &Etcd{Name: EtcdNames[i], Membership: client, facts: f, config: &cfg})
+	}
+	return clusters, nil
+}
+
+func (s *Session) findEtcd(ctx context.Context, f *Facts) ([]etcdmember.Config, error) {
+	if s.cfg.Connect == nil {
+		return nil, reason.Invalid("etcd's member list is needed: call WithSSH or WithConnector, WithEtcd, or WithEtcdMembership")
+	}
+	hosts := f.Machines.RemainingControlHosts()
+	if len(hosts) == 0 {
+		return nil, fmt.Errorf("%w: every known control-plane and etcd host is a target", etcdmember.ErrLastVoter)
+	}
+	// Those that have answered come first.
+	hosts = append(hosts.Where(func(m *topology.Machine) bool { return m.Host != nil }), hosts.Where(func(m *topology.Machine) bool { return m.Host == nil })...)
+	s.Hosts.TunnelThrough(hosts)
+	configs, err := askAny(ctx, hosts, func(ctx context.Context, m *topology.Machine) ([]etcdmember.Config, error) {
+		return s.etcdConfigsFrom(ctx, f, m)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("no remaining host gave a way to etcd: %w", err)
+	}
+	return configs, nil
+}
+
+func (s *Session) etcdConfigsFrom(ctx context.Context, f *Facts, m *topology.Machine) ([]etcdmember.Config, error) {
+	host, err := s.Hosts.Facts(ctx, m)
+	if err == nil && f.Cluster.Nodes != nil {
+		err = f.Machines.CheckHost(m, host, f.Cluster.CA)
+	}
+	if err != nil {
+		return nil, err
+	}
+	source := *m
+	source.LearnFromHost(host)
+	main, events := append(slices.Clip(f.Machines), &source).EtcdEndpoints(f.Cluster)
+	if len(main) == 0 {
+		return nil, errors.New("neither it nor the cluster names an etcd endpoint; call WithEtcd")
+	}
+	var creds *tls.Config
+	if !strings.HasPrefix(main[len(main)-1], "http://") { // https sorts last
+		ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+		defer cancel()
+		ex, err := s.Hosts.Executor(m)
+		if err == nil {
+			creds, err = host.EtcdTLS(ctx, ex, m.Name)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	configs := []etcdmember.Config{{Endpoints: main, TLS: creds, Dial: s.Hosts.Dial}}
+	if len(events) > 0 {
+		configs = append(configs, etcdmember.Config{Endpoints: events, TLS: creds, Dial: s.Hosts.Dial})
+	}
+	return configs, nil
+}
+
+// lostQuorum returns an error only if etcd can be asked without the API, and has lost its quorum.
+func (s *Session) lostQuorum(ctx context.Context) error {
+	f := &Facts{Cluster: &clusterfacts.Facts{}}
+	f.Machines = topology.Join(s.cfg.Described, f.Cluster, s.cfg.Layout)
+	for _, m := range f.Machines {
+		if m.IsAmong(s.cfg.Names) {
+			f.addTarget(m)
+		}
+	}
+	if clusters, err := s.openEtcd(ctx, f); err == nil {
+		if state, err := clusters[0].SettledStatus(ctx); err == nil && !state.HasQuorum {
+			_, err = state.Without()
+			return err
+		}
+	}
+	return nil
+}
+
+// explainByEtcd looks behind an API that fails, since the remedy for a lost quorum is quite another.
+func (s *Session) explainByEtcd(ctx context.Context, apiErr error) error {
+	if ctx.Err() != nil || errors.Is(apiErr, reason.ErrInvalid) || errors.Is(apiErr, etcdmember.ErrQuorumLost) {
+		return apiErr
+	}
+	return cmp.Or(s.lostQuorum(ctx), apiErr)
+}

@@ -1,0 +1,106 @@
+package gather
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+// findMembers ties each target to its etcd members, or shows that it has none.
+func (s *Session) findMembers(ctx context.Context, f *Facts) {
+	main, events := f.Machines.EtcdEndpoints(f.Cluster)
+	f.EtcdNeeded = f.Targets.Any(func(t *topology.Machine) bool { return f.Machines.MayBeMember(t, main) })
+	given := len(s.cfg.Memberships) + len(s.cfg.EtcdConfigs)
+	if !f.EtcdNeeded && given == 0 && (s.cfg.Connect == nil || !f.Targets.Any((*topology.Machine).IsControlPlane)) {
+		return
+	}
+	clusters, err := s.openEtcd(ctx, f)
+	for _, c := range clusters {
+		if err == nil {
+			c.State, err = c.SettledStatus(ctx)
+		}
+	}
+	if f.EtcdErr = err; err != nil {
+		return
+	}
+	f.Etcd = clusters
+	for _, t := range f.Targets {
+		err := f.tieToMembers(ctx, t)
+		if given == 1 && t.Own.HasAny(events...) {
+			err = reason.Invalid("it also runs the events etcd: give that cluster second, to WithEtcd or WithEtcdMembership")
+		}
+		t.Problem = cmp.Or(t.Problem, err)
+	}
+}
+
+func (f *Facts) tieToMembers(ctx context.Context, t *topology.Machine) error {
+	for _, c := range f.Etcd {
+		if err := f.Machines.TieToMember(t, c.Name, c.State); err != nil {
+			return c.Wrap(err)
+		}
+	}
+	if t.Host != nil {
+		if err := t.JudgeEtcdFiles(f.etcdCA()); err != nil {
+			return err
+		}
+	}
+	for _, c := range f.Etcd {
+		if _, found := t.Members[c.Name]; !found && t.Has(topology.Etcd) && !t.ForeignEtcd {
+			if err := c.confirmNoMember(ctx, t); err != nil {
+				return c.Wrap(err)
+			}
+		}
+	}
+	return nil
+}
+
+// etcdCA is the one that the client trusts or, behind a swapped part, the one that a member holds.
+func (f *Facts) etcdCA() *x509.CertPool {
+	main := f.Etcd[0]
+	if main.config != nil && main.config.TLS != nil {
+		return main.config.TLS.RootCAs
+	}
+	for _, m := range f.Machines.RemainingControlHosts() {
+		if m.Host != nil && slices.ContainsFunc(main.State.Members, m.EtcdHost().Runs) {
+			return m.Host.EtcdCA()
+		}
+	}
+	return nil
+}
+
+// confirmNoMember doubts a search that found nothing on a host that is said to run etcd.
+func (c *Etcd) confirmNoMember(ctx context.Context, t *topology.Machine) error {
+	if t.Host == nil {
+		for _, m := range c.State.Members {
+			if len(t.Members) == 0 && len(c.facts.Machines.Running(m)) == 0 {
+				return reason.Identity("no etcd member has its address, and member %s (%s) is on no known host; set ip for the host that runs it",
+					m, text.Some(m.PeerURLs, 2))
+			}
+		}
+		return nil
+	}
+	// Its etcd may serve some other cluster that has the same CA.
+	urls, events := t.Host.EtcdClientURLs()
+	if c.Name != EtcdNames[0] {
+		urls = events
+	}
+	if c.config == nil || len(urls) == 0 {
+		return nil
+	}
+	cfg := *c.config
+	cfg.Endpoints = t.SeenFromOutside(urls)
+	client, err := etcdmember.New(cfg)
+	if err != nil {
+		return err
+	}
+	if state, _ := client.Status(ctx, etcdmember.Request{}); state.HasQuorum {
+		return reason.Identity("its etcd at %s is serving, but is no member of this cluster's; stop it, or set reset_nodes=false", urls[0])
+	}
+	return nil
+}

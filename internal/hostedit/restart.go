@@ -1,0 +1,88 @@
+package hostedit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/references"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+// awaitRoomForRestart reports whether the cluster comes to a state in which it can bear the edit.
+func (e Editor) awaitRoomForRestart(ctx context.Context, ref topology.Reference) bool {
+	if restartedPrograms[ref.Change.Kind] == "" {
+		return true
+	}
+	e.Progress("waiting until the others can stand in for %s", ref.Host)
+	others := e.Facts.Machines.RemainingControlPlanes().Without(ref.Host)
+	return retry.Until(ctx, restartTimeout, 2*retry.Pause, func(ctx context.Context) error {
+		// An interrupted run may have edited another host, whose restart is still to come.
+		steady := others.Where(func(m *topology.Machine) bool { return !e.restartIsDue(ctx, m) })
+		if _, err := e.Session.AnyServing(ctx, e.Facts, steady); err != nil || ref.Change.Kind != references.EtcdManifest {
+			return err
+		}
+		if len(steady) < len(others) {
+			return errors.New("another member is about to restart")
+		}
+		state, err := e.Facts.Etcd[0].Status(ctx)
+		if err == nil && (!state.HasQuorum || state.Tolerates() < 1) {
+			return etcdmember.ErrWouldLoseQuorum
+		}
+		return err
+	}) == nil
+}
+
+// restartIsDue means that a manifest on m has been corrected, and its program has not followed yet.
+func (e Editor) restartIsDue(ctx context.Context, m *topology.Machine) bool {
+	return m.Host != nil && slices.ContainsFunc(m.Host.Settings(), func(file references.File) bool {
+		_, uncorrected := references.Rewrite(file, e.Gone, "")
+		return restartedPrograms[file.Kind] != "" && !uncorrected && e.runsCorrected(ctx, m, file.Kind) != nil
+	})
+}
+
+// runsCorrected looks at the process, because the old one goes on answering for a while.
+func (e Editor) runsCorrected(ctx context.Context, m *topology.Machine, kind references.Kind) error {
+	host, err := e.Session.Hosts.Executor(m)
+	if err != nil {
+		return err
+	}
+	args, err := RunningArgs(ctx, host, restartedPrograms[kind])
+	if _, stale := references.Rewrite(references.File{Kind: kind, Content: args}, e.Gone, ""); err == nil && (stale || args == "") {
+		return fmt.Errorf("%s does not run with the new settings", restartedPrograms[kind])
+	}
+	return err
+}
+
+func (e Editor) healthyAfterEdit(ctx context.Context, ref topology.Reference) error {
+	m, kind := ref.Host, ref.Change.Kind
+	host, err := e.Session.Hosts.FreshFacts(ctx, m)
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(host.Settings(), references.File{Kind: kind, Path: ref.Change.Path, Content: ref.Change.New}) {
+		return retry.Final(errors.New("the file does not read back as it was written"))
+	}
+	if m.Host = host; restartedPrograms[kind] == "" {
+		return nil
+	}
+	if err := e.runsCorrected(ctx, m, kind); err != nil {
+		return err
+	}
+	if kind == references.EtcdManifest {
+		state, err := e.Facts.Etcd[0].Status(ctx)
+		if err != nil {
+			return err
+		}
+		if member, _, _ := state.Find(m.EtcdHost()); !member.Healthy {
+			return fmt.Errorf("its etcd is not healthy: %s", member.Problem)
+		}
+	}
+	if m.Node == nil || !m.IsControlPlane() {
+		return nil
+	}
+	return e.Session.Serves(ctx, e.Facts, m)
+}

@@ -1,0 +1,103 @@
+package topology
+
+import (
+	"crypto/x509"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// SameBoot reports whether two answers came from one machine, with no reboot in between.
+func SameBoot(a, b *hostfacts.Facts) bool {
+	return a != nil && b != nil && a.MachineID == b.MachineID && a.BootID == b.BootID
+}
+
+// CheckDescription catches, without touching the host, a description that fits another Node.
+func (all Machines) CheckDescription(m *Machine) error {
+	const remedy = "set kube_override_hostname to the Node's name, or correct the address"
+	for _, other := range all {
+		switch {
+		case other == m || other.Node == nil || !m.Described:
+		case other.Node == m.Node:
+			return reason.Identity("%s and %s are both described as Node %s", m, other, m.Node.Name)
+		case m.Node == nil && !other.Described && text.DifferByDomain(m.WantedNodeName(), other.Node.Name):
+			return reason.Identity("there is no Node %s, but there is %s; %s", m.WantedNodeName(), other.Node.Name, remedy)
+		case m.Node == nil && other.NodeAddresses().HasAny(m.DescribedAddresses()...):
+			return reason.Identity("there is no Node %s, and its address is that of Node %s; %s", m.WantedNodeName(), other.Node.Name, remedy)
+		case other.NodeAddresses().HasAny(m.ClusterAddresses...) && !m.NodeAddresses().HasAny(m.ClusterAddresses...):
+			return reason.Identity("its address is that of Node %s; %s", other.Node.Name, remedy)
+		}
+	}
+	return nil
+}
+
+// CheckHost decides whether the host that answered is the machine m, in the cluster with this CA.
+func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509.CertPool) error {
+	for _, other := range all {
+		// Without a Node, nothing says whether the machine is the target or the one that remains.
+		if other != m && other.IsTarget && SameBoot(other.Host, host) && (m.IsTarget || other.Node != nil) {
+			return reason.Identity("%s and %s lead to one machine; correct their addresses", other, m)
+		}
+	}
+	var clones []string
+	for _, other := range all {
+		if other.Node == m.Node || !other.hasMachineID(host) {
+			continue
+		}
+		// A Node that reports another boot from another address is running elsewhere.
+		elsewhere := other.IsReady() && !host.Addresses.HasAny(other.NodeAddresses()...)
+		if other.hasBootID(host) || !m.hasMachineID(host) && !elsewhere {
+			return reason.Identity("the host at %s is the machine of Node %s; correct the address, or set reset_nodes=false", m.Address, other.Node.Name)
+		}
+		clones = append(clones, other.Node.Name)
+	}
+	switch ca, atItsAddress := host.ClusterOwner(clusterCA), host.Addresses.HasAny(m.Own...); {
+	case m.Node != nil && !m.hasMachineID(host):
+		return reason.Identity("the host at %s has machine ID %q, but Node %s has %q; correct the address, or set reset_nodes=false",
+			m.Address, host.MachineID, m.Node.Name, m.Node.Status.NodeInfo.MachineID)
+	// A kubelet that reports from this very boot outweighs the CA, which may be in rotation.
+	case ca == hostfacts.Another && (!m.IsReady() || !m.hasBootID(host)):
+		return reason.Identity("the host at %s holds a CA that is not this cluster's; check the address and the kubeconfig", m.Address)
+	case m.hasBootID(host):
+	case m.Node == nil:
+		for _, other := range all {
+			if other != m && !atItsAddress && host.Addresses.HasAny(other.Own...) {
+				return reason.Identity("the host at %s has the address of %s", m.Address, other)
+			}
+		}
+	// From here on the host has rebooted since its Node last heard from it, or is a clone.
+	case len(clones) > 0 && (!atItsAddress || !m.WasMarked()):
+		return reason.Identity("its machine ID is also that of %s, and the host's boot ID is not the Node's; start its kubelet, or set reset_nodes=false",
+			strings.Join(clones, ", "))
+	case ca == hostfacts.Nobody && !atItsAddress:
+		return reason.Identity("the host at %s has the Node's machine ID, but neither its boot ID, its address nor the cluster's CA: it may be a clone", m.Address)
+	}
+	return nil
+}
+
+// CheckStillTheSameHost decides whether the host that answers now is the one that m was shown to be.
+func (all Machines) CheckStillTheSameHost(m *Machine, now *hostfacts.Facts) error {
+	if SameBoot(now, m.Host) {
+		return nil
+	}
+	if now.MachineID != m.Host.MachineID || !now.Addresses.HasAny(m.Host.Addresses...) {
+		return reason.Identity("another machine now answers at %s", m.Address)
+	}
+	// It has rebooted, or it is a clone, which shares a bridge's address at most.
+	for _, other := range all.Without(m) {
+		if other.hasBootID(now) || now.Addresses.HasAny(other.Own...) && !m.Host.Addresses.HasAny(other.Own...) {
+			return reason.Identity("the machine of %s now answers at %s", other, m.Address)
+		}
+	}
+	return nil
+}
+
+func (m *Machine) hasMachineID(host *hostfacts.Facts) bool {
+	return m.Node != nil && strings.EqualFold(m.Node.Status.NodeInfo.MachineID, host.MachineID)
+}
+
+func (m *Machine) hasBootID(host *hostfacts.Facts) bool {
+	return m.Node != nil && host.BootID != "" && m.Node.Status.NodeInfo.BootID == host.BootID
+}

@@ -1,0 +1,78 @@
+package topology
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/references"
+)
+
+// Reference is a setting that names a target, on a host or else in the cluster.
+type Reference struct {
+	Change  references.Change
+	Host    *Machine
+	Setting clusterfacts.Setting
+}
+
+// Edit tells people how to correct it.
+func (ref Reference) Edit() string { return strings.Join(ref.Change.Edits, "; ") }
+
+func (ref Reference) String() string {
+	if ref.Host == nil {
+		return ref.Change.Path + ": " + ref.Edit()
+	}
+	return ref.Change.Path + " on " + ref.Host.Name + ": " + ref.Edit()
+}
+
+// SettingFile presents one of the cluster's settings as a file.
+func SettingFile(s clusterfacts.Setting, value string) references.File {
+	return references.File{Kind: s.Kind, Path: s.String(), Content: value}
+}
+
+// ClusterReferences searches the cluster's settings for the gone addresses.
+func ClusterReferences(cluster *clusterfacts.Facts, gone address.Set, successor string) (found []Reference) {
+	for _, s := range cluster.Settings {
+		if change, named := references.Rewrite(SettingFile(s, cluster.Values[s]), gone, successor); named {
+			found = append(found, Reference{Change: change, Setting: s})
+		}
+	}
+	return found
+}
+
+// References searches what is known of the machines' files for the gone addresses.
+func (all Machines) References(gone address.Set, successor string) (found []Reference) {
+	for _, m := range all {
+		for _, file := range m.settings() {
+			if change, named := references.Rewrite(file, gone, successor); named {
+				found = append(found, Reference{Change: change, Host: m})
+			}
+		}
+	}
+	return found
+}
+
+// settings falls back on the mirror pods if the host has not been read.
+func (m *Machine) settings() []references.File {
+	if m.Host != nil {
+		return m.Host.Settings()
+	}
+	return []references.File{
+		{Kind: references.APIServerManifest, Path: "the manifest of kube-apiserver", Content: m.APIServerPod.String()},
+		{Kind: references.EtcdManifest, Path: "the manifest of etcd", Content: m.EtcdPod.String()},
+	}
+}
+
+// ServerNames are the names under which running components know the API.
+func (all Machines) ServerNames(cluster *clusterfacts.Facts) (names address.Set) {
+	names = names.With(references.Server(cluster.Values[clusterfacts.KubeProxy]))
+	for _, m := range all {
+		for _, file := range m.settings() {
+			if file.Kind == references.ComponentKubeconfig {
+				names = names.With(references.Server(file.Content))
+			}
+		}
+	}
+	return slices.DeleteFunc(names, address.IsIP)
+}

@@ -1,0 +1,140 @@
+package topology
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+// controlPlaneMarks appear as labels or as taints.
+var controlPlaneMarks = []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
+
+// Join joins copies of the described hosts with the Nodes, and gives each machine the roles that
+// any evidence shows: a label alone proves nothing, least of all by its absence.
+func Join(described Machines, cluster *clusterfacts.Facts, layout reset.Layout) (all Machines) {
+	nodes := map[string]*corev1.Node{}
+	for i := range cluster.Nodes {
+		nodes[cluster.Nodes[i].Name] = &cluster.Nodes[i]
+	}
+	taken := map[string]bool{}
+	for _, description := range described {
+		m := *description
+		m.Described, m.Node, taken[m.WantedNodeName()] = true, nodes[m.WantedNodeName()], true
+		all = append(all, &m)
+	}
+	for _, node := range cluster.Nodes {
+		if !taken[node.Name] {
+			all = append(all, &Machine{Name: node.Name, Layout: layout, Node: nodes[node.Name]})
+		}
+	}
+	claims := map[string]int{}
+	for _, m := range all {
+		m.learnFromNode(cluster)
+		for _, a := range m.Own {
+			claims[a]++
+		}
+	}
+	for _, m := range all {
+		m.shared = slices.DeleteFunc(slices.Clone(m.Own), func(a string) bool { return claims[a] == 1 })
+		m.Own = slices.DeleteFunc(m.Own, m.shared.Has)
+		if i := slices.IndexFunc(cluster.APIEndpoints, m.Own.Has); i >= 0 {
+			m.APIEndpoint = cluster.APIEndpoints[i]
+			m.addRole(ControlPlane)
+		}
+	}
+	main, events := all.EtcdEndpoints(cluster)
+	etcd := address.Set{}.With(slices.Concat(main, events)...)
+	for _, m := range all {
+		if slices.ContainsFunc(m.Own, func(own string) bool { return slices.Contains(etcd, own) }) {
+			m.addRole(Etcd)
+		}
+		if len(m.Roles) == 0 && m.Node != nil {
+			m.addRole(Worker)
+		}
+	}
+	return all
+}
+
+func (m *Machine) addRole(role string) {
+	m.Roles = slices.DeleteFunc(slices.Clone(Roles), func(r string) bool { return r != role && !m.Has(r) })
+}
+
+func (m *Machine) learnFromNode(cluster *clusterfacts.Facts) {
+	if m.Node == nil {
+		m.Own = m.DescribedAddresses().With(m.WantedNodeName())
+		return
+	}
+	var internal, others []string
+	for _, a := range m.Node.Status.Addresses {
+		if a.Type == corev1.NodeInternalIP {
+			internal = append(internal, a.Address)
+		} else {
+			others = append(others, a.Address)
+		}
+	}
+	m.Own = m.Own.With(slices.Concat(internal, m.ClusterAddresses, others, []string{m.Node.Name})...)
+	m.Address = cmp.Or(slices.Concat([]string{m.Address}, internal, m.Own.IPs(), []string{m.Name})...)
+
+	for _, mark := range controlPlaneMarks {
+		_, labelled := m.Node.Labels[mark]
+		if labelled || slices.ContainsFunc(m.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == mark }) {
+			m.addRole(ControlPlane)
+		}
+	}
+	for role := range strings.SplitSeq(m.Node.Annotations[RolesAnnotation], ",") {
+		m.addRole(role)
+	}
+	m.learnFromPods(cluster.APIServers[m.Node.Name], cluster.Etcds[m.Node.Name])
+	m.Own = m.Own.With(m.APIEndpoint).With(m.EtcdPeerURLs...)
+}
+
+func (m *Machine) learnFromPods(apiServer, etcd staticpod.Flags) {
+	if apiServer != nil {
+		m.APIServerPod, m.APIEndpoint = apiServer, cmp.Or(m.APIEndpoint, apiServer.APIEndpoint())
+		m.addRole(ControlPlane)
+	}
+	if etcd != nil {
+		m.EtcdPod = etcd
+		m.EtcdPeerURLs = slices.Concat(m.EtcdPeerURLs, staticpod.List(etcd["initial-advertise-peer-urls"]))
+		m.addRole(Etcd)
+	}
+}
+
+// LearnFromHost takes the word of a host that has been shown to be this machine.
+func (m *Machine) LearnFromHost(host *hostfacts.Facts) {
+	m.Host = host
+	m.learnFromPods(host.APIServer, host.Etcd)
+	m.EtcdPeerURLs = slices.Concat(m.EtcdPeerURLs, host.EtcdPeerURLs())
+	m.Own = m.Own.With(m.EtcdPeerURLs...)
+}
+
+// InOrderOfRemoval puts workers first. Of the others the dead go first, since their leaving only
+// adds to what etcd tolerates, and the leader last, so that it hands over once.
+func InOrderOfRemoval(targets Machines) Machines {
+	rank := func(t *Machine) (rank int) {
+		if !t.IsControlPlaneOrEtcd() {
+			return -100
+		}
+		for _, m := range t.Members {
+			if !m.Healthy {
+				rank -= 10
+			}
+			if m.Leader {
+				rank += 2
+			}
+		}
+		if t.IsUnreachable() {
+			rank--
+		}
+		return rank
+	}
+	return slices.SortedStableFunc(slices.Values(targets), func(a, b *Machine) int { return rank(a) - rank(b) })
+}

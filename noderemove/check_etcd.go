@@ -1,0 +1,71 @@
+package noderemove
+
+import (
+	"fmt"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+func checkEtcdAnswered(v *survey, out *verdict) {
+	if v.facts.EtcdNeeded {
+		out.refuse(v.facts.EtcdErr)
+	} else if v.facts.EtcdErr != nil {
+		out.warn(finding("not-checked", "etcd was not asked whether a target is a member, and nothing else suggests it: %v", v.facts.EtcdErr))
+	}
+	if v.cfg.snapshotPath != "" && len(v.facts.Etcd) > 0 {
+		if _, can := v.facts.Etcd[0].Membership.(etcdmember.Snapshotter); !can {
+			out.refuse(reason.Invalid("etcd_snapshot_path is set, but the given EtcdMembership is no etcdmember.Snapshotter"))
+		}
+	}
+}
+
+// leaving are the members that a cluster loses, in the order in which they go.
+func (v *survey) leaving(c *gather.Etcd) (ids []etcdmember.ID) {
+	for _, t := range v.targets {
+		if m, found := t.machine.Members[c.Name]; found && t.pending(StepEtcd) {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+// checkQuorum judges the whole batch.
+func checkQuorum(v *survey, out *verdict) {
+	for _, c := range v.facts.Etcd {
+		leaving := v.leaving(c)
+		after, err := c.State.Without(leaving...)
+		if len(leaving) == 0 && (c.State.HasQuorum || !v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd)) {
+			continue
+		}
+		if out.refuse(c.Wrap(err)); err != nil {
+			continue
+		}
+		switch voters, _ := after.Voters(); {
+		case voters == 1:
+			out.warn(finding("etcd-single-member", "etcd (%s) will have a single voter: if that fails, only a snapshot brings it back", c.Name).
+				about(c.Name).remedy("add two more members"))
+		case voters%2 == 0:
+			out.warn(finding("etcd-even-members", "etcd (%s) will have %d voters, and stops if %d of them fail", c.Name, voters, voters/2).
+				about(c.Name).remedy("add a member, or remove one more"))
+		}
+		for _, alarm := range c.State.Alarms {
+			out.warn(finding("etcd-alarm", "etcd (%s) has the alarm %s, which stays after its member has left", c.Name, alarm).
+				about(c.Name).remedy("clear it with etcdctl alarm disarm"))
+		}
+	}
+}
+
+func checkMembership(_ *survey, t *target, out *verdict) {
+	switch m := t.machine; {
+	case m.Clean && m.Host.HasEtcdState():
+		out.warn(finding("foreign-etcd", "it has etcd's files, but no CA that shows whose they are, so they stay"))
+	case len(m.Members) == 0 || t.pending(StepEtcd):
+	case t.pending(StepReset):
+		out.refuse(fmt.Errorf("%w: it is still an etcd member, so it cannot be reset; include the tag etcd", ErrDependedOn))
+	case t.pending(StepDelete):
+		out.warn(finding("stays-in-etcd", "the tags leave out etcd, so it stays a member").remedy("include the tag etcd"))
+	}
+}

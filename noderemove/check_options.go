@@ -1,0 +1,79 @@
+package noderemove
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+func checkCallersWarnings(v *survey, out *verdict) {
+	for _, warning := range v.cfg.warnings {
+		out.warn(finding("caller", "%s", warning))
+	}
+}
+
+func checkDrainCanSucceed(v *survey, t *target, out *verdict) {
+	if t.pending(StepDrain) && t.machine.IsUnreachable() && !v.cfg.allowUngraceful && !v.cfg.poweredOff {
+		out.refuse(fmt.Errorf("%w, so its pods cannot be stopped and may still run; bring its kubelet back, "+
+			"or set allow_ungraceful_removal=true, or node_powered_off=true if the machine is off", ErrNodeUnreachable))
+	}
+}
+
+// checkIsReallyOff takes the caller's word only where nothing speaks against it.
+func checkIsReallyOff(v *survey, t *target, out *verdict) {
+	switch ready := topology.Readiness(t.machine.Node).Status; {
+	case !v.cfg.poweredOff:
+	case ready == corev1.ConditionTrue:
+		out.refuse(reason.Identity("node_powered_off is set, but its Node is Ready"))
+	case ready == corev1.ConditionFalse:
+		out.refuse(reason.Identity("node_powered_off is set, but its kubelet still reports; if it has just gone off, try again in a minute"))
+	case t.machine.HasHealthyMember():
+		out.refuse(reason.Identity("node_powered_off is set, but its etcd member answers"))
+	}
+}
+
+func checkHarmfulOptions(v *survey, t *target, out *verdict) {
+	c, live := v.cfg, !t.machine.IsUnreachable()
+	for _, harm := range []struct {
+		applies       bool
+		code, message string
+	}{
+		{live && c.gracePeriod == 0, "no-grace-period", "drain_grace_period is 0: its pods are killed at once"},
+		{live && c.allowUngraceful, "ungraceful", "allow_ungraceful_removal: it is removed even if pods stay"},
+		{live && c.disableEviction, "budgets-bypassed", "drain_disable_eviction: pods that PodDisruptionBudgets still hold after the last try are deleted"},
+		{!live && !c.poweredOff, "unreachable", "it is unreachable: its pods may still be running, also after their replacements start"},
+		{c.poweredOff && c.allowUngraceful, "ungraceful", "allow_ungraceful_removal does not wait for volumes, so the Node may go, with its taint, before they are detached"},
+	} {
+		if harm.applies && t.pending(StepDrain) {
+			out.warn(finding(harm.code, "%s", harm.message))
+		}
+	}
+	switch m := t.machine; {
+	case !t.pending(StepReset) && !t.pending(StepDelete):
+	case m.Node != nil && t.is(StepDrain, StatusSkipped) && !m.WasMarked():
+		out.warn(finding("not-drained", "the tags leave out the drain: its pods are not evicted first").remedy("include the tag pre-remove"))
+	case m.Node == nil && m.Host != nil && m.Host.KubeletActive:
+		out.warn(finding("not-drained", "it has no Node to drain, but its kubelet runs: its pods are stopped without eviction"))
+	}
+}
+
+func checkWhatIsLeftBehind(v *survey, t *target, out *verdict) {
+	m := t.machine
+	if t.pending(StepDelete) && t.is(StepReset, StatusSkipped) {
+		when, what, how := "so", "its kubelet can register again", "systemctl disable --now kubelet"
+		if m.IsUnreachable() {
+			when = "so if it comes back"
+		}
+		if m.IsControlPlane() {
+			what, how = what+" and its API server still serves", how+" && crictl rmp --all --force"
+		}
+		out.warn(finding("not-reset", "it is not reset, %s %s", when, what).remedy("to stop that, run there: %s", how))
+	}
+	if t.pending(StepDelete) && v.facts.Cluster.Values[clusterfacts.Calico] != "" {
+		out.warn(finding("calico-record", "Calico keeps a record of it in etcd").remedy("afterwards, run calicoctl delete node %s", m.Node.Name))
+	}
+}

@@ -1,0 +1,35 @@
+package noderemove
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/lease"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+// checkRights lists every missing right, so that none is found halfway through a run.
+func checkRights(v *survey, out *verdict) {
+	if len(v.missingRights) > 0 {
+		out.refuse(fmt.Errorf("%w; grant this user: %s", ErrPermission, strings.Join(v.missingRights, ", ")))
+	} else if v.facts.Forbidden != nil {
+		out.refuse(fmt.Errorf("%w: %w", ErrPermission, v.facts.Forbidden))
+	}
+}
+
+func (v *survey) neededRights() []gather.Right {
+	rights := append(gather.Rights(), gather.Right{Verb: "patch", Resource: "nodes"})
+	if v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+		for verb, name := range map[string]string{"create": "", "get": lease.Name, "update": lease.Name} {
+			rights = append(rights, gather.Right{Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: lease.Namespace, Name: name})
+		}
+	}
+	for _, s := range v.cfg.steps {
+		if s.rights != nil && v.cfg.chooses(s.tag) {
+			rights = append(rights, slices.DeleteFunc(s.rights(v), func(r gather.Right) bool { return slices.Contains(rights, r) })...)
+		}
+	}
+	return rights
+}

@@ -1,0 +1,63 @@
+package noderemove
+
+// check reads a survey and gives a verdict. It sets no state, so the order of the checks decides
+// only the order of the messages.
+type check struct {
+	// Either cluster is called once, or target is called for each target.
+	cluster func(*survey, *verdict)
+	target  func(*survey, *target, *verdict)
+	// early checks also run on facts that are not whole.
+	early bool
+}
+
+// checks are made by Build, and again by Run before any change.
+var checks = []check{
+	{cluster: checkNames, early: true},
+	{target: checkTargetIsKnown, early: true},
+	{cluster: checkRights, early: true},
+	{cluster: checkCallersWarnings},
+	{cluster: checkRemainingHostsWereRead},
+	{cluster: checkSameCluster},
+	{cluster: checkEtcdAnswered},
+	{cluster: checkAnotherAPIServerRemains},
+	{cluster: checkQuorum},
+	{cluster: checkNobodyIsCutOff},
+	{target: checkIsNoJumpHost},
+	{target: checkDoesNotRunTheCaller},
+	{target: checkIsReallyOff},
+	{target: checkDrainCanSucceed},
+	{target: checkMembership},
+	{target: checkHarmfulOptions},
+	{target: checkWhatIsLeftBehind},
+}
+
+// verdict collects what the checks say about one target, or about the run as a whole.
+type verdict struct {
+	node     string
+	refusals *problems
+	findings []Finding
+}
+
+func (out *verdict) refuse(err error) { out.refusals.refuse(out.node, err) }
+
+func (out *verdict) warn(f Finding) {
+	f.Node = out.node
+	out.findings = append(out.findings, f)
+}
+
+func (v *survey) check(refusals *problems) []Finding {
+	out := &verdict{refusals: refusals}
+	for _, c := range checks {
+		switch out.node = ""; {
+		case !c.early && !v.isWhole():
+		case c.cluster != nil:
+			c.cluster(v, out)
+		default:
+			for _, t := range v.targets {
+				out.node = t.name
+				c.target(v, t, out)
+			}
+		}
+	}
+	return out.findings
+}

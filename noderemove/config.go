@@ -1,0 +1,87 @@
+package noderemove
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/reset"
+)
+
+// config is copied into each Plan, so that later calls on the builder do not reach it.
+type config struct {
+	names []string
+	steps []step
+
+	skipConfirmation, resetNodes, allowUngraceful, anyErrorsFatal   bool
+	disableEviction, uncordonOnFailure, poweredOff, updateSurvivors bool
+
+	gracePeriod, drainTimeout, drainRetryDelay, volumeTimeout time.Duration
+	loadBalancerDelay, deleteDelay, lockTimeout               time.Duration
+
+	drainRetries, deleteRetries, forks int
+	skipSelector, snapshotPath         string
+	tags, skipTags                     []string
+	reset                              reset.Options
+
+	client     kubernetes.Interface
+	restConfig *rest.Config
+	connector  Connector
+	hosts      []Host
+	// hints are what Build has learned for Run.
+	hints gather.Hints
+
+	drainer     drain.Drainer
+	memberships []etcdmember.EtcdMembership
+	etcdConfigs []etcdmember.Config
+	resetter    reset.Resetter
+	deleter     NodeDeleter
+
+	confirmer     Confirmer
+	handlers      []func(Event)
+	before, after []Hook
+	log           *slog.Logger
+	warnings      []string
+}
+
+func defaultConfig(names []string) config {
+	return config{
+		names:           slices.Clone(names),
+		steps:           steps,
+		resetNodes:      true,
+		anyErrorsFatal:  true,
+		gracePeriod:     300 * time.Second,
+		drainTimeout:    360 * time.Second,
+		drainRetries:    3,
+		drainRetryDelay: 10 * time.Second,
+		volumeTimeout:   900 * time.Second,
+		deleteRetries:   10,
+		deleteDelay:     3 * time.Second,
+		lockTimeout:     600 * time.Second,
+		forks:           10,
+		reset:           reset.Options{Profile: reset.ProfileKubeadm},
+	}
+}
+
+// withLogger also keeps client-go from writing to standard error.
+func (c *config) withLogger(ctx context.Context) context.Context {
+	c.log = cmp.Or(c.log, slog.New(slog.DiscardHandler))
+	return logr.NewContext(ctx, logr.FromSlogHandler(c.log.Handler()))
+}
+
+func (c *config) described() (machines topology.Machines) {
+	for _, h := range c.hosts {
+		machines = append(machines, h.machine())
+	}
+	return machines
+}

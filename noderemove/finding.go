@@ -1,0 +1,47 @@
+package noderemove
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// Finding is a warning as data.
+type Finding struct {
+	// Code says what kind of finding it is. Codes are stable, and later versions may add some.
+	Code string `json:"code"`
+	// Node is the target's name, and empty for a finding about the run as a whole.
+	Node string `json:"node,omitempty"`
+	// Object names what the finding is about, such as a pod, a path or another host.
+	Object string `json:"object,omitempty"`
+	// Message and Remedy are for people. Their wording may change.
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// String returns the message and the remedy as one line that is safe on a terminal.
+func (f Finding) String() string { return text.Line(strings.TrimSuffix(f.Message+"; "+f.Remedy, "; ")) }
+
+func finding(code, format string, args ...any) Finding {
+	return Finding{Code: code, Message: text.Line(fmt.Sprintf(format, args...))}
+}
+
+func (f Finding) about(object string) Finding {
+	f.Object = text.Line(object)
+	return f
+}
+
+func (f Finding) remedy(format string, args ...any) Finding {
+	f.Remedy = text.Line(fmt.Sprintf(format, args...))
+	return f
+}
+
+func warningsAbout(node string, findings []Finding) (warnings []string) {
+	for _, f := range findings {
+		if f.Node == node {
+			warnings = append(warnings, f.String())
+		}
+	}
+	return warnings
+}

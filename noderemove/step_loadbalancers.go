@@ -1,0 +1,41 @@
+package noderemove
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+)
+
+func delaysForLoadBalancers(v *survey, _ *target) bool { return v.cfg.loadBalancerDelay > 0 }
+
+func decideLoadBalancers(v *survey, _ *target) (Status, string) {
+	return StatusPending, fmt.Sprintf("wait until %s after the cordon", v.cfg.loadBalancerDelay)
+}
+
+// excludeFromLoadBalancers comes with the cordon, so that the delay passes during the drain.
+func excludeFromLoadBalancers(ctx context.Context, r *run, t *target, node *corev1.Node) error {
+	_, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+	if since, err := time.Parse(time.RFC3339, node.Annotations[topology.ExcludedAnnotation]); err == nil && labelled {
+		t.excludedAt = since
+		return nil
+	}
+	t.labelledHere = !labelled
+	err := r.parts.setMetadata(ctx, t,
+		map[string]*string{corev1.LabelNodeExcludeBalancers: new(node.Labels[corev1.LabelNodeExcludeBalancers])},
+		map[string]*string{topology.ExcludedAnnotation: new(time.Now().UTC().Format(time.RFC3339Nano))})
+	t.excludedAt = time.Now()
+	return err
+}
+
+func waitForLoadBalancers(ctx context.Context, r *run, t *target) (string, error) {
+	left := min(time.Until(t.excludedAt.Add(r.cfg.loadBalancerDelay)), r.cfg.loadBalancerDelay)
+	if left > 0 {
+		r.journal.progress(t.name, StepLoadBalancers, "waiting %s for load balancers to drop it", left.Round(time.Second))
+	}
+	return "", wait.Sleep(ctx, left)
+}
