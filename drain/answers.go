@@ -25,6 +25,7 @@ const (
 	heldByBudget
 	heldBySeveralBudgets
 	refusedByAdmission
+	webhookDown
 	namespaceEnding
 )
 
@@ -43,6 +44,8 @@ func classify(err error) answer {
 	switch {
 	case says("admission webhook") && says("denied the request"), says("ValidatingAdmissionPolicy") && says("denied request"):
 		return refusedByAdmission
+	case says("failed calling webhook"):
+		return webhookDown
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return namespaceEnding
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause),
@@ -74,7 +77,7 @@ func passing(err error) bool {
 		return connectionFailed(err)
 	}
 	answer := classify(err)
-	return answer == overloaded || apierrors.IsConflict(err) ||
+	return answer == overloaded || answer == webhookDown || apierrors.IsConflict(err) ||
 		answer == forbidden && !errors.Is(err, ErrForbidden) ||
 		answer == failed && apiErr.Status().Code >= http.StatusInternalServerError
 }

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,9 +11,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kubectl/pkg/util/podutils"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
 // budget is one version of a PodDisruptionBudget. It only tells when to ask: the server decides.
@@ -23,6 +26,7 @@ type budget struct {
 	status    policyv1.PodDisruptionBudgetStatus
 	processed bool
 	seen      time.Time
+	turn      chan struct{} // shared by all versions; see takeTurn
 
 	mu        sync.Mutex
 	claimed   int32
@@ -30,20 +34,26 @@ type budget struct {
 }
 
 func (c *Client) budgetSource(namespace string) source[*budget] {
-	return newSource(c, c.kube.PolicyV1().PodDisruptionBudgets(namespace), "", newBudget)
+	turns := map[string]chan struct{}{}
+	return newSource(c, c.kube.PolicyV1().PodDisruptionBudgets(namespace), "", func(pdb *policyv1.PodDisruptionBudget) (*budget, bool) {
+		b := newBudget(pdb)
+		if turns[b.name] == nil {
+			turns[b.name] = make(chan struct{}, 1)
+		}
+		b.turn = turns[b.name]
+		return b, true
+	})
 }
 
-func newBudget(pdb *policyv1.PodDisruptionBudget) (*budget, bool) {
-	// To the server too, a budget with an invalid selector selects nothing.
-	selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
+func newBudget(pdb *policyv1.PodDisruptionBudget) *budget {
 	return &budget{
 		name:      pdb.Namespace + "/" + pdb.Name,
-		selector:  selector,
+		selector:  selectorOf(pdb.Spec.Selector),
 		policy:    *cmp.Or(pdb.Spec.UnhealthyPodEvictionPolicy, new(policyv1.IfHealthyBudget)),
 		status:    pdb.Status,
 		processed: pdb.Status.ObservedGeneration >= pdb.Generation,
 		seen:      time.Now(),
-	}, err == nil
+	}
 }
 
 // governs reports whether the server consults this budget, of the pod's namespace, about the pod.
@@ -87,9 +97,37 @@ func (b *budget) release() {
 	b.claimed--
 }
 
+// longestTurn is when an eviction that has no answer is taken to be sleeping in the server.
+const longestTurn = 100 * time.Millisecond
+
+// takeTurn waits until no other eviction is writing to the budget's status. The server makes the losers
+// of such a race sleep for half a second, so one after another is faster than all at once.
+func (b *budget) takeTurn(ctx context.Context) (done func(), err error) {
+	select {
+	case b.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	pass := sync.OnceFunc(func() { <-b.turn })
+	timer := time.AfterFunc(longestTurn, pass)
+	return func() { timer.Stop(); pass() }, nil
+}
+
 func (b *budget) String() string {
 	if !b.processed {
 		return fmt.Sprintf("PodDisruptionBudget %s has not been processed by its controller yet", b.name)
+	}
+	// The server lowers disruptionsAllowed without counting the pods, so the numbers may not explain it.
+	if s := b.status; s.DisruptionsAllowed <= 0 {
+		switch c := meta.FindStatusCondition(s.Conditions, policyv1.DisruptionAllowedCondition); {
+		case c != nil && c.Reason == policyv1.SyncFailedReason:
+			return fmt.Sprintf("PodDisruptionBudget %s allows no disruption, because its controller reports: %s", b.name, c.Message)
+		case s.CurrentHealthy > s.DesiredHealthy && len(s.DisruptedPods) > 0:
+			return fmt.Sprintf("PodDisruptionBudget %s allows no further disruption until its controller has counted %s",
+				b.name, text.Count(len(s.DisruptedPods), "recent eviction"))
+		case s.CurrentHealthy > s.DesiredHealthy:
+			return fmt.Sprintf("PodDisruptionBudget %s allows no disruption at the moment", b.name)
+		}
 	}
 	allowed := "no disruption"
 	if b.status.DisruptionsAllowed > 0 {
@@ -101,6 +139,15 @@ func (b *budget) String() string {
 
 // budgets are those that govern one pod.
 type budgets []*budget
+
+func governing(all []*budget, pod *corev1.Pod) (bs budgets) {
+	for _, b := range all {
+		if b.governs(pod) {
+			bs = append(bs, b)
+		}
+	}
+	return bs.sorted()
+}
 
 func (bs budgets) sorted() budgets {
 	slices.SortFunc(bs, func(a, b *budget) int { return cmp.Compare(a.name, b.name) })

@@ -35,6 +35,7 @@ type Client struct {
 	slots       chan struct{}
 	budgets     pool[*budget]
 	attachments pool[attachment]
+	replicas    pool[replica]
 
 	mu          sync.Mutex
 	pausedUntil time.Time
@@ -52,7 +53,7 @@ func New(client kubernetes.Interface) *Client {
 }
 
 // Permissions lists what a [Client] must be allowed to do, in all namespaces.
-// [Request.BypassBudgets] also needs "delete" on pods.
+// [Request.BypassBudgets] also needs "delete" on pods, and [Request.Surge] needs [SurgePermissions].
 func Permissions() []authorizationv1.ResourceAttributes {
 	all := []authorizationv1.ResourceAttributes{{Verb: "create", Resource: "pods", Subresource: "eviction"}}
 	add := func(group, resource string, verbs ...string) {

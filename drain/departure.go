@@ -24,6 +24,12 @@ const (
 type departure struct {
 	pod     *corev1.Pod // as last seen
 	budgets budgets     // as last seen
+	rank    rank
+	awaited bool // it is left to finish by itself
+
+	surge     *surge // nil unless it gets its replacement first
+	surgeWait string // what the surge was last waiting for
+	cleared   bool   // no surge needs it now
 
 	asking   bool
 	claimed  *budget
@@ -49,7 +55,7 @@ func (d *departure) stopping(grace *int64) bool {
 
 // answered reports whether a pass that waits for nothing is done with the pod.
 func (d *departure) answered() bool {
-	return d.tries >= noWaitTries || d.tries > 0 && d.answer != failed && d.answer != overloaded && d.answer != forbidden
+	return d.tries >= noWaitTries || d.tries > 0 && d.answer != failed && d.answer != overloaded && d.answer != forbidden && d.answer != webhookDown
 }
 
 // due returns when to ask next, if nothing changes. The zero time means now.
@@ -78,11 +84,15 @@ func (d *departure) due(eager bool) time.Time {
 }
 
 // why explains what the pod is waiting for.
-func (d *departure) why(node *corev1.Node, othersFirst bool, now time.Time) (Cause, string) {
+func (d *departure) why(req Request, node *corev1.Node, waits order, now time.Time) (Cause, string) {
 	switch {
 	case d.accepted() || d.pod.DeletionTimestamp != nil:
 		return whyStillThere(d.pod, node, now)
-	case d.answer == refusedByAdmission:
+	case d.awaited:
+		return CauseUnfinished, req.awaits(d.pod)
+	case d.surgeWait != "":
+		return CauseSurge, d.surgeWait
+	case d.answer == refusedByAdmission, d.answer == webhookDown:
 		return CauseAdmission, d.err.Error()
 	case d.answer == namespaceEnding:
 		return CauseTerminating, "its namespace is being deleted"
@@ -93,9 +103,14 @@ func (d *departure) why(node *corev1.Node, othersFirst bool, now time.Time) (Cau
 		return CauseAPI, d.err.Error()
 	case d.answer == heldBySeveralBudgets:
 		return CauseSeveralBudgets, explain(d.err)
+	case d.answer == heldByBudget && len(d.budgets) == 1:
+		// The status has changed since, or is about to, so no numbers would be true of the refusal.
+		return CauseBudget, "PodDisruptionBudget " + d.budgets[0].name + " refused the last attempt to evict it"
 	case d.answer == heldByBudget:
 		return CauseBudget, explain(d.err)
-	case othersFirst && critical(d.pod):
+	case waits[d.rank] && d.rank == webhookPod:
+		return CauseWebhook, "it serves an admission webhook, and goes once the other pods have left"
+	case waits[d.rank]:
 		return CauseCritical, "it goes once the other pods have left"
 	}
 	return CauseAPI, noAnswerYet
@@ -111,6 +126,9 @@ func whyStillThere(pod *corev1.Pod, node *corev1.Node, now time.Time) (Cause, st
 		return CauseFinalizer, finalizers
 	case len(pod.Finalizers) > 0:
 		return CauseSilentKubelet, "the Node is not Ready, so no kubelet confirms that it has stopped; also " + finalizers
+	case stopped:
+		// The kubelet's last request sets the grace period to 0, whatever the pod was given.
+		return CauseTerminating, "the API server is removing it"
 	case !nodeReady(node):
 		return CauseSilentKubelet, "the Node is not Ready, so no kubelet confirms that it has stopped"
 	case pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > overdue:

@@ -40,6 +40,19 @@ type Request struct {
 	BypassBudgets bool
 	// RequireCordon ends the drain with [ErrUncordoned] as soon as the Node is seen to be schedulable.
 	RequireCordon bool
+	// Surge starts the replacement of a Deployment's pod before evicting it, where the eviction would
+	// otherwise leave no ready pod or be blocked by a budget. It needs [SurgePermissions], and does
+	// nothing with NoWait.
+	Surge bool
+	// WaitFor selects pods that are left to finish by themselves, such as those of Jobs. They are never
+	// evicted while they run; see [Client.WaitForPods]. Nil selects none.
+	WaitFor labels.Selector
+	// HonorMarks does the same for pods with Karpenter's, the cluster autoscaler's or Cluster API's
+	// mark against eviction.
+	HonorMarks bool
+	// CountReady fills [Result.Workloads], for [Client.WaitForReplacements]. It costs one listing of the
+	// pods of each namespace that has a pod to evict.
+	CountReady bool
 	// Progress, if set, is called one at a time when what is awaited changes. Changes that follow
 	// each other closely are merged.
 	Progress func(Progress)
@@ -47,7 +60,7 @@ type Request struct {
 
 // Progress is the state of a wait.
 type Progress struct {
-	// Left of Total pods, or volumes, are still there.
+	// Left of Total pods, volumes or workloads are still waited for.
 	Left     int       `json:"left"`
 	Total    int       `json:"total"`
 	Blockers []Blocker `json:"blockers,omitempty"`
@@ -65,6 +78,11 @@ type Result struct {
 	Unmanaged []Pod
 	// EmptyDir are the evicted pods whose emptyDir data is lost.
 	EmptyDir []Pod
+	// Surged are the evicted pods that got their replacement first.
+	Surged []Pod
+	// Workloads are the controllers of the pods that the try set out to evict, Jobs aside.
+	// It is empty unless [Request.CountReady] is set.
+	Workloads []Workload
 }
 
 // Pod names a pod.
@@ -86,21 +104,27 @@ const (
 	CauseUnhealthyPod   Cause = "unhealthy-pod"   // not ready, and its budget's policy holds it all the same
 	CauseSeveralBudgets Cause = "several-budgets" // the API evicts no pod that two budgets select
 	CauseFinalizer      Cause = "finalizer"
-	CauseAdmission      Cause = "admission"      // a webhook or policy refused the eviction
+	CauseAdmission      Cause = "admission"      // a webhook or policy refused the eviction, or a webhook is down
 	CauseSilentKubelet  Cause = "silent-kubelet" // nobody confirms that the pod has stopped
 	CauseVolume         Cause = "volume"         // still attached
 	CauseCritical       Cause = "critical"       // a system-critical pod, which goes after the others
+	CauseWebhook        Cause = "webhook"        // it serves an admission webhook, and goes last
+	CauseSurge          Cause = "surge"          // its replacement is not serving yet
+	CauseUnfinished     Cause = "unfinished"     // it is left to finish by itself
+	CauseReplacement    Cause = "replacement"    // a workload has fewer ready pods than before
 	CauseAPI            Cause = "api"            // the request failed, or has had no answer yet
 )
 
-// Blocker is a pod or a volume that is still there, and why.
+// Blocker is a pod, a volume or a workload that is waited for, and why.
 type Blocker struct {
-	// Pod is zero for a volume.
+	// Pod is zero for a volume or a workload.
 	Pod    Pod    `json:"pod,omitzero"`
 	Volume string `json:"volume,omitempty"`
 	Cause  Cause  `json:"cause"`
 	// Detail is for people: the budget and its numbers, the finalizer, the admission message.
 	Detail string `json:"detail"`
+	// Workload is a kind and a name, such as "Deployment default/web".
+	Workload string `json:"workload,omitempty"`
 }
 
 // Preview is what a drain of one node would do.
@@ -111,6 +135,11 @@ type Preview struct {
 	Unmanaged []Pod `json:"unmanaged,omitempty"`
 	// EmptyDir are those of Pods whose emptyDir data is lost.
 	EmptyDir []Pod `json:"emptyDir,omitempty"`
+	// Surge are those of Pods that get their replacement first. A finding with [CodeCannotSurge] names
+	// the pods that need this and cannot have it.
+	Surge []Pod `json:"surge,omitempty"`
+	// Awaited are those of Pods that are left to finish first.
+	Awaited []Pod `json:"awaited,omitempty"`
 	// Warnings are the Findings as sentences.
 	Warnings []string `json:"warnings,omitempty"`
 	// Findings say what may hold the drain up or be stranded by it.

@@ -36,6 +36,9 @@ func (e *BlockedError) Error() string {
 		reasons.add(fmt.Sprintf("%s: %s", b.Cause, b.Detail), b.subject())
 	}
 	message := e.Node + " is not drained"
+	if len(e.Blockers) > 0 && e.Blockers[0].Workload != "" {
+		message = "the pods evicted from " + e.Node + " have not been replaced"
+	}
 	if e.Err != nil {
 		message += " (" + e.Err.Error() + ")"
 	}
@@ -56,7 +59,7 @@ func (b Blocker) String() string {
 	return text.Line(fmt.Sprintf("%s [%s: %s]", b.subject(), b.Cause, b.Detail))
 }
 
-func (b Blocker) subject() string { return cmp.Or(b.Volume, b.Pod.String()) }
+func (b Blocker) subject() string { return cmp.Or(b.Volume, b.Workload, b.Pod.String()) }
 
 // groups gathers names under what they have in common, in the order first seen.
 type groups struct {

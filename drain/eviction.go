@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // An eviction sees a fixed set of pods off one node. One goroutine, in run, owns its state.
@@ -24,6 +25,7 @@ type eviction struct {
 	budgets map[string]*mirror[*budget] // by scope
 
 	found    census
+	surges   map[controller]*surge
 	waiting  []*departure
 	inFlight int
 	replies  chan reply
@@ -35,18 +37,31 @@ type reply struct {
 	err error
 }
 
-func (c *Client) newEviction(ctx context.Context, req Request, found census) *eviction {
+func (c *Client) newEviction(ctx context.Context, req Request, found census, plan surgePlan, hooks []webhook) *eviction {
 	e := &eviction{
 		client: c, req: req, grace: req.graceSeconds(), view: newView(), found: found,
-		budgets: map[string]*mirror[*budget]{}, replies: make(chan reply, maxInFlight),
+		budgets: map[string]*mirror[*budget]{}, surges: map[controller]*surge{}, replies: make(chan reply, maxInFlight),
 	}
 	e.node = own(e.view, c.nodeSource(req.Node.Name).follow(ctx, nil))
 	e.pods = own(e.view, c.podSource(req.Node.Name).follow(ctx, found.listing))
 	for _, scope := range scopes(namespacesOf(found.leaving)) {
 		e.budgets[scope] = c.budgets.share(ctx, e.view, scope, c.budgetSource(scope))
 	}
+	for owner, record := range plan.deployments {
+		e.surges[owner] = &surge{eviction: e, owner: owner, record: record, pods: sets.New[Pod](), released: sets.New[Pod]()}
+	}
 	for _, pod := range found.leaving {
-		e.waiting = append(e.waiting, &departure{pod: pod})
+		d := &departure{pod: pod, surge: e.surges[plan.pods[nameOf(pod)]], awaited: req.awaits(pod) != ""}
+		if d.surge != nil {
+			d.surge.pods.Insert(nameOf(pod))
+		}
+		switch {
+		case slices.ContainsFunc(hooks, func(h webhook) bool { return h.servedBy(pod) }):
+			d.rank = webhookPod
+		case critical(pod):
+			d.rank = criticalPod
+		}
+		e.waiting = append(e.waiting, d)
 	}
 	return e
 }
@@ -68,13 +83,24 @@ func (e *eviction) run(ctx context.Context, progress *reporter, total int) error
 	ctx, cancel := context.WithCancel(ctx)
 	defer e.requests.Wait()
 	defer cancel()
+	startSurges := sync.OnceFunc(func() {
+		for _, s := range e.surges {
+			e.requests.Go(func() { s.run(ctx) })
+		}
+	})
 	for {
 		started, fault := e.view.state()
 		if err := cmp.Or(e.req.allows(e.latestNode()), fault); final(err) {
 			return err
 		}
+		for _, s := range e.surges {
+			if err := s.fault(); final(err) {
+				return err
+			}
+		}
 		pause := time.Second
 		if started {
+			startSurges()
 			e.observe(e.pods.get)
 			if e.inFlight == 0 && !slices.ContainsFunc(e.waiting, e.outstanding) || len(e.waiting) == 0 {
 				return nil
@@ -105,9 +131,12 @@ func (e *eviction) observe(current func(namespace, name string) *corev1.Pod) {
 		if pod == nil || pod.UID != d.pod.UID {
 			return true
 		}
-		governing := cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).
+		selecting := cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).
 			in(pod.Namespace, func(b *budget) bool { return b.governs(pod) })
-		d.pod, d.budgets = pod, budgets(governing).sorted()
+		d.pod, d.budgets, d.awaited, d.cleared = pod, budgets(selecting).sorted(), e.req.awaits(pod) != "", true
+		if d.surge != nil {
+			d.cleared, d.surgeWait = d.surge.state(nameOf(pod))
+		}
 		return false
 	})
 }
@@ -123,22 +152,21 @@ func (e *eviction) lookAgain(ctx context.Context) error {
 
 // outstanding reports whether the try still has to wait for this pod.
 func (e *eviction) outstanding(d *departure) bool {
-	return !e.req.NoWait || d.asking || !d.stopping(e.grace) && !d.answered()
+	return !e.req.NoWait || d.asking || !d.awaited && !d.stopping(e.grace) && !d.answered()
 }
 
-func (e *eviction) othersFirst() bool {
-	return slices.ContainsFunc(e.waiting, func(d *departure) bool { return !critical(d.pod) && e.outstanding(d) })
-}
+// eager reports whether pods are offered for eviction without waiting for their budgets.
+func (e *eviction) eager() bool { return e.req.NoWait || e.req.BypassBudgets }
 
 // dispatch asks for every eviction that is due, and returns how long until the next one is.
 func (e *eviction) dispatch(ctx context.Context) time.Duration {
 	now, pause := time.Now(), time.Second
-	eager, othersFirst := e.req.NoWait || e.req.BypassBudgets, e.othersFirst()
+	eager, waits := e.eager(), e.order()
 	for _, d := range e.waiting {
 		if e.inFlight == maxInFlight {
 			break
 		}
-		if d.asking || d.stopping(e.grace) || !e.outstanding(d) || othersFirst && critical(d.pod) {
+		if d.asking || d.awaited || !d.cleared || d.stopping(e.grace) || !e.outstanding(d) || waits[d.rank] {
 			continue
 		}
 		if due := d.due(eager); due.After(now) {
@@ -153,8 +181,8 @@ func (e *eviction) dispatch(ctx context.Context) time.Duration {
 		}
 		d.asking, d.askedFor = true, d.budgets
 		e.inFlight++
-		pod := nameOf(d.pod)
-		e.requests.Go(func() { e.replies <- reply{d, e.ask(ctx, pod)} })
+		pod, charged := nameOf(d.pod), d.claimed
+		e.requests.Go(func() { e.replies <- reply{d, e.ask(ctx, pod, charged, d.surge != nil)} })
 	}
 	return pause
 }
@@ -185,9 +213,9 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 
 func (e *eviction) blockers() []Blocker {
 	var blockers []Blocker
-	node, othersFirst, now := e.latestNode(), e.othersFirst(), time.Now()
+	node, waits, now := e.latestNode(), e.order(), time.Now()
 	for _, d := range e.waiting {
-		cause, detail := d.why(node, othersFirst, now)
+		cause, detail := d.why(e.req, node, waits, now)
 		blockers = append(blockers, Blocker{Pod: nameOf(d.pod), Cause: cause, Detail: detail})
 	}
 	return blockers
@@ -226,29 +254,42 @@ func (e *eviction) guard(ctx context.Context) error {
 	return e.req.allows(node)
 }
 
-// ask evicts one pod, or deletes it if budgets refuse and may be bypassed.
-func (e *eviction) ask(ctx context.Context, pod Pod) error {
+// ask evicts one pod, or deletes it if budgets refuse and may be bypassed. Charged is the budget whose
+// status the eviction will change, if any.
+func (e *eviction) ask(ctx context.Context, pod Pod, charged *budget, surging bool) error {
+	if charged != nil {
+		done, err := charged.takeTurn(ctx)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
 	options := metav1.DeleteOptions{GracePeriodSeconds: e.grace}
 	if pod.UID != "" {
 		options.Preconditions = &metav1.Preconditions{UID: &pod.UID}
 	}
-	err := e.client.send(ctx, func(ctx context.Context) error {
-		// The request may have queued for long, and the server charges a budget before it checks the UID.
-		if now := e.pods.get(pod.Namespace, pod.Name); now == nil || now.UID != pod.UID {
-			return nil
-		}
-		if err := e.guard(ctx); err != nil {
-			return err
-		}
-		return e.client.evict(ctx, pod, options)
-	})
+	send := func(remove func(context.Context) error) error {
+		return e.client.send(ctx, func(ctx context.Context) error {
+			// The request may have queued for long, and the server charges a budget before it checks the UID.
+			if now := e.pods.get(pod.Namespace, pod.Name); now == nil || now.UID != pod.UID {
+				return nil
+			}
+			if err := e.guard(ctx); err != nil {
+				return err
+			}
+			if surging {
+				longer, cancel := untilAnswered(ctx)
+				defer cancel()
+				return remove(longer)
+			}
+			return remove(ctx)
+		})
+	}
+	err := send(func(ctx context.Context) error { return e.client.evict(ctx, pod, options) })
 	if answer := classify(err); !e.req.BypassBudgets || answer != heldByBudget && answer != heldBySeveralBudgets {
 		return err
 	}
-	return e.client.send(ctx, func(ctx context.Context) error {
-		if err := e.guard(ctx); err != nil {
-			return err
-		}
+	return send(func(ctx context.Context) error {
 		return e.client.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)
 	})
 }

@@ -1,10 +1,7 @@
 package drain
 
 import (
-	"fmt"
-
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
@@ -27,6 +24,8 @@ const (
 	CodeNoRoom         = "no-room"          // no remaining node would accept a replacement
 	CodeLastCopy       = "last-copy"        // no remaining node can use a PersistentVolume
 	CodeGracePeriodCut = "grace-period-cut" // a pod gets less time to stop than it asks for
+	CodeWebhook        = "webhook"          // an admission webhook that must answer is down, or runs only on the targets
+	CodeCannotSurge    = "cannot-surge"     // a pod needs its replacement first, and cannot get it
 	CodeNotChecked     = "not-checked"      // a check lacked a permission or an answer
 )
 
@@ -70,8 +69,8 @@ func (fs *findings) about(node string) (all []Finding) {
 
 // ownerOf names the pod's controller, or the pod itself if it has none.
 func ownerOf(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		return fmt.Sprintf("%s %s/%s", owner.Kind, pod.Namespace, owner.Name)
+	if !unmanaged(pod) {
+		return controllerOf(pod).String()
 	}
 	return "Pod " + nameOf(pod).String()
 }

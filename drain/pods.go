@@ -23,21 +23,23 @@ import (
 // Pods returns the pods that a drain would evict now, terminating ones included. It only reads.
 func (c *Client) Pods(ctx context.Context, req Request) ([]Pod, error) {
 	found, err := c.survey(ctx, req)
-	var pods []Pod
-	for _, pod := range found.leaving {
-		pods = append(pods, nameOf(pod))
-	}
-	return pods, err
+	return namesOf(found.leaving), err
 }
 
 // census is a node's pods, and those of them that a drain evicts.
 type census struct {
-	node    *corev1.Node // nil if it has gone
-	listing *listing[*corev1.Pod]
-	leaving []*corev1.Pod
+	node       *corev1.Node // nil if it has gone
+	listing    *listing[*corev1.Pod]
+	leaving    []*corev1.Pod
+	daemonSets map[string]map[string]bool
 }
 
 func (c *Client) survey(ctx context.Context, req Request) (census, error) {
+	return c.surveyAfter(ctx, req, census{})
+}
+
+// surveyAfter does not ask again about the DaemonSets that an earlier census found.
+func (c *Client) surveyAfter(ctx context.Context, req Request, earlier census) (census, error) {
 	if req.Node.Name == "" {
 		return census{}, errNoNode
 	}
@@ -51,12 +53,17 @@ func (c *Client) survey(ctx context.Context, req Request) (census, error) {
 		return census{}, err
 	}
 	pods := listing.all()
-	daemonSets, err := c.daemonSetsOf(ctx, pods)
-	if err != nil {
-		return census{}, err
+	daemonSets := earlier.daemonSets
+	if slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		owner := controllerOf(pod)
+		return owner.kind == "DaemonSet" && !daemonSets[owner.namespace][owner.name]
+	}) {
+		if daemonSets, err = c.daemonSetsOf(ctx, pods); err != nil {
+			return census{}, err
+		}
 	}
 	leaving, err := choose(pods, daemonSets, req.Skip)
-	return census{node, listing, leaving}, err
+	return census{node, listing, leaving, daemonSets}, err
 }
 
 func (c *Client) podSource(node string) source[*corev1.Pod] {
@@ -78,8 +85,10 @@ func slim(pod *corev1.Pod) *corev1.Pod {
 		Status: corev1.PodStatus{Phase: pod.Status.Phase},
 	}
 	kept.ManagedFields, kept.Annotations = nil, nil
-	if hash, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]; ok {
-		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: hash}
+	for _, key := range []string{corev1.MirrorPodAnnotationKey, releaseAnnotation, karpenterAnnotation, autoscalerAnnotation} {
+		if value, ok := pod.Annotations[key]; ok {
+			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
+		}
 	}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.EmptyDir != nil || volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {
@@ -108,11 +117,11 @@ func (c *Client) daemonSetsOf(ctx context.Context, pods []*corev1.Pod) (map[stri
 }
 
 // choose returns the pods that `kubectl drain --force --ignore-daemonsets --delete-emptydir-data`
-// would evict, less those to skip.
+// would evict, less those to skip and those of other projects' DaemonSets.
 func choose(pods []*corev1.Pod, daemonSets map[string]map[string]bool, skip labels.Selector) ([]*corev1.Pod, error) {
 	var leaving []*corev1.Pod
 	for _, pod := range pods {
-		if skip != nil && skip.Matches(labels.Set(pod.Labels)) {
+		if skip != nil && skip.Matches(labels.Set(pod.Labels)) || foreignDaemon(pod) {
 			continue
 		}
 		helper := kubectl.Helper{
@@ -128,6 +137,13 @@ func choose(pods []*corev1.Pod, daemonSets map[string]map[string]bool, skip labe
 		}
 	}
 	return leaving, nil
+}
+
+// foreignDaemon reports whether the pod is running for a kind named DaemonSet in another API group, such
+// as OpenKruise's. Its controller would only start it again.
+func foreignDaemon(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == "DaemonSet" && owner.APIVersion != appsv1.SchemeGroupVersion.String() && !finished(pod)
 }
 
 // known answers kubectl's filters from what has been read already. They can be reached only through
@@ -177,6 +193,13 @@ func (k knownDaemonSets) Get(_ context.Context, name string, _ metav1.GetOptions
 
 func nameOf(pod *corev1.Pod) Pod { return Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID} }
 
+func namesOf(pods []*corev1.Pod) (names []Pod) {
+	for _, pod := range pods {
+		names = append(names, nameOf(pod))
+	}
+	return names
+}
+
 func namespacesOf(pods []*corev1.Pod) []string {
 	namespaces := make([]string, len(pods))
 	for i, pod := range pods {
@@ -190,7 +213,7 @@ func finished(pod *corev1.Pod) bool {
 }
 
 // unmanaged reports whether nothing brings the pod back once it is evicted.
-func unmanaged(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == nil }
+func unmanaged(pod *corev1.Pod) bool { return controllerOf(pod) == controller{} }
 
 func hasEmptyDir(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })

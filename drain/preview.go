@@ -8,9 +8,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
 // Preview tells what draining these nodes together would do, with one answer for each request.
@@ -26,18 +29,43 @@ func (c *Client) Preview(ctx context.Context, reqs ...Request) ([]Preview, error
 	if err != nil {
 		return nil, err
 	}
-	previews := make([]Preview, len(reqs))
+	leaving, targets := make([][]*corev1.Pod, len(reqs)), sets.New[string]()
 	for i, req := range reqs {
 		if err := req.Node.is(cluster.nodes[req.Node.Name]); err != nil {
 			return nil, err
 		}
-		leaving, err := choose(cluster.pods[i], cluster.daemonSets, req.Skip)
+		if leaving[i], err = choose(cluster.pods[i], cluster.daemonSets, req.Skip); err != nil {
+			return nil, err
+		}
+		targets.Insert(req.Node.Name)
+	}
+	hooks, hooksErr := c.webhooksFor(ctx, slices.Concat(leaving...))
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	planner := c.newSurgePlanner(targets)
+	previews := make([]Preview, len(reqs))
+	for i, req := range reqs {
+		plan, err := planner.plan(ctx, req, leaving[i])
 		if err != nil {
 			return nil, err
 		}
-		previews[i] = cluster.preview(req, leaving)
+		previews[i] = cluster.preview(req, leaving[i], plan, hooks, targets)
+	}
+	if hooksErr != nil {
+		// This is about the cluster, so it is said once.
+		previews[0].add(Finding{
+			Code: CodeNotChecked, Message: text.Line("the admission webhooks were not checked: " + hooksErr.Error()),
+			Remedy: "allow list on validatingwebhookconfigurations, mutatingwebhookconfigurations and endpointslices, or try again",
+		})
 	}
 	return previews, nil
+}
+
+func (p *Preview) add(findings ...Finding) {
+	for _, f := range findings {
+		p.Findings, p.Warnings = append(p.Findings, f), append(p.Warnings, f.String())
+	}
 }
 
 // outlook is what previews are made from.
@@ -111,13 +139,17 @@ func (c *Client) readOutlook(ctx context.Context, reqs []Request) (*outlook, err
 	return o, err
 }
 
-func (o *outlook) preview(req Request, leaving []*corev1.Pod) Preview {
-	var p Preview
+func (o *outlook) preview(req Request, leaving []*corev1.Pod, plan surgePlan, hooks []webhook, targets sets.Set[string]) Preview {
+	p := Preview{Pods: namesOf(leaving)}
 	var found findings
+	var abrupt []*corev1.Pod // evicted with no replacement running
 	for _, pod := range leaving {
 		name := nameOf(pod)
-		p.Pods = append(p.Pods, name)
 		if finished(pod) {
+			continue
+		}
+		if req.awaits(pod) != "" {
+			p.Awaited = append(p.Awaited, name)
 			continue
 		}
 		if unmanaged(pod) {
@@ -126,26 +158,39 @@ func (o *outlook) preview(req Request, leaving []*corev1.Pod) Preview {
 		if hasEmptyDir(pod) {
 			p.EmptyDir = append(p.EmptyDir, name)
 		}
-		o.checkBudgets(&found, pod)
+		_, surges := plan.pods[name]
+		if surges {
+			p.Surge = append(p.Surge, name)
+		} else {
+			abrupt = append(abrupt, pod)
+		}
+		if reason := plan.refused[name]; reason != "" {
+			found.add(Finding{
+				Code: CodeCannotSurge, Object: ownerOf(pod), Message: "the replacement cannot be started first, because " + reason,
+				Remedy: "run another replica on a node that stays, or expect a gap in its service",
+			}, name.String())
+		}
+		o.checkBudgets(&found, pod, surges)
 		o.checkRoom(&found, pod)
 		checkGracePeriod(&found, req, pod)
 	}
-	o.checkVolumes(&found, req.Node.Name)
-	p.Findings = found.about(req.Node.Name)
-	for _, f := range p.Findings {
-		p.Warnings = append(p.Warnings, f.String())
+	for _, hook := range hooks {
+		hook.check(&found, leaving, abrupt, targets)
 	}
+	o.checkVolumes(&found, req.Node.Name)
+	p.add(found.about(req.Node.Name)...)
 	return p
 }
 
-func (o *outlook) checkBudgets(found *findings, pod *corev1.Pod) {
-	governing := o.budgetsOf(pod)
-	if !governing.hold(pod) {
+func (o *outlook) checkBudgets(found *findings, pod *corev1.Pod, surges bool) {
+	bs := governing(slices.Collect(maps.Values(o.budgets[pod.Namespace])), pod)
+	// One more healthy pod is all that a budget lacks if it is just met.
+	if !bs.hold(pod) || surges && len(bs) == 1 && bs[0].status.CurrentHealthy >= bs[0].status.DesiredHealthy {
 		return
 	}
-	cause, why := governing.why(pod)
+	cause, why := bs.why(pod)
 	f := Finding{
-		Code: CodeBudget, Object: "PodDisruptionBudget " + governing[0].name, Message: "the eviction will wait, because " + why,
+		Code: CodeBudget, Object: "PodDisruptionBudget " + bs[0].name, Message: "the eviction will wait, because " + why,
 		Remedy: "add a healthy replica or relax the PodDisruptionBudget",
 	}
 	if cause == CauseSeveralBudgets {
@@ -190,15 +235,6 @@ func (o *outlook) checkVolumes(found *findings, name string) {
 			})
 		}
 	}
-}
-
-func (o *outlook) budgetsOf(pod *corev1.Pod) (governing budgets) {
-	for _, b := range o.budgets[pod.Namespace] {
-		if b.governs(pod) {
-			governing = append(governing, b)
-		}
-	}
-	return governing.sorted()
 }
 
 // acceptorOf judges nodes by selector, affinity, taints and readiness. It does not weigh free resources.

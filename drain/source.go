@@ -96,6 +96,12 @@ func (s source[V]) read(ctx context.Context) (*listing[V], error) {
 	return s.fetch(ctx, s.client.retry)
 }
 
+// all is read, for a caller that wants only the items.
+func (s source[V]) all(ctx context.Context) ([]V, error) {
+	found, err := s.read(ctx)
+	return found.all(), err
+}
+
 // fewNamespaces is how many namespaces are asked one by one. For more, one request for all is cheaper.
 const fewNamespaces = 3
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -57,51 +56,27 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 	// The API cannot select attachments by node, so all waits share one watch of them all.
 	all := c.attachments.share(ctx, v, "", c.attachmentSource())
 
-	progress := &reporter{report: req.Progress}
-	var state Progress
 	var staying sets.Set[string]
-	blocked := func(err error) error {
-		progress.flush(state)
-		return &BlockedError{Node: req.Node.Name, Blockers: state.Blockers, Err: err}
-	}
-	for {
-		started, fault := v.state()
+	return await(ctx, req, v, func() ([]Blocker, error) {
 		node := nodes.get("", req.Node.Name)
-		if err := cmp.Or(req.Node.is(node), fault); final(err) {
-			return blocked(err)
+		if err := req.Node.is(node); err != nil {
+			return nil, err
 		}
-		pause := time.Second
-		if started {
-			left := attached(node, all.in("", func(a attachment) bool { return a.node == req.Node.Name }), staying)
-			if len(left) > 0 && staying == nil {
-				var err error
-				if staying, err = persist(ctx, func() (sets.Set[string], error) { return c.stayingVolumes(ctx, req) }); err != nil {
-					state.Blockers = left
-					return blocked(err)
-				}
-				continue
+		attachments := all.in("", func(a attachment) bool { return a.node == req.Node.Name })
+		left := attached(node, attachments, staying)
+		if len(left) > 0 && staying == nil {
+			var err error
+			if staying, err = c.stayingVolumes(ctx, req); err != nil {
+				return left, err
 			}
-			if len(left) == 0 && (!nodes.current() || !all.current()) {
-				// Without a watch, an empty mirror may only be an old one.
-				var err error
-				if left, err = persist(ctx, func() ([]Blocker, error) { return c.stillAttached(ctx, req) }); err != nil {
-					return blocked(err)
-				}
-			}
-			state = Progress{Left: len(left), Total: max(state.Total, len(left)), Blockers: left}
-			if len(left) == 0 {
-				progress.flush(state)
-				return nil
-			}
-			pause = progress.offer(func() Progress { return state })
+			left = attached(node, attachments, staying)
 		}
-		select {
-		case <-ctx.Done():
-			return blocked(ended(ctx, fault))
-		case <-v.changed:
-		case <-time.After(pause):
+		if len(left) == 0 && (!nodes.current() || !all.current()) {
+			// Without a watch, an empty mirror may only be an old one.
+			return c.stillAttached(ctx, req)
 		}
-	}
+		return left, nil
+	})
 }
 
 // attachment is what matters of a VolumeAttachment.

@@ -86,23 +86,33 @@ func (s *Server) budgetsOf(pod *corev1.Pod) (budgets []*policyv1.PodDisruptionBu
 	return budgets
 }
 
-// recount plays the disruption controller. With no scale to read, it expects as many pods as it has
-// ever seen at once.
+// recount plays the disruption controller. Unless it can read a Deployment's scale, it expects as many
+// pods as it has ever seen at once.
 func (s *Server) recount(budget *policyv1.PodDisruptionBudget) {
 	if s.behavior.FrozenBudgets {
 		return
 	}
 	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation}
 	selector := selectorOf(budget)
+	scales := map[string]int32{}
 	for _, obj := range s.shelves[shelf{kind: podKind, namespace: budget.Namespace}] {
 		if pod := obj.(*corev1.Pod); pod.DeletionTimestamp == nil && selector.Matches(labels.Set(pod.Labels)) {
 			status.ExpectedPods++
+			if d := s.deploymentOf(pod); d != nil {
+				scales[d.Name] = *d.Spec.Replicas
+			}
 			if podutils.IsPodReady(pod) {
 				status.CurrentHealthy++
 			}
 		}
 	}
 	status.ExpectedPods = max(status.ExpectedPods, budget.Status.ExpectedPods)
+	if len(scales) > 0 {
+		status.ExpectedPods = 0
+		for _, replicas := range scales {
+			status.ExpectedPods += replicas
+		}
+	}
 	amount, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(budget.Spec.MaxUnavailable, budget.Spec.MinAvailable), int(status.ExpectedPods), true)
 	status.DesiredHealthy = int32(amount)
 	if budget.Spec.MaxUnavailable != nil {

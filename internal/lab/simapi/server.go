@@ -1,8 +1,10 @@
 // Package simapi is a simulated Kubernetes API server that speaks real HTTP, for tests and the sandbox.
 //
 // It stores objects, serves watches, answers evictions as kube-apiserver does, keeps the status of
-// budgets up to date, and plays the kubelets and a controller that replaces pods. It validates
-// little, runs no garbage collector, and treats a write to a status as a write to the whole object.
+// budgets up to date, and plays the kubelets and a controller that replaces pods. For the
+// Deployments given to [Server.Deploy], it also plays the controllers of Deployments, ReplicaSets and
+// EndpointSlices. It validates little, runs no general garbage collector, and treats a write to a status
+// as a write to the whole object.
 package simapi
 
 import (

@@ -18,6 +18,9 @@ import (
 type Behavior struct {
 	// StartDelay and StopDelay are how long a kubelet takes. No kubelet acts on a node that is not Ready.
 	StartDelay, StopDelay time.Duration
+	// ControllerDelay is how long the controllers of [Server.Deploy] take to act on a change, and
+	// EndpointDelay how long a Service's endpoints lag behind its pods.
+	ControllerDelay, EndpointDelay time.Duration
 	// NoReplacements turns the controller off.
 	NoReplacements bool
 	// FrozenBudgets leaves the status of a budget as it was added, but for what evictions use up.
@@ -31,9 +34,12 @@ type simulation struct {
 	nodes    []string
 	turn     int
 	replaced int
+	workloads
 }
 
-func newSimulation() simulation { return simulation{timers: map[*time.Timer]bool{}} }
+func newSimulation() simulation {
+	return simulation{timers: map[*time.Timer]bool{}, workloads: newWorkloads()}
+}
 
 // Behave sets how the cluster acts from now on.
 func (s *Server) Behave(b Behavior) {
@@ -43,6 +49,7 @@ func (s *Server) Behave(b Behavior) {
 }
 
 func (s *Server) react(c change) {
+	defer s.noteWorkloadChange(c)
 	switch obj := c.after.(type) {
 	case *policyv1.PodDisruptionBudget:
 		if !c.deleted {
@@ -61,7 +68,7 @@ func (s *Server) react(c change) {
 		}
 		wasLive := c.before != nil && c.before.GetDeletionTimestamp() == nil
 		switch owner := metav1.GetControllerOfNoCopy(obj); {
-		case owner == nil || s.behavior.NoReplacements:
+		case owner == nil || s.behavior.NoReplacements || s.sets[owner.UID]:
 		case owner.Kind == "StatefulSet" && c.deleted:
 			s.replace(obj, obj.Name)
 		case owner.Kind == "ReplicaSet" && wasLive && (c.deleted || obj.DeletionTimestamp != nil):
@@ -76,11 +83,14 @@ func (s *Server) react(c change) {
 
 // later acts on the pod as it then is, unless it has gone.
 func (s *Server) later(delay time.Duration, pod *corev1.Pod, act func(*corev1.Pod)) {
-	run := func() {
+	s.after(delay, func() {
 		if now, ok := s.get(podKind, pod.Namespace, pod.Name).(*corev1.Pod); ok && now.UID == pod.UID {
 			act(now)
 		}
-	}
+	})
+}
+
+func (s *Server) after(delay time.Duration, run func()) {
 	if delay == 0 {
 		run()
 		return
@@ -114,6 +124,7 @@ func (s *Server) admit(pod *corev1.Pod) {
 		s.later(s.behavior.StartDelay, pod, func(pod *corev1.Pod) {
 			pod = clone(pod)
 			pod.Status = Running()
+			pod.Status.Conditions[0].LastTransitionTime = metav1.Now()
 			s.save(podKind, pod)
 		})
 	}

@@ -1,0 +1,405 @@
+package drain_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+)
+
+var (
+	surging   = drain.Request{Node: w1.Node, Surge: true, RequireCordon: true}
+	slowStart = simapi.Behavior{StartDelay: 10 * time.Second}
+	// verySlowStart outlasts any deadline.
+	verySlowStart = simapi.Behavior{StartDelay: time.Hour}
+)
+
+// wantServing checks that an app has so many ready pods and no others, and never had fewer.
+func (w *world) wantServing(app string, pods int) {
+	w.Helper()
+	if got, want := w.Replicas("default", app), (simapi.Replicas{Ready: pods, FewestReady: pods}); got != want {
+		w.Errorf("%s has %+v, want %+v", app, got, want)
+	}
+}
+
+// wantUnchanged checks that these pods are still running, and show no trace of a surge.
+func (w *world) wantUnchanged(names ...string) {
+	w.Helper()
+	for _, name := range names {
+		pod, err := w.PipeClient().CoreV1().Pods("default").Get(w.Context(), name, metav1.GetOptions{})
+		if w.must(err); pod.DeletionTimestamp != nil || len(pod.Annotations) > 0 || len(pod.OwnerReferences) != 1 {
+			w.Errorf("%s has changed: %+v", name, pod.ObjectMeta)
+		}
+	}
+}
+
+// allowOnly plays a role.
+func (w *world) allowOnly(allowed ...authorizationv1.ResourceAttributes) {
+	w.Deny(func(a authorizationv1.ResourceAttributes) bool {
+		a.Namespace, a.Name = "", ""
+		return !slices.Contains(allowed, a)
+	})
+}
+
+func podQuota(pods int64) *corev1.ResourceQuota {
+	return &corev1.ResourceQuota{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "tight"},
+		Spec:       corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(pods, resource.DecimalSI)}},
+	}
+}
+
+func TestASurgeKeepsEveryReplicaServing(t *testing.T) {
+	for name, c := range map[string]struct {
+		nodes  []string
+		budget bool
+	}{
+		"one replica":                {[]string{"w1"}, false},
+		"one replica with a budget":  {[]string{"w1"}, true},
+		"three replicas on the node": {[]string{"w1", "w1", "w1"}, false},
+		"one of two, with a budget":  {[]string{"w1", "w2"}, true},
+	} {
+		simulate(t, name, func(w *world) {
+			w.Behave(slowStart)
+			w.AddDeployment("web", c.nodes...)
+			if c.budget {
+				w.Add(simapi.Budget("web", 0))
+			}
+			w.allowOnly(append(drain.Permissions(), drain.SurgePermissions()...)...)
+			previews, err := w.drainer.Preview(w.ctx(), surging)
+			w.must(err)
+			result := w.drains(surging, strings.Count(strings.Join(c.nodes, ""), "w1"), 11*time.Second)
+			w.wantServing("web", len(c.nodes))
+			if p := previews[0]; !slices.Equal(p.Surge, p.Pods) || !slices.Equal(result.Surged, p.Pods) || len(result.Unmanaged) > 0 ||
+				len(p.Findings) != 1 || p.Findings[0].Code != drain.CodeNotChecked {
+				w.Errorf("preview %+v, result %+v", p, result)
+			}
+		})
+	}
+}
+
+func TestAPodWithAReplicaElsewhereIsSimplyEvicted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(slowStart)
+		w.AddDeployment("web", "w1", "w2")
+		if result := w.drains(surging, 1, 0); len(result.Surged) > 0 || len(w.Writes()) != 1 {
+			w.Errorf("surged %v with %v", result.Surged, w.Writes())
+		}
+	})
+}
+
+func TestTwentyDeploymentsSurgeSideBySide(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(slowStart)
+		for i := range 20 {
+			w.AddDeployment(fmt.Sprint("app", i), "w1")
+		}
+		w.drains(surging, 20, 11*time.Second)
+		for i := range 20 {
+			w.wantServing(fmt.Sprint("app", i), 1)
+		}
+	})
+}
+
+func TestTwoDrainsDoNotCountOnTheSameReplacement(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(slowStart)
+		w.Add(simapi.Node("w3"), podQuota(3))
+		w.must(w.drainer.Cordon(w.ctx(), drain.Node{Name: "w2"}))
+		w.AddDeployment("web", "w1", "w2")
+		var drains sync.WaitGroup
+		for _, node := range []string{"w1", "w2"} {
+			drains.Go(func() { w.drains(drain.Request{Node: drain.Node{Name: node}, Surge: true}, 1, 21*time.Second) })
+		}
+		drains.Wait()
+		w.wantServing("web", 2)
+	})
+}
+
+func TestTheOldPodStaysUntilItsReplacementTakesTraffic(t *testing.T) {
+	for want, arrange := range map[string]func(*world, *appsv1.Deployment){
+		"is not yet an endpoint of Service web": func(w *world, _ *appsv1.Deployment) {
+			w.Behave(simapi.Behavior{EndpointDelay: 30 * time.Second})
+		},
+		"has not been ready for minReadySeconds (30s)": func(_ *world, d *appsv1.Deployment) { d.Spec.MinReadySeconds = 30 },
+	} {
+		simulate(t, want, func(w *world) {
+			d := simapi.Deployment("web")
+			arrange(w, d)
+			w.Deploy(d, "w1")
+			req, said := surging, ""
+			req.Progress = func(p drain.Progress) { said += fmt.Sprint(p.Blockers) }
+			if w.drains(req, 1, 34*time.Second); time.Since(w.began) < 30*time.Second || !strings.Contains(said, want) {
+				w.Errorf("ended after %v, and said %s", time.Since(w.began), said)
+			}
+		})
+	}
+}
+
+func TestAPodGoesBackIfItsReplacementDoesNotCome(t *testing.T) {
+	for want, arrange := range map[string]func(*world, *appsv1.Deployment){
+		"is not ready":          func(w *world, _ *appsv1.Deployment) { w.Behave(verySlowStart) },
+		"exceeded quota: tight": func(w *world, _ *appsv1.Deployment) { w.Add(podQuota(3)) },
+		// The replacements are ready here, and the ReplicaSet would rather drop the pods that share a node.
+		"minReadySeconds": func(w *world, d *appsv1.Deployment) {
+			d.Spec.MinReadySeconds = 3600
+			w.Add(simapi.Node("w3"))
+		},
+		"denied the request": func(w *world, _ *appsv1.Deployment) {
+			w.refuse(func(req simapi.Request) bool { return req.Name == "web-1" }, always, apierrors.NewBadRequest(`admission webhook "w" denied the request`))
+		},
+	} {
+		simulate(t, want, func(w *world) {
+			d := simapi.Deployment("web")
+			arrange(w, d)
+			w.Deploy(d, "w1", "w1", "w1")
+			w.timesOut(surging, "default/web-0", "[surge: ", want)
+			w.wantServing("web", 3)
+			if w.count(isEviction) > 0 {
+				w.Errorf("evictions: %v", w.evictions())
+			}
+			if want != "denied the request" {
+				w.wantUnchanged("web-0", "web-1", "web-2")
+			}
+		})
+	}
+}
+
+func TestASurgeFollowsChangesToItsDeployment(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*world, *appsv1.Deployment)
+		want   simapi.Replicas
+	}{
+		"scaled up":   {func(w *world, d *appsv1.Deployment) { *d.Spec.Replicas = 4; w.Add(d) }, simapi.Replicas{Ready: 4, FewestReady: 2}},
+		"scaled down": {func(w *world, d *appsv1.Deployment) { *d.Spec.Replicas = 1; w.Add(d) }, simapi.Replicas{Ready: 1, FewestReady: 1}},
+		"rolled out": {func(w *world, d *appsv1.Deployment) { d.Spec.Template.Labels["version"] = "2"; w.Add(d) },
+			simapi.Replicas{Ready: 2, FewestReady: 2}},
+		"deleted": {func(w *world, d *appsv1.Deployment) { w.Remove(d) }, simapi.Replicas{}},
+	} {
+		simulate(t, name, func(w *world) {
+			w.Behave(slowStart)
+			d := w.AddDeployment("web", "w1", "w1")
+			time.AfterFunc(5*time.Second, func() { c.change(w, d) })
+			w.drains(surging, 2, 11*time.Second)
+			time.Sleep(time.Minute)
+			if got := w.Replicas("default", "web"); got != c.want {
+				w.Errorf("got %+v, want %+v", got, c.want)
+			}
+		})
+	}
+}
+
+func TestAnUncordonPutsReleasedPodsBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(slowStart)
+		w.AddDeployment("web", "w1")
+		time.AfterFunc(time.Second, func() { w.Add(simapi.Node("w1")) })
+		_, err := w.drainer.Drain(w.ctx(), surging)
+		w.blocked(err, drain.ErrUncordoned)
+		w.wantServing("web", 1)
+		w.wantUnchanged("web-0")
+	})
+}
+
+func TestARequestInFlightAtCancellationDoesNotOvertakeThePutBack(t *testing.T) {
+	for name, match := range map[string]func(simapi.Request) bool{"release": is("patch", "pods"), "eviction": isEviction} {
+		simulate(t, name, func(w *world) {
+			w.Behave(slowStart)
+			w.AddDeployment("web", "w1")
+			ctx, cancel := context.WithCancel(w.ctx())
+			defer cancel()
+			w.on(match, 1, func(out http.ResponseWriter, serve func(http.ResponseWriter)) {
+				cancel()
+				w.stall(2 * time.Second)
+				serve(out)
+			})
+			_, err := w.drainer.Drain(ctx, surging)
+			w.blocked(err, context.Canceled)
+			time.Sleep(time.Minute)
+			w.wantServing("web", 1)
+		})
+	}
+}
+
+// abandonSurge leaves the pods of w1 released, as a killed process does.
+func (w *world) abandonSurge() {
+	w.Helper()
+	ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+	defer cancel()
+	client := w.mortalClient(func(simapi.Request) fate {
+		if ctx.Err() != nil {
+			return killedBefore
+		}
+		return served
+	}, cancel)
+	if _, err := client.Drain(ctx, surging); err == nil || w.Replicas("default", "web").Orphans == 0 {
+		w.Fatalf("no pod is released: %v", err)
+	}
+}
+
+func TestAReleasedPodThatALaterDrainLeavesInPlaceGoesBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(verySlowStart)
+		w.AddDeployment("web", "w1")
+		w.abandonSurge()
+		w.drains(drain.Request{Node: w1.Node, Skip: labels.Everything()}, 0, time.Minute)
+		w.wantServing("web", 1)
+	})
+}
+
+func TestUndoEvictsAReleasedPodWhoseDeploymentHasBeenDeleted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(verySlowStart)
+		d := w.AddDeployment("web", "w1")
+		w.abandonSurge()
+		w.Remove(d)
+		w.must(w.drainer.UndoSurge(w.ctx(), w1.Node))
+		w.wantServing("web", 0)
+	})
+}
+
+func TestUndoFailsUntilTheReplicaSetIsSeenToAdopt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(verySlowStart)
+		w.AddDeployment("web", "w1")
+		w.abandonSurge()
+		w.Behave(simapi.Behavior{ControllerDelay: time.Hour})
+		if err := w.drainer.UndoSurge(w.ctx(), w1.Node); err == nil || !strings.Contains(err.Error(), "adopt default/web-0") {
+			w.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestUndoWithNothingReleasedOnlyReads(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.AddDeployment("web", "w1")
+		// A copy of a released pod has its record, and another UID.
+		copied := simapi.Pod("copy", "w1", "other")
+		copied.Annotations = map[string]string{"kube-noderemove/released": `{"uid":"the-original","podTemplateHash":"h","deployment":"web"}`}
+		w.Add(copied)
+		w.allowOnly(drain.Permissions()...)
+		if w.must(w.drainer.UndoSurge(w.ctx(), w1.Node)); len(w.Writes()) > 0 {
+			w.Errorf("writes: %v", w.Writes())
+		}
+	})
+}
+
+func TestEachSurgePermissionIsNeeded(t *testing.T) {
+	for _, missing := range drain.SurgePermissions() {
+		simulate(t, missing.Verb+" "+missing.Resource, func(w *world) {
+			w.Behave(simapi.Behavior{StartDelay: time.Second, EndpointDelay: time.Hour})
+			w.AddDeployment("web", "w1")
+			w.Deny(func(a authorizationv1.ResourceAttributes) bool {
+				return a.Verb == missing.Verb && a.Resource == missing.Resource
+			})
+			ctx, cancel := context.WithTimeout(w.Context(), 2*time.Second)
+			defer cancel()
+			if _, err := w.drainer.Drain(ctx, surging); !errors.Is(err, drain.ErrForbidden) || w.count(isEviction) > 0 {
+				w.Errorf("got %v after %v", err, w.Writes())
+			}
+		})
+	}
+}
+
+func TestPreviewSaysWhyAPodCannotSurge(t *testing.T) {
+	onHash := metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "pod-template-hash", Operator: metav1.LabelSelectorOpExists}}}
+	withClaim := func(mode corev1.PersistentVolumeAccessMode) func(*world, *appsv1.Deployment) {
+		return func(w *world, d *appsv1.Deployment) {
+			d.Spec.Template.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+			w.Add(&corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "data"},
+				Spec:       corev1.PersistentVolumeClaimSpec{AccessModes: []corev1.PersistentVolumeAccessMode{mode}},
+			})
+		}
+	}
+	policy := func(namespace string, spec networkingv1.NetworkPolicySpec) func(*world, *appsv1.Deployment) {
+		return func(w *world, _ *appsv1.Deployment) {
+			w.Add(&networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "p"}, Spec: spec})
+		}
+	}
+	for name, c := range map[string]struct {
+		arrange func(*world, *appsv1.Deployment)
+		want    string
+	}{
+		"Recreate": {func(_ *world, d *appsv1.Deployment) { d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType }, "strategy Recreate"},
+		"no maxSurge": {func(_ *world, d *appsv1.Deployment) {
+			d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromString("0%"))}
+		}, "maxSurge: 0"},
+		"tolerates the cordon": {func(_ *world, d *appsv1.Deployment) {
+			d.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		}, "a cordon does not keep"},
+		"inline disk": {func(_ *world, d *appsv1.Deployment) {
+			d.Spec.Template.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{ISCSI: &corev1.ISCSIVolumeSource{}}}}
+		}, "a disk"},
+		"ReadWriteOnce":                             {withClaim(corev1.ReadWriteOnce), "PersistentVolumeClaim data"},
+		"ReadWriteMany is fine":                     {withClaim(corev1.ReadWriteMany), ""},
+		"NetworkPolicy":                             {policy("default", networkingv1.NetworkPolicySpec{PodSelector: onHash}), "NetworkPolicy default/p"},
+		"another namespace's NetworkPolicy is fine": {policy("other", networkingv1.NetworkPolicySpec{PodSelector: onHash}), ""},
+		"peer of a NetworkPolicy": {policy("other", networkingv1.NetworkPolicySpec{Ingress: []networkingv1.NetworkPolicyIngressRule{{
+			From: []networkingv1.NetworkPolicyPeer{{NamespaceSelector: &metav1.LabelSelector{}, PodSelector: &onHash}},
+		}}}), "NetworkPolicy other/p"},
+		"budget": {func(w *world, _ *appsv1.Deployment) {
+			budget := simapi.Budget("web", 1)
+			budget.Spec.Selector = &onHash
+			w.Add(budget)
+		}, "PodDisruptionBudget default/web"},
+		"another ReplicaSet would adopt it": {func(w *world, d *appsv1.Deployment) {
+			w.Add(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "greedy"}, Spec: appsv1.ReplicaSetSpec{Selector: d.Spec.Selector}})
+		}, "ReplicaSet greedy"},
+	} {
+		simulate(t, name, func(w *world) {
+			d := simapi.Deployment("web")
+			c.arrange(w, d)
+			w.Deploy(d, "w1")
+			w.wantNoSurge(c.want)
+		})
+	}
+	simulate(t, "Service", func(w *world) {
+		w.AddDeployment("web", "w1")
+		pod, err := w.PipeClient().CoreV1().Pods("default").Get(w.ctx(), "web-0", metav1.GetOptions{})
+		w.must(err)
+		w.Add(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "blue"}, Spec: corev1.ServiceSpec{Selector: pod.Labels}})
+		w.wantNoSurge("Service blue")
+	})
+	simulate(t, "StatefulSet", func(w *world) {
+		pod := simapi.Pod("db-0", "w1", "db")
+		pod.OwnerReferences[0].Kind = "StatefulSet"
+		w.Add(pod)
+		w.wantNoSurge("StatefulSet")
+	})
+}
+
+// wantNoSurge checks that the one pod on w1 is evicted without a surge, for a reason. With none, it must surge.
+func (w *world) wantNoSurge(reason string) {
+	w.Helper()
+	previews, err := w.drainer.Preview(w.ctx(), surging)
+	w.must(err)
+	p, result := previews[0], w.drains(surging, 1, time.Second)
+	if reason == "" {
+		if len(p.Findings) > 0 || len(p.Surge) != 1 || len(result.Surged) != 1 {
+			w.Errorf("preview %+v, result %+v", p, result)
+		}
+		return
+	}
+	if len(p.Findings) != 1 || p.Findings[0].Code != drain.CodeCannotSurge || !strings.Contains(p.Findings[0].Message, reason) ||
+		len(p.Surge) > 0 || w.count(is("patch", "pods")) > 0 {
+		w.Errorf("preview %+v, writes %v", p, w.Writes())
+	}
+}
