@@ -107,7 +107,7 @@ func (w *waiter) try(ctx context.Context) (taken bool, err error) {
 		AcquireTime: now, RenewTime: now, LeaseTransitions: new(ptr.Deref(lease.Spec.LeaseTransitions, -1) + 1),
 	}
 	if missing {
-		_, err = l.leases.Create(ctx, lease, metav1.CreateOptions{})
+		l.written, err = l.leases.Create(ctx, lease, metav1.CreateOptions{})
 	} else {
 		err = l.write(ctx, lease)
 	}

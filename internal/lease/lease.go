@@ -72,8 +72,9 @@ type Lock struct {
 	keeper  sync.WaitGroup
 	release sync.Once
 
-	// turn is held during a renewal, and guards renewed.
+	// turn is held during a renewal, and guards the Lease as it was last written, and when.
 	turn    chan struct{}
+	written *coordinationv1.Lease
 	renewed time.Time
 }
 
@@ -119,6 +120,10 @@ func (l *Lock) Check(ctx context.Context) error {
 func (l *Lock) renew(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	if err := l.write(ctx, l.written.DeepCopy()); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		return err
+	}
+	// A conflict may also come from a write of our own whose answer was lost.
 	lease, err := l.leases.Get(ctx, Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
@@ -136,13 +141,13 @@ func (l *Lock) renew(ctx context.Context, timeout time.Duration) error {
 	return fmt.Errorf("%w: another run or a person took %s and has released it", ErrLost, fullName)
 }
 
-// write fails with a conflict if the Lease has changed since it was read.
+// write fails with a conflict if the Lease has changed or been deleted since it was read.
 func (l *Lock) write(ctx context.Context, lease *coordinationv1.Lease) error {
 	now := time.Now()
 	lease.Spec.RenewTime = new(metav1.NewMicroTime(now))
-	_, err := l.leases.Update(ctx, lease, metav1.UpdateOptions{})
+	lease, err := l.leases.Update(ctx, lease, metav1.UpdateOptions{})
 	if err == nil {
-		l.renewed = now
+		l.written, l.renewed = lease, now
 	}
 	return err
 }
