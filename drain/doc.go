@@ -14,7 +14,12 @@
 // The pods are those that `kubectl drain --force --ignore-daemonsets --delete-emptydir-data` would
 // choose. They are evicted, so PodDisruptionBudgets hold, and each eviction names the pod's UID, so
 // that a successor of the same name is safe. The drain watches pods and budgets, and asks for an
-// eviction the moment a budget allows one. System-critical pods go last.
+// eviction the moment a budget allows one. System-critical pods, and those that serve admission
+// webhooks, go last.
+//
+// Three options keep clients from noticing. [Request.Surge] starts a pod's replacement before evicting it.
+// [Client.WaitForPods], before the drain, lets Jobs finish. [Client.WaitForReplacements], after it, waits
+// until the evicted workloads are ready again.
 //
 // While it waits, [Request.Progress] gets a [Blocker] for each pod, with its [Cause]. When the context
 // ends first, a [*BlockedError] holds the same.

@@ -34,6 +34,26 @@ func Example() {
 	// Output: evicted: 2
 }
 
+func ExampleRequest_surge() {
+	// The only replica of web is on w1, and its budget allows no disruption.
+	cluster := simapi.New(simapi.Node("w1"), simapi.Node("w2"), simapi.Budget("web", 0))
+	defer cluster.Close()
+	cluster.AddDeployment("web", "w1")
+
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	drainer, req := drain.New(cluster.Client()), drain.Request{Node: drain.Node{Name: "w1"}, Surge: true}
+	if err := drainer.Cordon(ctx, req.Node); err != nil {
+		log.Panic(err)
+	}
+	result, err := drainer.Drain(ctx, req)
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println("replaced before they were evicted:", result.Surged)
+	// Output: replaced before they were evicted: [default/web-0]
+}
+
 func ExampleBlockedError() {
 	cluster := simapi.New(simapi.Node("w1"), simapi.Pod("db-0", "w1", "db"), simapi.Budget("db", 0))
 	defer cluster.Close()

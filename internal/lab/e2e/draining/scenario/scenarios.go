@@ -34,6 +34,10 @@ func All() map[string]func(*Stage) {
 		"a successor of the same name is left alone":          successorIsLeftAlone,
 		"a pod that tolerates the cordon and returns stays":   returningPodIsReported,
 		"critical pods go last":                               criticalPodsGoLast,
+		"critical pods do not wait for a budget":              criticalPodsPassHeldOnes,
+		"another API group's DaemonSet pod stays":             foreignDaemonStays,
+		"an uncordon stops the drain":                         uncordonStopsTheDrain,
+		"a pod that is left to finish goes when it has":       awaitedPodFinishes,
 		"the wait for volumes ends when they detach":          volumeDetaches,
 		"the listed permissions are enough":                   permissionsAreEnough,
 		"a missing permission fails at once":                  missingPermissionFails,
@@ -198,6 +202,40 @@ func criticalPodsGoLast(s *Stage) {
 	s.wantUntouched("dns")
 	s.release("slow")
 	r.succeeds(2)
+}
+
+func criticalPodsPassHeldOnes(s *Stage) {
+	s.Pod("storage")
+	s.Pod("user", withApp("user"), func(pod *corev1.Pod) { pod.Spec.PriorityClassName = "system-cluster-critical" })
+	s.Budget("strict", 1, 1)
+	s.start(drain.Request{}).waitsFor(drain.CauseBudget).giveUp()
+	s.wantUntouched("storage")
+}
+
+func foreignDaemonStays(s *Stage) {
+	s.Pod("daemon", func(pod *corev1.Pod) {
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps.example.com/v1", Kind: "DaemonSet", Name: "d", UID: "uid-d", Controller: new(true)}}
+	})
+	s.start(drain.Request{}).succeeds(0)
+	s.wantUntouched("daemon")
+}
+
+func uncordonStopsTheDrain(s *Stage) {
+	s.Pod("held")
+	s.Budget("strict", 1, 1)
+	r := s.start(drain.Request{RequireCordon: true}).waitsFor(drain.CauseBudget)
+	s.Must(drain.New(s.Client).Uncordon(s.Context(), s.Node))
+	if <-r.done; !errors.Is(r.err, drain.ErrUncordoned) {
+		s.Errorf("got %v, want ErrUncordoned", r.err)
+	}
+}
+
+func awaitedPodFinishes(s *Stage) {
+	pod := s.Pod("job", withApp("job"))
+	r := s.start(drain.Request{WaitFor: labels.SelectorFromSet(pod.Labels)}).waitsFor(drain.CauseUnfinished)
+	s.wantUntouched("job")
+	s.Made(s.Pods().Patch(s.Context(), "job", types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`), metav1.PatchOptions{}, "status"))
+	r.succeeds(1)
 }
 
 func volumeDetaches(s *Stage) {
