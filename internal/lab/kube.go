@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +16,7 @@ import (
 // RESTConfig is the administrator's way to the API server of one control plane.
 func (l *Lab) RESTConfig(host string) *rest.Config {
 	l.tb.Helper()
-	cfg, err := clientcmd.BuildConfigFromFlags("https://"+Address(host)+":6443", os.Getenv("KUBECONFIG"))
+	cfg, err := clientcmd.BuildConfigFromFlags("https://"+net.JoinHostPort(Address(host), "6443"), os.Getenv("KUBECONFIG"))
 	if err != nil {
 		l.tb.Fatal(err)
 	}

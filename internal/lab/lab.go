@@ -5,6 +5,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,9 @@ func Use(tb testing.TB, damages ...string) *Lab {
 	}
 	return l
 }
+
+// For returns the same lab for a subtest, and repairs nothing.
+func (l *Lab) For(tb testing.TB) *Lab { return &Lab{tb} }
 
 // Try runs a command of the lab script and returns its standard output, trimmed.
 func (l *Lab) Try(stdin string, args ...string) (string, error) {
@@ -105,11 +109,22 @@ func (l *Lab) Eventually(what string, check func() error) {
 
 // Address is a host's address. The SSH user is "deploy"; its key and known_hosts are in $HOME/.ssh.
 func Address(host string) string {
+	network := cmp.Or(os.Getenv("LAB_NET"), "10.77.0.")
 	if n, ok := strings.CutPrefix(host, "cp"); ok {
-		return "10.77.0.1" + n
+		return network + "1" + n
 	}
-	return "10.77.0.2" + strings.TrimPrefix(host, "w")
+	if n, ok := strings.CutPrefix(host, "e"); ok {
+		return network + "4" + n
+	}
+	return network + "2" + strings.TrimPrefix(host, "w")
 }
+
+// VirtualAddress is the address that keepalived moves between the control planes of the variant
+// "kubeadm". HAProxy answers there on port 8443, and the lab's kubeconfig names it.
+const VirtualAddress = "10.77.0.100"
+
+// Variant is the name given to `lab up --variant`. It is empty in the ordinary lab.
+func Variant() string { return os.Getenv("LAB_VARIANT") }
 
 // Inventory is the path of the lab's Kubespray inventory.
 func Inventory() string { return os.Getenv("LAB_INVENTORY") }

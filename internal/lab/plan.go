@@ -71,10 +71,11 @@ func (l *Lab) WantClean(host string) {
 	left := l.Sh(host, `
 		pgrep -a 'kubelet|kube-|^etcd$|nginx|httpd|containerd-shim' || true
 		systemctl is-enabled --quiet kubelet 2>/dev/null && echo kubelet is enabled
-		find /etc/kubernetes /var/lib/kubelet /var/lib/etcd /etc/ssl/etcd /etc/cni/net.d -type f 2>/dev/null |
+		find /etc/kubernetes /var/lib/kubelet /var/lib/etcd /var/lib/etcd-events /etc/ssl/etcd /etc/cni/net.d -type f 2>/dev/null |
 			grep -E 'conf$|\.crt|\.key|\.pem|/member/|/pods/|/manifests/' || true
+		grep -ls kubepods /proc/[0-9]*/cgroup || true
 		grep kubelet /proc/mounts || true
-		iptables-save | grep KUBE- || true
+		{ iptables-save; ip6tables-save; } | grep KUBE- || true
 		ip -o link | grep cni0 || true`)
 	if left != "" {
 		l.tb.Fatalf("%s still has:\n%s", host, left)

@@ -10,23 +10,28 @@ cluster_up() {
   for_each init_first_host cp1
   say "kubeadm join on the others"
   if [[ $ETCD_MODE == host ]]; then
-    for_each join_host "${HOSTS[@]:1}"
+    for_each join_host "${CONTROL_PLANES[@]:1}" "${WORKERS[@]}"
   else # stacked etcd takes one new member at a time
     for_each join_host cp2 "${WORKERS[@]}"
     for_each join_host cp3
   fi
-  for_each use_local_api "${HOSTS[@]}"
   cluster_wait
 }
 
 prepare_host() {
-  local images="busybox kube-proxy nginx" unused="etcd etcdctl kubectl"
+  local images="busybox kube-proxy" unused="etcd etcdctl kubectl"
   if is_control_plane "$1"; then
-    images="busybox kube-proxy kube-apiserver kube-controller-manager kube-scheduler" unused=
+    images+=" kube-apiserver kube-controller-manager kube-scheduler" unused=
     [[ $ETCD_MODE == host ]] || images+=" etcd" unused=etcd
+  elif [[ $API_PROXY != keepalived ]]; then
+    images+=" $API_PROXY"
   fi
   make_disk "$1"
   power_on "$1"
+  if ! is_node "$1"; then
+    as_root "$1" <<<"cd /usr/local/bin && rm -r kube* containerd* ctr crictl runc /opt/cni"
+    return
+  fi
   as_root "$1" <<SCRIPT
 cd /usr/local/bin && rm -f $unused
 systemctl start containerd
@@ -35,31 +40,39 @@ SCRIPT
 }
 
 init_first_host() {
-  as_root cp1 <<'SCRIPT'
-kubeadm init --config /etc/kubernetes/kubeadm-config.yaml --skip-token-print </dev/null
+  as_root cp1 <<<"kubeadm init --config $KUBEADM_CONFIG --skip-token-print </dev/null"
+  host_ssh cp1 sudo cat /etc/kubernetes/admin.conf | put "$STATE/home/.kube/config" 600
+  if [[ $ETCD_MODE == kubeadm ]]; then # the operator's etcd client, under the names host etcd uses
+    host_ssh cp1 sudo cat "$CERT_DIR/etcd/ca.crt" | put "$STATE/etcd-ssl/ca.pem"
+    host_ssh cp1 sudo cat "$CERT_DIR/apiserver-etcd-client.crt" | put "$STATE/etcd-ssl/admin-cp1.pem"
+    host_ssh cp1 sudo cat "$CERT_DIR/apiserver-etcd-client.key" | put "$STATE/etcd-ssl/admin-cp1-key.pem" 600
+  fi
+  [[ $INSTALLER == kubeadm ]] || as_root cp1 <<'SCRIPT'
 export KUBECONFIG=/etc/kubernetes/admin.conf
 kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's#server: https://.*#server: https://127.0.0.1:6443#' | kubectl replace -f -
 kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false
 SCRIPT
-  host_ssh cp1 sudo cat /etc/kubernetes/admin.conf | put "$STATE/home/.kube/config" 600
-  if [[ $ETCD_MODE == kubeadm ]]; then # the operator's etcd client, under the names host etcd uses
-    host_ssh cp1 sudo cat /etc/kubernetes/ssl/etcd/ca.crt | put "$STATE/etcd-ssl/ca.pem"
-    host_ssh cp1 sudo cat /etc/kubernetes/ssl/apiserver-etcd-client.crt | put "$STATE/etcd-ssl/admin-cp1.pem"
-    host_ssh cp1 sudo cat /etc/kubernetes/ssl/apiserver-etcd-client.key | put "$STATE/etcd-ssl/admin-cp1-key.pem" 600
-  fi
+  "finish_${INSTALLER}_host" cp1
 }
 
 join_host() {
   local shared="ca.* front-proxy-ca.* sa.*"
   [[ $ETCD_MODE == host ]] || shared+=" etcd/ca.*"
   if is_control_plane "$1"; then
-    as_root cp1 <<<"cd /etc/kubernetes/ssl && tar -c $shared" | host_ssh "$1" sudo tar -x -C /etc/kubernetes/ssl
+    as_root cp1 <<<"cd $CERT_DIR && tar -c $shared" | host_ssh "$1" "sudo mkdir -p $CERT_DIR && sudo tar -x -C $CERT_DIR"
   fi
-  as_root "$1" <<<"kubeadm join --config /etc/kubernetes/kubeadm-config.yaml"
+  # kubeadm looks for the token's signature only every five seconds.
+  retry 120 token_is_signed
+  as_root "$1" <<<"kubeadm join --config $KUBEADM_CONFIG"
+  "finish_${INSTALLER}_host" "$1"
+}
+
+token_is_signed() {
+  host_ssh cp1 curl -sk https://localhost:6443/api/v1/namespaces/kube-public/configmaps/cluster-info | grep jws-kubeconfig
 }
 
 # No host depends on cp1: each talks to 127.0.0.1:6443, its own API server or its proxy.
-use_local_api() {
+finish_kubespray_host() {
   as_root "$1" <<'SCRIPT'
 cd /etc/kubernetes
 sed -i 's#server: https://.*#server: https://127.0.0.1:6443#' kubelet.conf
@@ -71,28 +84,42 @@ systemctl restart kubelet
 SCRIPT
 }
 
-cluster_resume() {
-  for_each power_on "${HOSTS[@]}"
-  cluster_wait
+# The login user gets a copy of admin.conf, as kubeadm advises.
+finish_kubeadm_host() {
+  ! is_control_plane "$1" ||
+    host_ssh "$1" "mkdir .kube && sudo install -m 600 -o $SSH_USER /etc/kubernetes/admin.conf .kube/config"
 }
 
+cluster_resume() {
+  local since
+  since=$(date -u +%FT%TZ)
+  for_each power_on "${HOSTS[@]}"
+  # The leaders of the last boot are gone, and their successors would wait 15 s to be sure of it.
+  retry 240 end_leases
+  cluster_wait "$since"
+}
+
+end_leases() (cluster_kubectl delete lease -n kube-system kube-controller-manager kube-scheduler --ignore-not-found --wait=false)
+
+# cluster_wait [SINCE]
 cluster_wait() {
   say "waiting for nodes and pods"
-  retry 240 cluster_ready
+  retry 240 cluster_ready "${1:-}"
 }
 
-# Every Node is Ready in its host's current boot, and so is every pod.
+# cluster_ready SINCE: every Node is Ready in its host's current boot, and so is every pod. The status
+# of a pod that started before SINCE is left over from an earlier boot.
 cluster_ready() {
   local nodes pods host boot ready='{.status.conditions[?(@.type=="Ready")].status}'
-  sleep 1
+  sleep 0.5
   nodes=$(cluster_kubectl get nodes -o jsonpath="{range .items[*]}{.metadata.name} {.status.nodeInfo.bootID} $ready{'\n'}{end}") || return 1
   for host in "${HOSTS[@]}"; do
     boot=$(<"/proc/$(pid_of "$host")/root/proc/sys/kernel/random/boot_id")
     if grep -q "^$host " <<<"$nodes"; then grep -qx "$host $boot True" <<<"$nodes" || return 1; fi
   done
   pods=$(cluster_kubectl get pods --all-namespaces --field-selector status.phase!=Succeeded \
-    -o jsonpath="{range .items[*]}{.metadata.name} $ready{'\n'}{end}") || return 1
-  ! grep -qv ' True$' <<<"$pods"
+    -o jsonpath="{range .items[*]}$ready {.status.containerStatuses[0].state.running.startedAt}{'\n'}{end}") || return 1
+  awk -v since="$1" '$1 != "True" || $2 < since { exit 1 }' <<<"$pods"
 }
 
 listening() { running "$1" && in_network timeout 2 bash -c ": </dev/tcp/$(address "$1")/$2" 2>/dev/null; }
@@ -101,16 +128,18 @@ cluster_kubectl() {
   local host
   for host in "${CONTROL_PLANES[@]}"; do
     listening "$host" 6443 || continue
-    HOME=$STATE/home KUBECONFIG=$STATE/home/.kube/config in_network "$KUBE_BIN/kubectl" --server "https://$(address "$host"):6443" "$@"
+    HOME=$STATE/home KUBECONFIG=$STATE/home/.kube/config in_network "$KUBE_BIN/kubectl" --server "https://$(endpoint "$host" 6443)" "$@"
     return
   done
   die "no API server is listening"
 }
 
+# cluster_etcdctl [--events] ARG...
 cluster_etcdctl() {
-  local host endpoints='' ssl=$STATE/etcd-ssl
-  for host in "${CONTROL_PLANES[@]}"; do
-    if listening "$host" 2379; then endpoints+=",https://$(address "$host"):2379"; fi
+  local host endpoints='' ssl=$STATE/etcd-ssl port=2379
+  [[ ${1:-} != --events ]] || { port=2383 && shift; }
+  for host in "${ETCD_HOSTS[@]}"; do
+    if listening "$host" "$port"; then endpoints+=",https://$(endpoint "$host" "$port")"; fi
   done
   [[ $endpoints ]] || die "no etcd is listening"
   in_network "$STATE/bin/etcdctl" --endpoints "${endpoints#,}" \

@@ -15,6 +15,9 @@ fi
 ETCD_VERSION=3.6.17
 CRICTL_VERSION=1.34.0
 IMAGES=localhost/lab # names only: images are built here and imported, never pulled
+# Every container has this directory of the shared root mounted, and the images hold only links into
+# it. That keeps the hosts' disks small, and so quick to fill, save and restore.
+PROGRAMS=/opt/lab/programs
 
 # These stay installed on the hosts.
 HOST_PACKAGES="systemd systemd-sysv dbus openssh-server sudo python3 python3-apt iproute2 iptables
@@ -112,19 +115,15 @@ assemble_rootfs() {
   install "$CACHE/bin/crictl-$CRICTL_VERSION" "$bin/crictl"
   install -D -t "$ROOTFS/opt/cni/bin" "$ROOTFS"/usr/lib/cni/{bridge,host-local,loopback,portmap}
 
-  for name in kube-apiserver kube-controller-manager kube-scheduler; do
-    image_start "$KUBE_BIN/$name"
-    image_finish "$name" "v$K8S_VERSION"
-  done
+  write_base_spec
+  kubernetes_images
   image_start "$bin/etcd" "$bin/etcdctl"
   image_finish etcd "$ETCD_VERSION"
-  image_start "$KUBE_BIN/kube-proxy"
-  image_add /usr/sbin/ip{,6}tables{,-save,-restore} '/usr/lib/*-linux-gnu/xtables/*.so'
-  image_finish kube-proxy "v$K8S_VERSION"
   image_start
   image_add /usr/sbin/nginx /usr/lib/nginx/modules/ngx_stream_module.so /etc/passwd /etc/group
   image_finish nginx 1
-  image_start "$ROOTFS/bin/busybox"
+  image_start
+  install -t "$CACHE/image/root/usr/local/bin" "$ROOTFS/bin/busybox"
   for name in $("$ROOTFS/bin/busybox" --list | grep -vx busybox); do ln -s busybox "$CACHE/image/root/usr/local/bin/$name"; done
   image_finish busybox 1
 
@@ -139,16 +138,42 @@ assemble_rootfs() {
     {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer
   rm -rf "$ROOTFS"/etc/ssh/ssh_host_* "$ROOTFS"/var/lib/apt/lists/* "$ROOTFS/var/lib/dbus/machine-id" \
     "$ROOTFS"/etc/{nginx,containerd,cni} "$CACHE/image"
+  cp "$ROOTFS/etc/apt/sources.list" "$CACHE/sources.list" # for the variants
   : >"$ROOTFS/etc/apt/sources.list"
   : >"$ROOTFS/etc/resolv.conf"
 }
 
+write_base_spec() {
+  mkdir -p "$ROOTFS$PROGRAMS"
+  in_rootfs ctr oci spec | in_rootfs python3 -c "
+import json, sys
+spec = json.load(sys.stdin)
+del spec['process']['rlimits']
+spec['mounts'].append({'source': '$PROGRAMS', 'destination': '$PROGRAMS', 'type': 'bind', 'options': ['bind', 'ro']})
+json.dump(spec, sys.stdout)" >"$ROOTFS/opt/lab/base-spec.json"
+}
+
+kubernetes_images() {
+  local name
+  for name in kube-apiserver kube-controller-manager kube-scheduler; do
+    image_start "$KUBE_BIN/$name"
+    image_finish "$name" "v$K8S_VERSION"
+  done
+  image_start "$KUBE_BIN/kube-proxy"
+  image_add /usr/sbin/ip{,6}tables{,-save,-restore} '/usr/lib/*-linux-gnu/xtables/*.so'
+  image_finish kube-proxy "v$K8S_VERSION"
+}
+
 # image_start [BINARY...]: begins a one-layer image with binaries that need the loader but no library.
 image_start() {
+  local binary
   rm -rf "$CACHE/image"
   mkdir -p "$CACHE/image/root"/{usr/local/bin,tmp,run}
   image_add '/lib*/ld-linux-*.so.*'
-  (($# == 0)) || install -t "$CACHE/image/root/usr/local/bin" "$@"
+  for binary; do
+    install -t "$ROOTFS$PROGRAMS" "$binary"
+    ln -s "$PROGRAMS/${binary##*/}" "$CACHE/image/root/usr/local/bin/"
+  done
 }
 
 # image_add PATTERN...: adds files of the root file system, with the libraries they load.
@@ -164,7 +189,7 @@ image_finish() {
   digest=$(sha256sum <"$dir/layer.tar")
   cat >"$dir/config.json" <<JSON
 {"architecture": "$(dpkg --print-architecture)", "os": "linux",
- "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM INT; sleep inf & wait"]},
+ "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin", "GOGC=300"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM INT; sleep inf & wait"]},
  "rootfs": {"type": "layers", "diff_ids": ["sha256:${digest%% *}"]}}
 JSON
   echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$IMAGES/$1:$2\"], \"Layers\": [\"layer.tar\"]}]" >"$dir/manifest.json"

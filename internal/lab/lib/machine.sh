@@ -4,9 +4,19 @@
 
 CGROUP=noderemove-lab-$(cksum <<<"$LAB_DIR" | cut -d' ' -f1)
 
-host_number() { if [[ $1 == cp* ]]; then echo $((10 + ${1#cp})); else echo $((20 + ${1#w})); fi; }
-address() { echo "$NET.$(host_number "$1")"; }
-pod_subnet() { echo "10.233.$((64 + $(host_number "$1"))).0/24"; }
+host_number() {
+  case $1 in
+    cp*) echo $((10 + ${1#cp})) ;;
+    w*) echo $((20 + ${1#w})) ;;
+    e*) echo $((40 + ${1#e})) ;;
+    vip) echo 100 ;;
+  esac
+}
+is_ipv6() { [[ $NET == *:* ]]; }
+address() { echo "$NET$(host_number "$1")"; }
+endpoint() { if is_ipv6; then echo "[$(address "$1")]:$2"; else echo "$(address "$1"):$2"; fi; }
+pod_subnet() { if is_ipv6; then echo "fd77:0:64:$(host_number "$1")::/64"; else echo "10.233.$((64 + $(host_number "$1"))).0/24"; fi; }
+forwarding() { if is_ipv6; then echo net.ipv6.conf.all.forwarding; else echo net.ipv4.ip_forward; fi; }
 
 pid_file() { if [[ $1 == operator ]]; then echo "$STATE/pid"; else echo "$STATE/hosts/$1/pid"; fi; }
 pid_of() { cat "$(pid_file "$1")" 2>/dev/null; }
@@ -17,7 +27,8 @@ running() {
 }
 
 in_network() { nsenter --target "$(pid_of operator)" --net "$@"; }
-host_ssh() { in_network ssh -F "$STATE/home/.ssh/config" "$@"; }
+# OpenSSH's default key exchange takes several times as long as this one.
+host_ssh() { in_network ssh -o KexAlgorithms=curve25519-sha256 -F "$STATE/home/.ssh/config" "$@"; }
 
 # as_root HOST: runs the script on standard input on the host.
 as_root() { host_ssh "$1" sudo -H bash -euo pipefail; }
@@ -35,6 +46,8 @@ make_cgroups() {
       cat "$dir/../cpuset.mems" >"$dir/cpuset.mems"
       echo 1 >"$dir/cgroup.clone_children"
     fi
+    # Beside a compiler, the hosts go first: etcd and the leader elections have deadlines.
+    [[ $controller != cpu ]] || echo 4096 >"$dir/cpu.shares"
   done </proc/self/cgroup
 }
 
@@ -79,14 +92,17 @@ network_up() {
     exec setsid --fork unshare --net sh -c 'echo $$ >"$0"; exec sleep infinity' "$STATE/pid"
   ) </dev/null >/dev/null 2>&1
   retry 10 running operator
+  set_network_option net.ipv6.conf.default.accept_dad 0
   {
     echo "link set lo up"
     echo "link add lab0 address 02:77:00:00:00:01 up type bridge"
-    echo "address add $NET.1/24 dev lab0"
+    echo "address add ${NET}1/$PREFIX dev lab0"
     for host in "${HOSTS[@]}"; do echo "route add $(pod_subnet "$host") via $(address "$host")"; done
   } | in_network ip -batch -
-  in_network sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward' # routes between the hosts' pod subnets
+  set_network_option "$(forwarding)" 1 # routes between the hosts' pod subnets
 }
+
+set_network_option() { in_network tee "/proc/sys/${1//./\/}" <<<"$2" >/dev/null; }
 
 network_down() {
   local dir
@@ -107,7 +123,18 @@ make_disk() {
   rm -rf "$dir/seed"
 }
 
-save_disk() { cp --sparse=always "$STATE/hosts/$1"/disk{,.saved}; }
+unified_cgroup() { echo "$(grep ^/sys/fs/cgroup/unified/ "$STATE/cgroups")/$1"; }
+thaw() { ! running "$1" || echo 0 >"$(unified_cgroup "$1")/cgroup.freeze"; }
+freeze() {
+  running "$1" || return 0
+  echo 1 >"$(unified_cgroup "$1")/cgroup.freeze"
+  retry 30 grep -qx 'frozen 1' "$(unified_cgroup "$1")/cgroup.events"
+}
+
+save_disk() {
+  ! running "$1" || sync --file-system "/proc/$(pid_of "$1")/root/var"
+  cp --sparse=always "$STATE/hosts/$1"/disk{,.saved}
+}
 restore_disk() { cp --sparse=always --remove-destination "$STATE/hosts/$1"/disk{.saved,}; }
 disk_is_free() { [[ -z $(losetup --associated "$STATE/hosts/$1/disk") ]]; }
 
@@ -117,7 +144,7 @@ power_on() {
   power_off "$1" # clears up after a host that shut itself down
   (
     detach_into "$1"
-    exec setsid --fork unshare --mount --pid --net --uts --ipc --cgroup --fork bash "$HERE/lib/boot" "$dir" "$ROOTFS"
+    exec setsid --fork unshare --mount --pid --net --uts --ipc --cgroup --fork bash "$HERE/lib/boot" "$dir" "$ROOTFS" "$CGROUP_VERSION"
   ) </dev/null >"$dir/boot.log" 2>&1
   (retry 30 running "$1") || die "$1 did not boot: $(<"$dir/boot.log")"
   in_network ip link add "$1" master lab0 up type veth \

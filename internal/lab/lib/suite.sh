@@ -3,25 +3,46 @@
 
 # With --once, the control plane's tests are shared out between the layouts of etcd, not run on both.
 STACKED_TESTS='OneMemberOff|ThreeShrink|KilledInEachStep'
+GO_TEST=(go test -tags e2e -vet off -p 1 -count 1 -timeout 30m -v)
 
-# run_suite [--once]. Control planes go last, since only a restore of the whole lab brings one back.
+# run_suite [--once | --wide [VARIANT...]]. Control planes go last, since only a restore of the whole lab brings one back.
 run_suite() {
   local failed=0 on_host=() on_stacked=() e2e=./internal/lab/e2e
   case ${1:-} in
     '') ;;
+    --wide) run_wide_suite "${@:2}"; return ;;
     --once) on_host=(-skip "$STACKED_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;
     *) die "unknown option: $1" ;;
   esac
+  prepare_suite "$e2e/..."
+  suite_on host "${on_host[@]}" "$e2e"/{draining,hostreset,removal,command,controlplane} || failed=1
+  suite_on kubeadm "${on_stacked[@]}" "$e2e/controlplane" || failed=1
+  return $failed
+}
+
+# run_wide_suite [VARIANT...]. One test takes each variant apart, so there is nothing to restore.
+run_wide_suite() {
+  local variant failed=() lab=$HERE/lab wide=./internal/lab/e2e/wide
+  (($#)) || set -- "${VARIANTS[@]}"
+  for variant; do (use_variant "$variant"); done
+  prepare_suite "$wide"
+  for variant; do
+    say "testing the variant $variant"
+    "$lab" down && "$lab" install "$variant" && "$lab" up --variant "$variant" && "$lab" workload &&
+      "$lab" run "${GO_TEST[@]}" "$wide" || failed+=("$variant")
+  done
+  ((${#failed[@]} == 0)) || die "these variants failed: ${failed[*]}"
+}
+
+# prepare_suite PACKAGES
+prepare_suite() {
   [[ ! -d $STATE ]] || die "a lab is up already: run 'lab down' first"
   install_all
   cd "$HERE/../.." || exit
   say "building the suite"
   go mod download # the lab has no route out
-  go list -tags e2e -test -export "$e2e/..." ./cmd/... >/dev/null
+  go list -tags e2e -test -export "$1" ./cmd/... >/dev/null
   trap '"$HERE/lab" down' EXIT
-  suite_on host "${on_host[@]}" "$e2e"/{draining,hostreset,removal,command,controlplane} || failed=1
-  suite_on kubeadm "${on_stacked[@]}" "$e2e/controlplane" || failed=1
-  return $failed
 }
 
 # suite_on ETCD_LAYOUT GO_TEST_ARG...
@@ -29,5 +50,5 @@ suite_on() {
   local lab=$HERE/lab
   say "testing with --etcd $1"
   "$lab" down && "$lab" up --etcd "$1" && "$lab" workload && "$lab" snapshot &&
-    "$lab" run go test -tags e2e -vet off -p 1 -count 1 -timeout 30m -v "${@:2}"
+    "$lab" run "${GO_TEST[@]}" "${@:2}"
 }
