@@ -146,9 +146,16 @@ cluster_etcdctl() {
     --cacert "$ssl/ca.pem" --cert "$ssl/admin-cp1.pem" --key "$ssl/admin-cp1-key.pem" "$@"
 }
 
+# cluster_clear_workload HOST...: before these hosts boot, so that they do not start their old pods.
+cluster_clear_workload() {
+  local host
+  cluster_kubectl scale deployment --all --replicas=0
+  cluster_kubectl delete pod --selector 'app!=everywhere' --grace-period=1 --wait=false
+  for host; do cluster_kubectl delete pod --field-selector "spec.nodeName=$host" --force --wait=false 2>/dev/null; done
+}
+
 # New pods spread over the workers that are there now.
 cluster_renew_workload() {
-  cluster_kubectl delete pod --all --grace-period=1 --wait=false
   cluster_kubectl delete pod bare --ignore-not-found --force 2>/dev/null
   cluster_kubectl apply -f "$HERE/pods.yaml"
   retry 120 workload_settled
@@ -157,7 +164,7 @@ cluster_renew_workload() {
 workload_settled() {
   local pods
   pods=$(cluster_kubectl get pods --no-headers) &&
-    (($(wc -l <<<"$pods") >= 6)) && ! grep -qvE ' 1/1 +Running ' <<<"$pods"
+    (($(grep -cE '^(web-|scratch-|bare )' <<<"$pods") >= 6)) && ! grep -qvE ' 1/1 +Running ' <<<"$pods"
 }
 
 cluster_workload() {

@@ -81,7 +81,7 @@ install_go_programs() {
 # go_build NAME PACKAGE@VERSION. `go install` refuses modules with replace lines, hence the scratch module.
 go_build() (
   [[ ! -x $CACHE/bin/$1 ]] || return 0
-  export CGO_ENABLED=0 GOFLAGS="-mod=mod -buildvcs=false" GOWORK=off
+  export CGO_ENABLED=0 GOFLAGS="-mod=mod -buildvcs=false -gcflags=all=-dwarf=false" GOWORK=off GOGC=off GOMEMLIMIT=2GiB
   rm -rf "$CACHE/go"
   mkdir -p "$CACHE/go" "$CACHE/bin"
   cd "$CACHE/go" || exit

@@ -30,7 +30,7 @@ func TestAProgramOutsideTheCheckoutRemovesAWorker(t *testing.T) {
 		}
 		return strings.TrimSpace(string(out))
 	}
-	env = append(env, "GOPRIVATE="+module, "GOPROXY=off", "GOSUMDB=off", "GOFLAGS=-mod=mod -buildvcs=false", "GOWORK=off",
+	env = append(env, "GOPRIVATE="+module, "GOPROXY=off", "GOSUMDB=off", "GOFLAGS=-mod=mod -buildvcs=false "+os.Getenv("GOFLAGS"), "GOWORK=off",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+lab.Root()+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
 	run("cp", filepath.Join(lab.Root(), "internal/lab/e2e/removal/testdata/outside/main.go"),
 		filepath.Join(lab.Root(), "go.mod"), filepath.Join(lab.Root(), "go.sum"), ".")

@@ -105,8 +105,14 @@ func (c *cluster) remove(t *testing.T, l *lab.Lab, host string) noderemove.Repor
 	if warnings := report.Targets[0].Warnings; len(warnings) > 0 {
 		t.Errorf("warnings on a healthy cluster: %q", warnings)
 	}
-	if len(report.FollowUps) > 0 && !(c.plainKubeadm && isMember) {
-		t.Errorf("left to do: %q", report.FollowUps)
+	for _, followUp := range report.FollowUps {
+		expected := strings.Contains(followUp, "inventory")
+		if c.plainKubeadm {
+			expected = isMember // the load balancer is the operator's to change
+		}
+		if !expected {
+			t.Errorf("left to do: %s", followUp)
+		}
 	}
 	if info, err := os.Stat(snapshot); isMember && (err != nil || info.Size() < 100_000) {
 		t.Errorf("the snapshot: %v, %v", info, err)
@@ -124,11 +130,11 @@ func run(t *testing.T, l *lab.Lab, args []string) (report noderemove.Report) {
 	cmd := exec.CommandContext(t.Context(), l.Command(), args...)
 	cmd.Dir, cmd.Env, cmd.Stderr = t.TempDir(), []string{"HOME=" + os.Getenv("HOME")}, &stderr
 	out, err := cmd.Output()
-	t.Logf("noderemove %s\n%s%s", strings.Join(args, " "), &stderr, out)
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("noderemove %s: %v\n%s%s", strings.Join(args, " "), err, &stderr, out)
 	}
 	lines := strings.Split(strings.TrimSpace(string(out)), "\n")
+	t.Log(lines[len(lines)-1])
 	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &report); err != nil {
 		t.Fatal(err)
 	}
