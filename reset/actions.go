@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 )
 
 // The scripts bound each of their own waits. These limits catch a host that stops answering.
@@ -27,46 +29,48 @@ type action struct {
 	do     func(ctx context.Context, h *host) error
 }
 
-// actions is the order of a reset.
+// actions is the order of a reset. The plan at the start decides which of them run. Each takes its
+// details from the host's latest plan.
 func (p *plan) actions() []action {
 	o := p.options
-	volumeDirs, mountsSpared := p.volumeDirs()
-	kubeadmTargets, obstacle := p.kubeadmTargets()
-	etcd, others := p.etcdUnitsToStop(), p.otherUnitsToStop()
+	volumeDirs, _ := p.volumeDirs()
+	_, obstacle := p.kubeadmTargets()
 	has := func(s stage) bool { return len(p.targetsOf(s)) > 0 }
 	return slices.DeleteFunc([]action{
-		{"stop the kubelet", true, runs("services.sh", call{"stop_units", kubeletUnit}, call{"require_no_kubelet"})},
-		{"stop the pods", true, p.stopPods},
-		{"stop etcd", len(etcd) > 0, runs("services.sh", append(call{"stop_units"}, etcd...))},
-		{"unmount volumes", len(volumeDirs) > 0, func(ctx context.Context, h *host) error { return h.unmount(ctx, volumeDirs, mountsSpared) }},
-		{"delete data", slices.ContainsFunc(p.targetsOf(stageData), func(t target) bool { return t.present }), deletes(p.deleteCalls(stageData))},
-		{"run kubeadm reset", p.hasKubeadm() && obstacle == "",
-			deletes(append(guards(kubeadmTargets, nil), call{"kubeadm_reset", p.facts.tools["kubeadm"], p.endpoint}))},
-		{"stop services", len(others) > 0 || p.stopsRuntime(), runs("services.sh", p.stopServicesCalls()...)},
-		{"delete the runtime's storage", has(stageRuntime), p.deleteRuntimeStorage},
-		{"remove Docker's packages", len(p.packages()) > 0, runs("services.sh", append(call{"remove_packages"}, p.packages()...))},
-		{"clear the pod network", o.chosen(tagNetwork), runs("network.sh", p.podNetworkCalls()...)},
-		{p.firewallAction(), o.chosen(tagIPTables) || o.chosen(tagIP6Tables), p.clearFirewall},
-		{"remove DNS settings", len(p.dnsBlocks()) > 0, runs("network.sh", callEach("remove_dns_block", p.dnsBlocks())...)},
-		{"delete files", has(stageFiles), deletes(p.deleteFilesCalls())},
-		{"look for leftovers", true, lookForLeftovers},
-		{"delete the CA", has(stageCA), deletes(p.deleteCalls(stageCA))},
-		{"restart the network", len(p.restartCalls()) > 0, p.restartNetwork},
+		{"stop the kubelet", true, runs("services.sh", (*plan).stopKubeletCalls)},
+		{"stop the pods", true, stopPods},
+		{"stop etcd", len(p.etcdUnitsToStop()) > 0, runs("services.sh", (*plan).stopEtcdCalls)},
+		{"unmount volumes", len(volumeDirs) > 0, unmountVolumes},
+		{"delete data", slices.ContainsFunc(p.targetsOf(stageData), func(t target) bool { return t.present }), deletes(stageData)},
+		{"run kubeadm reset", p.hasKubeadm() && obstacle == "", runKubeadm},
+		{"stop services", len(p.otherUnitsToStop()) > 0 || p.stopsRuntime(), runs("services.sh", (*plan).stopServicesCalls)},
+		{"delete the runtime's storage", has(stageRuntime), deleteRuntimeStorage},
+		{"remove Docker's packages", len(p.packages()) > 0, runs("services.sh", (*plan).removePackagesCalls)},
+		{"clear the pod network", o.chosen(tagNetwork), runs("network.sh", (*plan).podNetworkCalls)},
+		{p.firewallAction(), o.chosen(tagIPTables) || o.chosen(tagIP6Tables), runs("network.sh", (*plan).firewallCalls)},
+		{"remove DNS settings", len(p.edits) > 0, runs("edit.sh", (*plan).editCalls)},
+		{"stop trusting the cluster's CA", len(p.anchors()) > 0, runs("edit.sh", (*plan).distrustCalls)},
+		{"delete files", has(stageFiles), deleteFiles},
+		{"delete the CA", has(stageCA), deletes(stageCA)},
+		{"restart the network", len(p.restartCalls()) > 0, func(ctx context.Context, h *host) error { return h.restartNetwork(ctx, p.restartCalls()) }},
+		{"look for leftovers", true, func(ctx context.Context, h *host) error { return h.readBack(ctx, script{}, stageCA) }},
 	}, func(a action) bool { return !a.wanted })
 }
 
-func runs(file string, calls ...call) func(context.Context, *host) error {
-	return func(ctx context.Context, h *host) error {
-		_, err := h.run(ctx, script{file: file, calls: calls, limit: actionLimit})
-		return err
-	}
+func plainScript(file string, calls ...call) script {
+	return script{sections: []section{{file: file, calls: calls}}, limit: actionLimit}
 }
 
-func deletes(calls []call) func(context.Context, *host) error {
-	return func(ctx context.Context, h *host) error {
-		_, err := h.run(ctx, script{file: "delete.sh", calls: calls, wrapper: call{"unshare", "-m"}, limit: deleteLimit})
-		return err
-	}
+func deleteScript(calls []call) script {
+	return script{sections: []section{{file: "delete.sh", calls: calls, wrapper: call{"unshare", "-m"}}}, limit: deleteLimit}
+}
+
+func runs(file string, calls func(*plan) []call) func(context.Context, *host) error {
+	return func(ctx context.Context, h *host) error { return h.run(ctx, plainScript(file, calls(h.plan)...)) }
+}
+
+func deletes(s stage) func(context.Context, *host) error {
+	return func(ctx context.Context, h *host) error { return h.run(ctx, deleteScript(h.plan.deleteCalls(s))) }
 }
 
 func callEach(function string, arguments []string) []call {
@@ -77,15 +81,101 @@ func callEach(function string, arguments []string) []call {
 	return calls
 }
 
-func (p *plan) stopPods(ctx context.Context, h *host) error {
-	var calls []call
-	grace, spared := p.layout.StopGracePeriod, p.sparedPod()
-	if crictl := p.facts.tools["crictl"]; crictl != "" {
-		calls = append(calls, call{"remove_pods", crictl, p.endpoint, seconds(grace), spared})
+// stopKubeletCalls ends with the pods, because the kubelet can start one until it has stopped.
+func (*plan) stopKubeletCalls() []call {
+	return []call{{"stop_units", kubeletUnit}, {"require_no_kubelet"}, {"show_pods"}}
+}
+
+// stopPods ends by reading the paths again. Until now the kubelet and the pods could make a mount or
+// a volume's directory, and kube-proxy could write rules.
+func stopPods(ctx context.Context, h *host) error {
+	calls, longest := h.plan.stopPodsCalls()
+	s := plainScript("services.sh", calls...)
+	s.limit += longest
+	if err := h.lookAgain(ctx, s, []call{{"show_addresses"}, {"show_firewall"}}, stageCA); err != nil {
+		return err
 	}
-	calls = append(calls, call{"kill_pods", spared})
-	_, err := h.run(ctx, script{file: "services.sh", calls: calls, limit: actionLimit + grace})
-	return err
+	// A holder that was killed, now or by an earlier run, has left its address behind.
+	held, _ := h.facts.heldAddresses()
+	if len(held) == 0 {
+		return nil
+	}
+	calls = nil
+	for _, address := range held {
+		calls = append(calls, call{"delete_address", address.prefix.String(), address.device})
+	}
+	return h.run(ctx, plainScript("network.sh", calls...))
+}
+
+// lookAgain is a survey in mid-reset. Its plan may delete less than the one before, but nothing more.
+func (h *host) lookAgain(ctx context.Context, s script, queries []call, upTo stage) error {
+	before := h.plan.paths()
+	if err := h.survey(ctx, s, queries, upTo); err != nil {
+		return err
+	}
+	for _, t := range h.plan.targets {
+		if t.present && !withinAny(t.real, before) {
+			return fmt.Errorf("the host has changed since the reset began, and %s would now be deleted too: run again", t.real)
+		}
+	}
+	if err := h.plan.checkTargets(); err != nil {
+		// It is not wrapped, because a refusal promises that nothing has changed.
+		return errors.New("the host has changed since the reset began: " + err.Error())
+	}
+	h.findings.add(h.plan.findings...)
+	return nil
+}
+
+// readBack runs a script and then reads the whole host.
+func (h *host) readBack(ctx context.Context, s script, upTo stage) error {
+	if err := h.lookAgain(ctx, s, h.plan.stateQueries(), upTo); err != nil {
+		return err
+	}
+	if len(h.plan.leftovers) > 0 {
+		return &LeftoversError{Leftovers: h.plan.leftovers}
+	}
+	return nil
+}
+
+func (p *plan) stopEtcdCalls() []call {
+	return []call{append(call{"stop_units"}, p.etcdUnitsToStop()...)}
+}
+
+func unmountVolumes(ctx context.Context, h *host) error {
+	dirs, spared := h.plan.volumeDirs()
+	return h.unmount(ctx, dirs, spared)
+}
+
+func runKubeadm(ctx context.Context, h *host) error {
+	p := h.plan
+	targets, obstacle := p.kubeadmTargets()
+	if obstacle != "" { // it has appeared since the start, and a finding names it
+		return nil
+	}
+	return h.run(ctx, deleteScript(append(guards(targets, nil), call{"kubeadm_reset", p.facts.tools["kubeadm"], p.endpoint})))
+}
+
+func (p *plan) removePackagesCalls() []call {
+	if len(p.packages()) == 0 {
+		return nil
+	}
+	return []call{append(call{"remove_packages"}, p.packages()...)}
+}
+
+func (p *plan) editCalls() []call {
+	var calls []call
+	for _, e := range p.edits {
+		calls = append(calls, call{"rewrite", e.path, e.before, e.after})
+	}
+	return calls
+}
+
+func (p *plan) distrustCalls() []call {
+	rebuild := call{"rebuild_trust", clusterCAs(p.layout)[0]}
+	if p.takes(partEtcdCerts) {
+		rebuild = append(rebuild, path.Join(p.layout.EtcdCertDir, "ca.pem"))
+	}
+	return append(callEach("distrust", p.anchors()), rebuild)
 }
 
 func (p *plan) stopServicesCalls() []call {
@@ -100,35 +190,34 @@ func (p *plan) stopServicesCalls() []call {
 	if p.stopsRuntime() {
 		calls = append(calls, call{"kill_containers", runtimes[manager].supervisors})
 	}
-	return calls
+	return append(calls, call{"show_mounts"})
 }
 
-func (p *plan) deleteRuntimeStorage(ctx context.Context, h *host) error {
-	if err := h.unmount(ctx, reals(p.targetsOf(stageRuntime)), p.kept); err != nil {
+func deleteRuntimeStorage(ctx context.Context, h *host) error {
+	if err := h.unmount(ctx, reals(h.plan.targetsOf(stageRuntime)), h.plan.kept); err != nil {
 		return err
 	}
-	return deletes(p.deleteCalls(stageRuntime))(ctx, h)
+	return deletes(stageRuntime)(ctx, h)
 }
 
-func (p *plan) deleteFilesCalls() []call {
+// deleteFiles reads the host back before the CA goes, so that a host that needs another run is still known.
+func deleteFiles(ctx context.Context, h *host) error {
+	p := h.plan
 	calls := p.deleteCalls(stageFiles)
 	if p.options.kubespray() {
 		calls = append(calls, slices.Concat(call{"reload_units", kubeletUnit}, p.etcdUnitsToStop(), p.otherUnitsToStop()))
 	}
-	return calls
+	return h.readBack(ctx, deleteScript(calls), stageFiles)
 }
 
 // unmount goes round until the table shows no mount below dirs. What umount says is not asked: one
-// unmount can take others with it, and can bare another.
+// unmount can take others with it, and can bare another. It starts from the table that the last
+// action read. The deletion itself notices a mount that has come since.
 func (h *host) unmount(ctx context.Context, dirs, spared []string) error {
-	var calls []call
 	fewest, progressed := 0, time.Now()
 	for {
-		now, err := h.read(ctx, script{file: "unmount.sh", calls: append(calls, call{"show_mounts"}), limit: actionLimit})
-		if err != nil {
-			return err
-		}
-		left := now.mounts.under(dirs, spared)
+		mounts := h.facts.mounts
+		left := mounts.under(dirs, spared)
 		switch {
 		case len(left) == 0:
 			return nil
@@ -137,11 +226,13 @@ func (h *host) unmount(ctx context.Context, dirs, spared []string) error {
 		case time.Since(progressed) >= busyLimit:
 			return &MountError{Paths: points(left)}
 		default:
-			if err := pause(ctx); err != nil {
+			if err := retry.Sleep(ctx, retryPause); err != nil {
 				return errors.Join(&MountError{Paths: points(left)}, err)
 			}
 		}
-		calls = now.mounts.releaseCalls(left)
+		if err := h.run(ctx, plainScript("unmount.sh", append(mounts.releaseCalls(left), call{"show_mounts"})...)); err != nil {
+			return err
+		}
 	}
 }
 
@@ -160,55 +251,30 @@ func (p *plan) firewallAction() string {
 	return "remove the cluster's firewall rules"
 }
 
-// clearFirewall reads the rules anew, since kube-proxy was still writing them during the survey.
-func (p *plan) clearFirewall(ctx context.Context, h *host) error {
-	now, err := h.read(ctx, script{file: "network.sh", calls: []call{{"show_firewall"}}, limit: actionLimit})
-	if err != nil {
-		return err
-	}
-	for _, s := range p.firewallScripts(now.firewall) {
-		if _, err := h.run(ctx, s); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// firewallScripts has one script for each tool, since each takes its rules on standard input.
-func (p *plan) firewallScripts(fw firewall) []script {
-	var all []script
+// firewallCalls works from the rules as they were when the pods had stopped.
+func (p *plan) firewallCalls() []call {
+	var calls []call
+	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
-		restore, rules := call{"restore_rules", set.tool, "--noflush"}, set.withoutCluster()
+		restore := call{"restore_rules", set.tool, set.withoutCluster(), "--noflush"}
 		if p.flushes() {
-			restore, rules = call{"restore_rules", set.tool}, set.flushed()
+			restore = call{"restore_rules", set.tool, set.flushed()}
 		}
-		if rules != "" && p.options.chosen(set.tag()) {
-			all = append(all, script{file: "network.sh", calls: []call{restore}, stdin: rules, limit: actionLimit})
+		if restore[2] != "" && p.options.chosen(set.tag()) {
+			calls = append(calls, restore)
 		}
 	}
-	if len(all) == 0 {
-		all = append(all, script{file: "network.sh", limit: actionLimit})
+	for _, t := range fw.nftOnly {
+		if commands := t.withoutCluster(); commands != "" && p.options.chosen(t.tag()) {
+			calls = append(calls, call{"apply_nft", commands})
+		}
 	}
-	last := &all[len(all)-1]
 	for _, t := range fw.nftables {
 		if p.options.chosen(t.tag()) {
-			last.calls = append(last.calls, call{"delete_nftable", t.family, t.name})
+			calls = append(calls, call{"delete_nftable", t.family, t.name})
 		}
 	}
-	last.calls = append(last.calls, call{"delete_ipsets"})
-	return all
-}
-
-// lookForLeftovers comes before the CA goes, so that a host that needs another run is still known.
-func lookForLeftovers(ctx context.Context, h *host) error {
-	now, err := h.survey(ctx, stageFiles)
-	if err != nil {
-		return err
-	}
-	if len(now.leftovers) > 0 {
-		return &LeftoversError{Leftovers: now.leftovers}
-	}
-	return nil
+	return append(calls, call{"delete_ipsets"})
 }
 
 func (p *plan) restartCalls() []call {
@@ -226,9 +292,11 @@ func (p *plan) restartCalls() []call {
 
 // restartNetwork expects to lose the connection. It does not pass that on, for a caller who then
 // repeats the reset would restart the network again, and so on for ever.
-func (p *plan) restartNetwork(ctx context.Context, h *host) error {
+func (h *host) restartNetwork(ctx context.Context, calls []call) error {
+	s := plainScript("network.sh", calls...)
+	s.limit, s.impatient = restartTry, true
 	for start := time.Now(); ; {
-		_, err := h.run(ctx, script{file: "network.sh", calls: p.restartCalls(), limit: restartTry, impatient: true})
+		err := h.run(ctx, s)
 		cut := errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable) || errors.Is(err, context.DeadlineExceeded)
 		if !cut {
 			return err
@@ -237,17 +305,8 @@ func (p *plan) restartNetwork(ctx context.Context, h *host) error {
 			return fmt.Errorf("%w: it has not answered for %s since its network was restarted; the reset itself is done: %s",
 				executor.ErrUnreachable, restartLimit, err.Error())
 		}
-		if err := pause(ctx); err != nil {
+		if err := retry.Sleep(ctx, retryPause); err != nil {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(retryPause):
-		return nil
 	}
 }

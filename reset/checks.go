@@ -15,7 +15,11 @@ func (p *plan) check() error {
 	if p.facts.user != "0" { // any other user's view of the files is not to be trusted
 		return refuse("", "commands run as user %s, not as root: use sudo", p.facts.user)
 	}
-	errs := []error{p.checkTools(), p.checkKubeletCanBeStopped(), p.checkRuntimeIsKnown(), p.checkEtcdManifest()}
+	return errors.Join(p.checkTools(), p.checkKubeletCanBeStopped(), p.checkRuntimeIsKnown(), p.checkEtcdManifest(), p.checkTargets())
+}
+
+func (p *plan) checkTargets() error {
+	var errs []error
 	var refused []string
 	for _, t := range p.targets {
 		if withinAny(t.real, refused) {
@@ -37,8 +41,13 @@ func (p *plan) checkTools() error {
 }
 
 func (p *plan) checkKubeletCanBeStopped() error {
-	if len(p.facts.kubelets) > 0 && !p.facts.units[kubeletUnit].running {
-		return refuse("", "a kubelet (process %s) runs outside %s: stop it, and whatever starts it", p.facts.kubelets[0], kubeletUnit)
+	const remedy = "stop it and whatever starts it, then run again; for k3s, RKE2, k0s or MicroK8s, set reset_nodes=false and use that distribution's own uninstall command"
+	switch f := p.facts; {
+	case f.units[kubeletUnit].running:
+	case len(f.kubelets) > 0:
+		return refuse("", "a kubelet (process %s) runs outside %s: %s", f.kubelets[0], kubeletUnit, remedy)
+	case p.nodeAlive && !f.begun:
+		return refuse("", "the Node is still reporting, but %s is not running on the host: if the kubelet has just stopped, wait a minute; if it runs under another name, %s", kubeletUnit, remedy)
 	}
 	return nil
 }
@@ -56,7 +65,7 @@ func (p *plan) checkRuntimeIsKnown() error {
 func (p *plan) checkEtcdManifest() error {
 	for _, file := range p.facts.settings[topicEtcdManifest] {
 		if _, err := etcdPodDirs(file.text); err != nil && p.takes(partEtcd) {
-			return refuse(file.path, "%s is not a pod's manifest, so etcd's data cannot be found: mend or remove it", file.path)
+			return refuse(file.path, "%s is not a pod's manifest, so etcd's data cannot be found: correct or remove the file", file.path)
 		}
 	}
 	return nil

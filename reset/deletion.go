@@ -5,6 +5,9 @@ import (
 	"slices"
 )
 
+// mostArguments keeps a command line within the kernel's limit.
+const mostArguments = 100
+
 // sparedAfter is what must outlast a stage: the kept paths, and the targets of the later stages.
 func (p *plan) sparedAfter(s stage) []string {
 	spared := slices.Clone(p.kept)
@@ -18,7 +21,13 @@ func (p *plan) sparedAfter(s stage) []string {
 }
 
 func inside(dir string, paths []string) []string {
-	return slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return !below(p, dir) })
+	var found []string
+	for _, p := range paths {
+		if below(p, dir) {
+			found = append(found, p)
+		}
+	}
+	return found
 }
 
 // work is what a stage deletes: its own targets, then earlier ones that had to stay to hold them.
@@ -67,16 +76,40 @@ func guards(targets []target, spared []string) []call {
 func (p *plan) deleteCalls(s stage) []call {
 	work, spared := p.work(s), p.sparedAfter(s)
 	calls := guards(work, spared)
+	if s == stageData && p.takes(partEtcd) && len(p.etcd.dirs) > 0 {
+		closed := call{"require_closed"}
+		for _, dir := range p.etcd.dirs {
+			if !withinAny(dir, p.kept) {
+				closed = append(closed, dir+"/member/snap/db")
+			}
+		}
+		calls = append(calls, closed)
+	}
 	writeOut, written := call{"write_out"}, map[*mount]bool{}
 	for _, t := range work {
-		function, survivor := "delete_tree", path.Dir(t.real)
-		switch {
-		case t.shape == shapeFile:
-			function = "delete_file"
-		case t.emptied:
-			function, survivor = "delete_contents", t.real
+		survivor := path.Dir(t.real)
+		if t.emptied {
+			survivor = t.real
 		}
-		calls = append(calls, append(call{function, t.real}, inside(t.real, spared)...))
+		switch held := inside(t.real, spared); {
+		case len(held) > 0:
+			entries, ways := p.doomed(t, held)
+			for _, entry := range entries {
+				calls = withDeletion(calls, "delete_tree", entry)
+			}
+			if !t.emptied && t.shape != shapeFile {
+				ways = append(ways, t.real)
+			}
+			for batch := range slices.Chunk(ways, mostArguments) {
+				calls = append(calls, append(call{"delete_if_empty"}, batch...))
+			}
+		case t.shape == shapeFile:
+			calls = withDeletion(calls, "delete_file", t.real)
+		case t.emptied:
+			calls = append(calls, call{"delete_contents", t.real})
+		default:
+			calls = withDeletion(calls, "delete_tree", t.real)
+		}
 		if holder := p.facts.mounts.holder(t.real); t.present && !written[holder] {
 			writeOut, written[holder] = append(writeOut, survivor), true
 		}
@@ -85,4 +118,14 @@ func (p *plan) deleteCalls(s stage) []call {
 		calls = append(calls, writeOut)
 	}
 	return calls
+}
+
+// withDeletion adds a path to the last call if that deletes its neighbors, which saves a process.
+func withDeletion(calls []call, function, doomed string) []call {
+	last := &calls[len(calls)-1]
+	if (*last)[0] == function && len(*last) <= mostArguments && path.Dir((*last)[1]) == path.Dir(doomed) {
+		*last = append(*last, doomed)
+		return calls
+	}
+	return append(calls, call{function, doomed})
 }

@@ -18,7 +18,9 @@
 //   - No deletion enters a mount. One that cannot be released is a [*MountError].
 //   - A path that is, holds or leads to a system or home directory is refused, and so is one on a
 //     network mount. Refusals match [ErrRefused], and come before any change.
-//   - Nothing of etcd's is touched without [Request.WipeEtcd].
+//   - The data of [Request.Volumes] stays. So do a package's files, and whatever else the cluster
+//     did not put into a directory that it may share.
+//   - No etcd is touched without [Request.WipeEtcd], and another application's never is.
 //   - Reset can be repeated after any interruption. Data goes before the settings that name it,
 //     and the cluster's CA goes last.
 //

@@ -3,34 +3,57 @@ package reset
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 )
 
-// facts are what the survey found on a host.
+// facts are what the survey found on a host. A fact that is read again replaces the older one.
+// Settings are read once, so that the read-back knows what they named after they have been deleted.
 type facts struct {
-	user     string
-	homes    []string
+	user  string
+	homes []string
+	// begun means that a reset has changed the host since it booted.
+	begun    bool
 	mounts   *mountTable
 	paths    map[string]pathFacts
 	entries  map[string][]string
+	traces   map[string]trace
+	texts    map[string]string
 	settings map[string][]settingsFile
-	// copies are kubeconfigs that equal admin.conf.
+	// copies are files that equal admin.conf or a CA of the cluster.
 	copies   []string
+	backups  []string
+	packaged []packagedPath
 	tools    map[string]string
 	units    map[string]unitFacts
 	packages []string
 	devices  []string
-	firewall firewall
-	// kubelets are process IDs.
-	kubelets     []string
-	podProcesses []podProcess
+	// addresses are the lines of ip -o address.
+	addresses string
+	firewall  firewall
+	// kubelets are process IDs, or "unknown" for a kubelet inside another program.
+	kubelets []string
+	// etcdCgroups has the text of /proc/PID/cgroup for each etcd that runs outside a container.
+	etcdCgroups      []string
+	etcdUnitFiles    []string
+	containers       []container
+	dockerContainers []string
+	// These are set if the host did not answer the question.
+	packagesUnread, containersUnread bool
 }
 
-type podProcess struct{ name, podUID string }
+// trace is where a path ends, with the links on the way there.
+type trace struct {
+	// real is empty if nothing is there. If silent is set, it is a mount that did not answer.
+	real   string
+	silent bool
+	links  []string
+}
 
-var podInCgroup = regexp.MustCompile(`pod([0-9a-f]{8}[0-9a-f_-]*)`)
+type packagedPath struct {
+	owner, path string
+	kind        kind
+}
 
 type kind string
 
@@ -50,6 +73,8 @@ type pathFacts struct {
 
 type unitFacts struct {
 	loaded, running, enabled bool
+	// file is the unit's main file.
+	file string
 	// activeSince is set for an active unit, in systemd's own spelling.
 	activeSince string
 }
@@ -59,6 +84,8 @@ func newFacts() *facts {
 		mounts:   &mountTable{},
 		paths:    map[string]pathFacts{},
 		entries:  map[string][]string{},
+		traces:   map[string]trace{},
+		texts:    map[string]string{},
 		settings: map[string][]settingsFile{},
 		tools:    map[string]string{},
 		units:    map[string]unitFacts{},
@@ -82,7 +109,7 @@ func (f *facts) add(records []record) error {
 			}
 			f.paths[first] = found
 		case "entries":
-			f.entries[first] = baseNames(r.fields[min(1, len(r.fields)):])
+			f.entries[first] = baseNames(r.from(1))
 		case "unmatched": // a pattern that matches nothing stands for itself
 			f.entries[first] = slices.DeleteFunc(f.entries[first], func(name string) bool { return name == r.field(1) })
 		case "settings":
@@ -105,12 +132,43 @@ func (f *facts) add(records []record) error {
 			f.devices = baseNames(r.fields)
 		case "packages":
 			f.packages = strings.Fields(first)
-		case "kubelet":
-			f.kubelets = append(f.kubelets, first)
-		case "pod-process":
-			if uid := podInCgroup.FindStringSubmatch(r.field(1)); uid != nil {
-				f.podProcesses = append(f.podProcesses, podProcess{first, uid[1]})
+		case "trace":
+			found := trace{silent: r.field(1) == "silent", links: r.from(3)}
+			if path.IsAbs(r.field(2)) {
+				found.real = path.Clean(r.field(2))
 			}
+			f.traces[first] = found
+		case "text":
+			f.texts[first] = r.field(1)
+		case "backup":
+			f.backups = append(f.backups, first)
+		case "packaged":
+			owner, _, _ := strings.Cut(first, ":") // dpkg may add the architecture
+			f.packaged = append(f.packaged, packagedPath{owner, path.Clean(r.field(1)), kind(r.field(2))})
+		case "unread-packages":
+			f.packagesUnread = true
+		case "docker-containers":
+			f.dockerContainers = strings.Fields(first)
+		case "unread-containers":
+			f.containersUnread = true
+		case "begun":
+			f.begun = true
+		case "addresses":
+			f.addresses = first
+		case "kubelets":
+			f.kubelets = r.fields
+		case "etcd-processes":
+			f.etcdCgroups = r.fields
+		case "etcd-units":
+			f.etcdUnitFiles = strings.Fields(first)
+		case "pods":
+			f.containers = parseContainers(first, r.field(1), r.field(2))
+		case "firewall":
+			f.firewall = firewall{}
+		case "nft-rules":
+			f.firewall.addNFTRules(first, r.field(1))
+		case "unread-rules":
+			f.firewall.unread = append(f.firewall.unread, first)
 		case "rules":
 			f.firewall.rulesets = append(f.firewall.rulesets, parseRuleset(first, r.field(1)))
 		case "nftables":
@@ -129,13 +187,16 @@ func (f *facts) addUnits(shown string) {
 			properties[name] = value
 		}
 		state := cmp.Or(properties["ActiveState"], "inactive")
-		unit := unitFacts{loaded: properties["LoadState"] == "loaded", running: state != "inactive" && state != "failed"}
+		unit := unitFacts{file: properties["FragmentPath"], loaded: properties["LoadState"] == "loaded", running: state != "inactive" && state != "failed"}
 		if state == "active" {
 			unit.activeSince = properties["ActiveEnterTimestampMonotonic"]
 		}
 		f.units[properties["Id"]] = unit
 	}
 }
+
+// packaged reports whether the unit came with the system, since Kubespray writes its own to /etc.
+func (u unitFacts) packaged() bool { return u.file != "" && !within(u.file, "/etc") }
 
 func baseNames(paths []string) []string {
 	names := make([]string, len(paths))

@@ -7,105 +7,144 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// findLeftovers lists what the actions up to a stage take away, and the host still has.
-func (p *plan) findLeftovers(upTo stage) []string {
-	f := p.facts
-	var left []string
-	for _, name := range slices.Concat([]string{kubeletUnit}, p.etcdUnitsToStop(), p.otherUnitsToStop()) {
-		if f.units[name].running {
-			left = append(left, name+" is running")
-		}
-		if f.units[name].enabled {
-			left = append(left, name+" is enabled")
-		}
-	}
-	var processes []string
-	sparedPod := p.sparedPod()
-	for _, process := range f.podProcesses {
-		if process.podUID != sparedPod {
-			processes = append(processes, process.name)
-		}
-	}
-	if slices.Sort(processes); len(processes) > 0 {
-		left = append(left, "processes of pods: "+text.Some(slices.Compact(processes), 5))
-	}
-	dirs, _ := p.volumeDirs()
-	if mounts := points(f.mounts.under(append(dirs, reals(p.targets)...), p.kept)); len(mounts) > 0 {
-		left = append(left, "mounts: "+text.Some(mounts, 3))
-	}
-	var paths []string
-	spared := p.sparedAfter(upTo)
-	for _, t := range p.targets {
-		if t.stage <= upTo && p.remains(t, spared) {
-			paths = append(paths, t.real)
-		}
-	}
-	left = append(left, outermost(paths)...)
-	for _, name := range p.packages() {
-		left = append(left, "package "+name)
-	}
-	for _, file := range p.dnsBlocks() {
-		left = append(left, "DNS settings in "+file)
-	}
-	return append(left, p.networkLeftovers()...)
+// The codes of findings. The scripts give a few more, and docs/reset.md lists them all.
+const (
+	codeAddressStays   = "address-stays"
+	codeCNIStays       = "cni-stays"
+	codeEtcdSnapshot   = "etcd-snapshot"
+	codeEtcdStays      = "etcd-stays"
+	codeForeignFiles   = "foreign-files"
+	codeKubeadmSkipped = "kubeadm-skipped"
+	codeNoCRIClient    = "no-cri-client"
+	codeNoNameServer   = "no-name-server"
+	codeNotChecked     = "not-checked"
+	codeOwnMount       = "own-mount"
+	codePackagedFiles  = "packaged-files"
+	codeReadOnly       = "read-only"
+	codeRulesStay      = "rules-stay"
+	codeRuntimeStays   = "runtime-stays"
+	codeTagsOverridden = "tags-overridden"
+	codeUnexpectedFile = "unexpected-file"
+	codeVolumeHolds    = "volume-holds-cluster-files"
+	codeVolumeKept     = "volume-kept"
+)
+
+func (p *plan) note(code, object, remedy, format string, args ...any) {
+	p.findings = append(p.findings, Finding{Code: code, Object: object, Message: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
-// networkLeftovers leaves out the host's own rules even where they are flushed: the host's
-// firewall service may put them back at any time.
-func (p *plan) networkLeftovers() []string {
-	var left []string
-	for _, device := range p.devices() {
-		if slices.Contains(p.facts.devices, device) {
-			left = append(left, "device "+device)
-		}
+// noteWhatStays names what stays on purpose, and what is done in another way than usual.
+func (p *plan) noteWhatStays() {
+	if stays := p.etcd.stays(); len(stays) > 0 {
+		p.note(codeEtcdStays, "", "if it was this cluster's and is no longer a member, stop it and delete its data yourself",
+			"etcd stays, because nothing shows that it is a former member of this cluster: %s", text.Some(stays, 5))
 	}
-	for _, set := range p.facts.firewall.rulesets {
-		if p.options.chosen(set.tag()) && set.withoutCluster() != "" {
-			left = append(left, "the cluster's rules in "+set.tool)
-		}
+	if snapshots := p.snapshots(); len(snapshots) > 0 {
+		p.note(codeEtcdSnapshot, snapshotDir, "move or delete them before the host leaves your control",
+			"these etcd snapshots stay, and they hold every Secret of the cluster: %s", text.Some(snapshots, 5))
 	}
-	for _, t := range p.facts.firewall.nftables {
-		if p.options.chosen(t.tag()) {
-			left = append(left, "nftables table "+t.family+" "+t.name)
-		}
+	if p.runtimeUser != "" {
+		p.note(codeRuntimeStays, p.layout.ContainerManager, "set reset_keep_runtime=true to confirm this, or remove the runtime yourself",
+			"the container runtime stays, because %s", p.runtimeUser)
 	}
-	return left
-}
-
-// warnings name what stays on purpose, and what is done in another way than usual.
-func (p *plan) warnings() []string {
-	var warnings []string
-	warn := func(format string, args ...any) { warnings = append(warnings, text.Line(fmt.Sprintf(format, args...))) }
-	if etcd := append(outermost(p.etcdKept), p.known(etcdUnits)...); !p.wipeEtcd && len(etcd) > 0 {
-		warn("etcd stays, since the host is not known to have left it: %s", text.Some(etcd, 5))
+	if p.cniUser != "" && p.takes(partInstall) {
+		p.note(codeCNIStays, "", "", "the CNI plugins and their settings stay, because %s needs them", p.cniUser)
 	}
-	if p.options.kubespray() && !p.options.KeepRuntime && p.etcdNeedsRuntime() {
-		warn("the container runtime stays, since etcd runs in it")
+	_, obstacle := p.kubeadmTargets()
+	if p.hasKubeadm() && obstacle != "" {
+		p.note(codeKubeadmSkipped, "", "", "kubeadm reset is not run, because it would delete %s, and the reset does that work itself", obstacle)
 	}
-	if _, obstacle := p.kubeadmTargets(); p.hasKubeadm() && obstacle != "" {
-		warn("kubeadm reset is not run, since it would delete %s", obstacle)
-	}
-	if p.facts.tools["crictl"] == "" && len(p.facts.podProcesses) > 0 {
-		warn("the host has no crictl, so the pods' processes are killed directly")
+	if p.facts.tools["crictl"] == "" && (!p.hasKubeadm() || obstacle != "") && !p.stopsRuntime() && len(p.facts.containers) > 0 {
+		p.note(codeNoCRIClient, "", "remove them later with crictl rmp --all",
+			"the runtime keeps its records of the stopped pods, because the host has no crictl and kubeadm reset is not run")
 	}
 	if !p.options.chosen(tagServices) {
-		warn("the kubelet and its pods are stopped whatever the tags")
-	}
-	for _, dir := range p.facts.unclearDataDirs() {
-		warn("the host's settings name the data directory %q, which stays: it is not a plain, absolute path", dir)
+		p.note(codeTagsOverridden, "", "", "the kubelet and its pods are stopped whatever the tags")
 	}
 	for _, t := range p.strangers {
-		warn("%s stays: it is a mounted file, or not the kind of file that a cluster puts there", t.path)
+		p.note(codeUnexpectedFile, t.path, "", "%s stays, because it is a link, a mounted file, or not the kind of file that a cluster puts there", t.path)
 	}
 	for _, t := range p.targets {
 		if t.ownMount && t.present {
-			warn("%s is a mount of its own: it is emptied and stays mounted", t.real)
+			p.note(codeOwnMount, t.real, "", "%s is a mount of its own, so it stays mounted and the cluster's files are deleted from it", t.real)
 		}
 	}
-	for _, set := range p.facts.firewall.rulesets {
+	_, needed := p.facts.heldAddresses()
+	for _, a := range needed {
+		p.note(codeAddressStays, a.prefix.Addr().String(), "check after the reset that the host no longer has it",
+			"the reset will not delete the virtual address %s from %s itself, because it may be the host's own address", a.prefix, a.device)
+	}
+	p.noteFirewall()
+	p.noteUnknowns()
+}
+
+func (p *plan) noteFirewall() {
+	const calicoStays = "Calico's rules stay in %s, because the policy is DROP and they may be what lets SSH in"
+	const remedy = "allow SSH with a rule of your own, then reboot the host"
+	fw := p.facts.firewall
+	for _, set := range fw.rulesets {
 		if !p.flushes() && p.options.chosen(set.tag()) && slices.ContainsFunc(set.tables, (*ruleTable).guardsLogin) {
-			warn("Calico's rules stay in %s: with its policy of DROP, they may be what lets SSH in", set.tool)
+			p.note(codeRulesStay, set.tool, remedy, calicoStays, set.tool)
 		}
 	}
-	return slices.Compact(warnings)
+	for _, t := range fw.nftOnly {
+		switch name := "nftables table " + t.family + " " + t.name; {
+		case !p.options.chosen(t.tag()):
+		case t.guardsLogin():
+			p.note(codeRulesStay, name, remedy, calicoStays, name)
+		case p.flushes():
+			p.note(codeRulesStay, name, "flush it with nft if you do not need its other rules",
+				"%s is not flushed, because the host's iptables cannot read it, and it loses only the cluster's rules", name)
+		}
+	}
+	if len(fw.unread) > 0 && (p.options.chosen(tagIPTables) || p.options.chosen(tagIP6Tables)) {
+		p.note(codeNotChecked, "firewall", "install nftables before the reset, or reboot the host after it",
+			"the cluster's firewall rules may stay, because the host cannot list all rules with %s", text.Some(fw.unread, 3))
+	}
+}
+
+func (p *plan) noteUnknowns() {
+	f := p.facts
+	for _, dir := range f.unclearDataDirs() {
+		p.note(codeNotChecked, dir, "delete it yourself", "the host's settings name the data directory %q, which stays, because it is not a plain, absolute path", dir)
+	}
+	for _, manager := range []string{containerd, crio} {
+		if _, unreadable := f.runtimeRoots(manager); len(unreadable) > 0 && p.takes(part(manager)) {
+			p.note(codeNotChecked, unreadable[0], "correct the file, or delete those directories yourself",
+				"%s is not valid TOML, so any directories that it names stay", unreadable[0])
+		}
+	}
+	if f.packagesUnread {
+		p.note(codeNotChecked, "packages", "repair the package database, or add the packages' files to reset_keep_paths",
+			"the host's package database could not be read, so a file that a package owns may be deleted")
+	}
+	if f.containersUnread && p.stopsRuntime() {
+		p.note(codeNotChecked, docker, "set reset_keep_runtime=true if it does", "Docker does not answer, so it may run containers that are not the cluster's")
+	}
+}
+
+// findingList collects the findings of a host. What is said of one object is said once.
+type findingList struct {
+	node string
+	all  []Finding
+}
+
+func (l *findingList) add(findings ...Finding) {
+	for _, f := range findings {
+		f = Finding{Code: f.Code, Node: l.node, Object: text.Line(f.Object), Message: text.Line(f.Message), Remedy: text.Line(f.Remedy)}
+		if !slices.ContainsFunc(l.all, func(o Finding) bool { return o.Code == f.Code && o.Object == f.Object }) {
+			l.all = append(l.all, f)
+		}
+	}
+}
+
+func (l *findingList) warnings() []string {
+	var warnings []string
+	for _, f := range l.all {
+		if f.Remedy != "" {
+			f.Message += "; " + f.Remedy
+		}
+		warnings = append(warnings, f.Message)
+	}
+	return warnings
 }

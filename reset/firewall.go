@@ -20,6 +20,10 @@ type firewall struct {
 	rulesets []ruleset
 	// nftables are the cluster's own tables. The host's are never touched.
 	nftables []nftable
+	// nftOnly are tables of iptables that no iptables on the host can read.
+	nftOnly []nftOnlyTable
+	// unread are the tools whose rules could not be read at all.
+	unread []string
 }
 
 type nftable struct{ family, name string }

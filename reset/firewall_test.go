@@ -2,6 +2,7 @@ package reset
 
 import (
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -48,7 +49,7 @@ func TestAFlushOpensADropPolicyInTheSameStep(t *testing.T) {
 func TestCalicoRulesThatMayLetSSHInStay(t *testing.T) {
 	rules := "*filter\n:INPUT DROP [0:0]\n:cali-failsafe-in - [0:0]\n-A cali-fh-eth0 -j cali-failsafe-in\nCOMMIT"
 	p := machine{more: []record{rec("rules", "iptables", rules)}}.plan(t, Request{})
-	if len(p.leftovers) > 0 || p.firewallScripts(p.facts.firewall)[0].stdin != "" {
+	if len(p.leftovers) > 0 || len(p.firewallCalls()) > 1 {
 		t.Errorf("the rules are taken away, or count as leftovers: %q", p.leftovers)
 	}
 	wantMention(t, p.warnings(), "Calico's rules stay")
@@ -60,15 +61,40 @@ func TestTagsChooseTheFirewallsFamily(t *testing.T) {
 		rec("nftables", "table ip kube-proxy\ntable ip6 kube-proxy\ntable ip6 kube-proxy-mine\ntable inet own"),
 	}}.plan(t, Request{Options: Options{SkipTags: []string{tagIPTables}}})
 	var got []string
-	for _, s := range p.firewallScripts(p.facts.firewall) {
-		for _, c := range s.calls {
-			got = append(got, c.String())
-		}
+	for _, c := range p.firewallCalls() {
+		got = append(got, strings.Join(slices.DeleteFunc(c, func(word string) bool { return strings.HasPrefix(word, "*") }), " "))
 	}
 	if want := []string{"restore_rules ip6tables-nft --noflush", "delete_nftable ip6 kube-proxy", "delete_ipsets"}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 	if want := []string{"the cluster's rules in ip6tables-nft", "nftables table ip6 kube-proxy"}; !slices.Equal(p.leftovers, want) {
 		t.Errorf("leftovers: %q", p.leftovers)
+	}
+}
+
+func TestNFTRemovesOnlyTheClustersRulesFromTablesThatIPTablesCannotRead(t *testing.T) {
+	const listing = `table ip filter { # handle 1
+	chain KUBE-FIREWALL { # handle 1
+	}
+}
+table ip nat { # handle 2
+	chain OUTPUT { # handle 1
+		type nat hook output priority -100; policy accept;
+		comment "kubernetes service portals" counter jump KUBE-SERVICES # handle 4
+		accept comment "do not jump KUBE-SERVICES" # handle 5
+	}
+	chain KUBE-SERVICES { # handle 2
+		jump KUBE-X # handle 6
+	}
+}
+table ip own { # handle 3
+	chain KUBE-MINE { # handle 1
+	}
+}`
+	fw := firewall{rulesets: []ruleset{parseRuleset("iptables-nft", savedRules)}}
+	fw.addNFTRules("ip", listing)
+	const want = "delete rule ip nat OUTPUT handle 4\nflush chain ip nat KUBE-SERVICES\ndelete chain ip nat KUBE-SERVICES\n"
+	if len(fw.nftOnly) != 1 || fw.nftOnly[0].withoutCluster() != want {
+		t.Errorf("got %+v", fw.nftOnly)
 	}
 }

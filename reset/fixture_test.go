@@ -93,6 +93,12 @@ func (m machine) answer(c call) []record {
 			}
 		}
 		return records
+	case "unit_settings":
+		return m.answer(call{"settings", c[1], c[2], "/usr/lib/systemd/system/" + c[3], "/etc/systemd/system/" + c[3]})
+	case "text":
+		return []record{rec("text", c[1], m.files[m.resolve(c[1])])}
+	case "trace":
+		return []record{rec("trace", c[1], "present", m.resolve(c[1]))}
 	case "show_mounts":
 		records := []record{rec("mounts", mountinfo(m.mounts...)), rec("user", "0")}
 		for _, tool := range append([]string{"kubeadm", "crictl"}, requiredTools...) {
@@ -106,7 +112,8 @@ func (m machine) answer(c call) []record {
 func (m machine) plan(t testing.TB, req Request) *plan {
 	t.Helper()
 	f := newFacts()
-	questions := append(newPlan(req, f, stageCA).hostQueries(), call{"show_mounts"})
+	draft := newPlan(req, f, stageCA)
+	questions := slices.Concat(draft.settledQueries(), draft.stateQueries(), []call{{"show_mounts"}})
 	for {
 		for _, question := range questions {
 			if err := f.add(m.answer(question)); err != nil {
@@ -120,17 +127,20 @@ func (m machine) plan(t testing.TB, req Request) *plan {
 	}
 }
 
+const usualEtcdEnv = "ETCD_DATA_DIR=/var/lib/etcd"
+
 // node is a control plane as Kubespray leaves it, with more files.
 func node(more map[string]string) machine {
 	m := machine{
 		files: files("/etc/kubernetes/ssl/ca.crt", "/etc/kubernetes/ssl/ca.key", "/etc/kubernetes/kubelet.conf",
-			"/etc/kubernetes/manifests/kube-apiserver.yaml", "/var/lib/kubelet/pods/file", "/var/lib/containerd/file",
-			"/var/lib/etcd/member/db", "/etc/ssl/etcd/ssl/ca.pem", "/etc/etcd.env", "/usr/local/bin/kubelet"),
+			"/etc/kubernetes/manifests/kube-apiserver.yaml", "/var/lib/kubelet/pods/file", "/var/lib/containerd/tmpmounts/file",
+			"/var/lib/etcd/member/db", "/etc/ssl/etcd/ssl/ca.pem", "/usr/local/bin/kubelet"),
 		links: map[string]string{"/etc/kubernetes/pki": "/etc/kubernetes/ssl"},
 		more: []record{rec("units", strings.Join([]string{
 			activeUnit(kubeletUnit), activeUnit("etcd.service"), activeUnit("containerd.service"), activeUnit("systemd-networkd.service"),
 		}, "\n\n"))},
 	}
+	m.files[etcdEnv], m.files["/etc/systemd/system/etcd.service"] = usualEtcdEnv, "EnvironmentFile="+etcdEnv
 	maps.Copy(m.files, more)
 	return m
 }
@@ -145,8 +155,14 @@ var everything = Request{Options: Options{Profile: ProfileKubespray}, WipeEtcd: 
 func deletedIn(plan *plan, p string) (stage, bool) {
 	for s := stageData; s <= stageCA; s++ {
 		for _, c := range plan.deleteCalls(s) {
-			reaches := strings.HasPrefix(c[0], "delete_") && within(p, c[1]) && (c[0] != "delete_contents" || p != c[1])
-			if reaches && !slices.ContainsFunc(c[2:], func(spared string) bool { return within(p, spared) || within(spared, p) }) {
+			reaches := false
+			switch c[0] {
+			case "delete_tree", "delete_file":
+				reaches = withinAny(p, c[1:])
+			case "delete_contents":
+				reaches = below(p, c[1])
+			}
+			if reaches {
 				return s, true
 			}
 		}
@@ -176,4 +192,21 @@ func wantMention(t *testing.T, lines []string, words string) {
 	if !strings.Contains(strings.Join(lines, "\n"), words) {
 		t.Errorf("no mention of %q in %q", words, lines)
 	}
+}
+
+func (p *plan) warnings() []string {
+	var list findingList
+	list.add(p.findings...)
+	return list.warnings()
+}
+
+// pods is what the survey prints for processes that are each "PID PARENT NAME POD-UID CONTAINER-DIGIT".
+func pods(processes ...string) record {
+	var cgroups, statuses strings.Builder
+	for _, process := range processes {
+		f := strings.Fields(process)
+		fmt.Fprintf(&cgroups, "/proc/%s/cgroup:0::/kubepods/pod%s/%s\n", f[0], f[3], strings.Repeat(f[4], 64))
+		fmt.Fprintf(&statuses, "/proc/%[1]s/status:Name:\t%[2]s\n/proc/%[1]s/status:PPid:\t%[3]s\n", f[0], f[2], f[1])
+	}
+	return rec("pods", cgroups.String(), statuses.String(), "")
 }

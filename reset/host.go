@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -12,6 +13,7 @@ import (
 )
 
 const (
+	surveyFile = "survey.sh"
 	// surveyLimit ends a survey that has met a dead mount.
 	surveyLimit = 10 * time.Second
 	// killedStatus is how a script ends when its time is up.
@@ -25,80 +27,116 @@ type host struct {
 	action string
 	// readOnly is set for Inspect, which must not even make the lock's file.
 	readOnly bool
-	warnings []string
+	facts    *facts
+	// plan is made anew whenever the paths have been read again.
+	plan     *plan
+	findings findingList
 }
 
-// run is the only place where a command is sent.
-func (h *host) run(ctx context.Context, s script) ([]record, error) {
-	s.name, s.readOnly = h.action, h.readOnly
-	if !s.readOnly && !s.impatient {
-		s.limit += lockWait
+func newHost(req Request) *host {
+	return &host{req: req, facts: newFacts(), findings: findingList{node: req.Host}}
+}
+
+// run is the only place where a command is sent. Whatever the script reads becomes a fact.
+func (h *host) run(ctx context.Context, s script) error {
+	if !h.readOnly {
+		if s.lock = (call{"lock", seconds(lockWait)}); h.action != inspectAction {
+			s.lock = append(s.lock, h.action)
+		}
+		if !s.impatient {
+			s.limit += lockWait
+		}
 	}
 	limited, cancel := context.WithTimeout(ctx, s.limit)
 	defer cancel()
-	result, err := h.req.Executor.Run(limited, executor.Command{Name: s.name, Script: s.String(), Stdin: []byte(s.stdin)})
-	records := parseRecords(result.Stdout)
+	result, err := h.req.Executor.Run(limited, executor.Command{Name: h.action, Script: s.String()})
+	records, ended := parseRecords(result.Stdout), 0
 	for _, r := range records {
-		if r.kind == "warning" {
-			h.warnings = append(h.warnings, text.Line(r.field(0)))
+		switch r.kind {
+		case "warning":
+			h.findings.add(Finding{Code: r.field(0), Object: r.field(1), Message: r.field(2), Remedy: r.field(3)})
+		case "end":
+			ended++
 		}
 		if failure := r.failure(); failure != nil {
-			return records, failure
+			return failure
 		}
 	}
-	switch {
+	switch unreadable := h.facts.add(records); {
 	case err != nil && ctx.Err() == nil && limited.Err() != nil:
-		return records, fmt.Errorf("no answer within %s: %w", s.limit, context.DeadlineExceeded)
-	case err == nil && (len(records) == 0 || records[len(records)-1].kind != "end"):
-		return records, errors.New("the host did not run the script to its end")
+		return fmt.Errorf("no answer within %s: %w", s.limit, context.DeadlineExceeded)
+	case err != nil && ended == len(s.sections)-1 && s.sections[ended].file == surveyFile:
+		return explainSurvey(err, records, h.facts.mounts)
+	case err != nil:
+		return err
+	case ended != len(s.sections):
+		return errors.New("the host did not run the script to its end")
+	default:
+		return unreadable
 	}
-	return records, err
 }
 
-// read runs a script for the facts that it prints.
-func (h *host) read(ctx context.Context, s script) (*facts, error) {
-	records, err := h.run(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	f := newFacts()
-	return f, f.add(records)
-}
-
-// survey asks until the plan has no question left. One round does, unless the host's settings name
-// other paths than the usual ones, or something is kept inside a directory that goes.
-func (h *host) survey(ctx context.Context, upTo stage) (*plan, error) {
+// survey runs a script, then the queries, and makes a new plan from the answers. It asks until the
+// plan has no question left. One round does, unless the host's settings name other paths than the
+// usual ones, or something is kept inside a directory that goes.
+func (h *host) survey(ctx context.Context, s script, queries []call, upTo stage) error {
 	const mostRounds = 100 // a kept path costs one for each directory on the way to it
-	f := newFacts()
-	draft := newPlan(h.req, f, upTo)
+	questions := h.plan.consulted
+	// Nothing that an older plan read about a path may count for the new one.
+	clear(h.facts.paths)
+	clear(h.facts.entries)
+	clear(h.facts.traces)
 	// The mounts come first and the paths next, so that a survey that hangs can say where.
-	calls := slices.Concat([]call{{"show_mounts"}}, draft.questions, draft.hostQueries())
+	calls := []call{{"show_mounts"}}
 	for range mostRounds {
-		records, err := h.run(ctx, script{
-			file: "survey.sh", calls: calls, wrapper: call{"within", seconds(surveyLimit)}, limit: surveyLimit + time.Minute,
-		})
-		if unreadable := f.add(records); unreadable != nil {
-			return nil, unreadable
+		if slices.ContainsFunc(questions, func(c call) bool { return c[0] == "trace" }) {
+			calls = append(calls, call{"find_remote_mounts", strings.Join(localFileSystems, " ")})
 		}
-		if err != nil {
-			return nil, explainSurvey(err, records, f.mounts)
+		calls = slices.Concat(calls, questions, queries)
+		limit := surveyLimit + time.Duration(len(calls)/1000)*time.Second
+		s.sections = append(s.sections, section{file: surveyFile, calls: calls, wrapper: call{"within", seconds(limit)}})
+		s.limit += limit + time.Minute
+		if err := h.run(ctx, s); err != nil {
+			return err
 		}
-		if draft = newPlan(h.req, f, upTo); len(draft.questions) == 0 {
-			return draft, nil
+		draft := newPlan(h.req, h.facts, upTo)
+		if questions = draft.questions; len(questions) == 0 {
+			h.plan = draft
+			return nil
 		}
-		calls = draft.questions
+		s, calls, queries = script{}, nil, nil
 	}
-	return nil, fmt.Errorf("the host does not answer %s", text.Line(calls[0].String()))
+	return fmt.Errorf("the host does not answer %s", text.Line(questions[0].String()))
 }
 
-// hostQueries ask for all the facts but those about paths.
-func (p *plan) hostQueries() []call {
+// settledQueries ask for the facts that are read once.
+func (p *plan) settledQueries() []call {
 	l := p.layout
-	units := slices.Concat(call{"show_units", kubeletUnit}, etcdUnits, installedUnits, runtimes[l.ContainerManager].units, networkUnits)
-	calls := slices.Concat(settingsQueries(l), callEach("tool", requiredTools), []call{
-		{"tool", "kubeadm", l.BinDir}, {"tool", "crictl", l.BinDir}, {"tool", docker, l.DockerBinDir},
-		units, {"show_host"}, {"show_firewall"},
+	packaged := append(call{"show_packaged"}, p.likelyPlaces()...)
+	for _, t := range p.targets {
+		packaged = append(packaged, t.path)
+	}
+	calls := slices.Concat(settingsQueries(l), callEach("tool", append([]string{"podman", "nomad"}, requiredTools...)), []call{
+		{"tool", "kubeadm", l.BinDir}, {"tool", "crictl", l.BinDir}, {"tool", docker, l.DockerBinDir}, {"show_users"}, packaged,
 	})
+	if l.ContainerManager == docker && p.mayRemoveRuntime() {
+		calls = append(calls, call{"show_docker_containers", l.DockerBinDir})
+	}
+	return calls
+}
+
+// stateQueries ask for the facts that a reset changes, apart from those about paths.
+func (p *plan) stateQueries() []call {
+	units := slices.Concat(call{"show_units", kubeletUnit}, etcdUnits, installedUnits, runtimes[p.layout.ContainerManager].units)
+	if p.options.kubespray() {
+		units = slices.Concat(units, networkUnits, switchUnits, call{"docker.service"})
+	}
+	calls := []call{units, {"show_daemons"}, {"show_pods"}, {"show_devices"}, {"show_addresses"}, {"show_firewall"}}
+	if p.takes(partDNS) {
+		for _, file := range sharedFiles {
+			calls = append(calls, call{"text", file.path, file.pattern})
+		}
+	}
 	if p.takes(partDocker) {
 		calls = append(calls, call{"show_docker_packages"})
 	}

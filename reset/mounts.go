@@ -23,6 +23,7 @@ type mount struct {
 	device, fileSystem string
 	// root is the directory of the file system that shows at point.
 	root, point string
+	readOnly    bool
 	parent      *mount
 	children    []*mount
 }
@@ -45,6 +46,10 @@ func parseMounts(mountinfo string) (*mountTable, error) {
 		}
 		fileSystem, _, _ := strings.Cut(after, " ")
 		m := &mount{device: fields[2], fileSystem: fileSystem, root: unescapeMount(fields[3]), point: unescapeMount(fields[4])}
+		// The mount's own options come first. The file system's are the last field.
+		for _, options := range []string{fields[5], after[strings.LastIndex(after, " ")+1:]} {
+			m.readOnly = m.readOnly || options == "ro" || strings.HasPrefix(options, "ro,")
+		}
 		byID[fields[0]], parentIDs[m] = m, fields[1]
 		table.all = append(table.all, m)
 	}

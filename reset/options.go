@@ -21,6 +21,7 @@ const (
 	tagNetwork   = "network"
 	tagServices  = "services"
 
+	defaultGracePeriod = 15 * time.Second
 	longestGracePeriod = time.Hour
 	mostKeptPaths      = 100
 )
@@ -48,6 +49,9 @@ func (o Options) Validate() error {
 	}
 	if l.StopGracePeriod < 0 || l.StopGracePeriod > longestGracePeriod {
 		errs = append(errs, refuse("", "cri_stop_containers_grace_period is %s: use 0 to %s", l.StopGracePeriod, longestGracePeriod))
+	}
+	if grace := o.GracePeriod; grace != nil && (*grace < 0 || *grace > longestGracePeriod) {
+		errs = append(errs, refuse("", "reset_grace_period is %s: use 0 to %s", *grace, longestGracePeriod))
 	}
 	if len(o.KeepPaths) > mostKeptPaths {
 		return refuse("", "reset_keep_paths has %d paths: the limit is %d", len(o.KeepPaths), mostKeptPaths)
@@ -90,6 +94,15 @@ func (o Options) chosen(tags ...string) bool {
 
 func (o Options) kubespray() bool { return o.Profile == ProfileKubespray }
 
+// gracePeriod lets Kubespray's variable only lengthen the default, because Kubespray's own default
+// for it is 0.
+func (o Options) gracePeriod() time.Duration {
+	if o.GracePeriod != nil {
+		return *o.GracePeriod
+	}
+	return max(defaultGracePeriod, o.Layout.StopGracePeriod)
+}
+
 // withDefaults fills in Kubespray's values.
 func (l Layout) withDefaults() Layout {
 	l.BinDir = cmp.Or(l.BinDir, "/usr/local/bin")
@@ -99,8 +112,8 @@ func (l Layout) withDefaults() Layout {
 	l.KubeCertDir = cmp.Or(l.KubeCertDir, l.KubeConfigDir+"/ssl")
 	l.EtcdConfigDir = cmp.Or(l.EtcdConfigDir, "/etc/ssl/etcd")
 	l.EtcdCertDir = cmp.Or(l.EtcdCertDir, l.EtcdConfigDir+"/ssl")
-	l.EtcdDataDir = cmp.Or(l.EtcdDataDir, "/var/lib/etcd")
-	l.EtcdEventsDataDir = cmp.Or(l.EtcdEventsDataDir, "/var/lib/etcd-events")
+	l.EtcdDataDir = cmp.Or(l.EtcdDataDir, usualEtcdDir)
+	l.EtcdEventsDataDir = cmp.Or(l.EtcdEventsDataDir, usualEtcdEventsDir)
 	l.ContainerManager = cmp.Or(l.ContainerManager, containerd)
 	l.ContainerdStorageDir = cmp.Or(l.ContainerdStorageDir, "/var/lib/containerd")
 	l.NginxConfigDir = cmp.Or(l.NginxConfigDir, "/etc/nginx")

@@ -10,10 +10,14 @@ import (
 const kubeletUnit = "kubelet.service"
 
 var (
-	etcdUnits = []string{"etcd.service", "etcd-events.service"}
 	// installedUnits are Kubespray's, and go even if the runtime stays.
 	installedUnits = []string{"k8s-certs-renew.timer", "k8s-certs-renew.service", "calico-node.service", "cri-dockerd.socket", "cri-dockerd.service"}
 	networkUnits   = []string{"NetworkManager.service", "systemd-networkd.service", "networking.service", "network.service", "systemd-resolved.service"}
+
+	switchUnits = []string{"ovs-vswitchd.service"}
+
+	// dockerPackages are those that Kubespray installs, and those that come with them.
+	dockerPackages = strings.Fields(`containerd.io docker-ce docker-ce-cli docker-ce-rootless-extras docker-buildx-plugin docker-compose-plugin docker containerd`)
 
 	// podDevices have names that nothing but a pod network uses.
 	podDevices = strings.Fields(`
@@ -35,46 +39,78 @@ var (
 
 // plan is what a request means for a host with certain facts. Making one asks the host nothing.
 type plan struct {
-	options  Options
-	layout   Layout
-	wipeEtcd bool
-	facts    *facts
+	options   Options
+	layout    Layout
+	wipeEtcd  bool
+	nodeAlive bool
+	volumes   []Volume
+	facts     *facts
 
-	targets []target
+	etcd etcdOnHost
+	// runtimeUser and cniUser say what else than the cluster needs the runtime and the CNI plugins.
+	runtimeUser, cniUser string
+	targets              []target
+	locations            map[string]location
 	// strangers are at a target's path, but are not what a cluster puts there.
 	strangers []target
-	// kept are the paths that stay, under each of their names. etcdKept are those that are etcd's.
-	kept, etcdKept []string
-	systemPaths    []string
-	endpoint       string
-	leftovers      []string
+	// kept are the paths that stay, under each of their names.
+	kept        []string
+	systemPaths []string
+	endpoint    string
+	edits       []edit
+	leftovers   []string
+	findings    []Finding
 
-	// questions are what the survey has yet to answer. Until it has, the plan is only a draft.
-	questions []call
+	// consulted are the questions about paths on whose answers the plan rests. questions are those that
+	// the survey has yet to answer. Until it has, the plan is only a draft.
+	consulted, questions []call
+	asked                map[[2]string]bool
 }
 
 // newPlan counts as leftovers what the stages up to the given one take away.
 func newPlan(req Request, f *facts, upTo stage) *plan {
-	p := &plan{options: req.Options, layout: req.Options.Layout.withDefaults(), wipeEtcd: req.WipeEtcd, facts: f}
+	p := &plan{
+		options: req.Options, layout: req.Options.Layout.withDefaults(), wipeEtcd: req.WipeEtcd, nodeAlive: req.NodeAlive,
+		volumes: req.Volumes, facts: f, locations: map[string]location{}, asked: map[[2]string]bool{},
+	}
+	p.etcd = p.findEtcd()
+	p.runtimeUser = p.findRuntimeUser()
+	p.cniUser = p.findCNIUser()
 	p.chooseTargets()
 	p.findSystemPaths()
 	p.endpoint = p.findEndpoint()
+	p.edits = p.findEdits()
 	p.leftovers = p.findLeftovers(upTo)
+	p.noteWhatStays()
+	for s := stageData; s <= stageCA; s++ {
+		p.deleteCalls(s) // for the directories that they need listed
+	}
 	return p
 }
 
 // takes reports whether a part of the table goes.
 func (p *plan) takes(part part) bool {
 	o := p.options
+	files, installed := o.chosen(tagFiles), o.chosen(tagFiles) && o.kubespray()
 	switch part {
 	case partNode:
-		return o.chosen(tagFiles)
+		return files
+	case partCNIState:
+		return files && p.cniUser == ""
 	case partEtcd:
-		return o.chosen(tagFiles) && p.wipeEtcd
+		return files && p.wipeEtcd
+	case partEtcdCerts:
+		return files && !p.etcd.needsCerts
 	case partEtcdInstall:
-		return o.kubespray() && o.chosen(tagFiles) && p.wipeEtcd
+		return installed && p.wipeEtcd
+	case partEtcdPrograms:
+		return installed && p.wipeEtcd && len(p.etcd.others) == 0
 	case partInstall:
-		return o.kubespray() && o.chosen(tagFiles)
+		return installed
+	case partCNI:
+		return installed && p.cniUser == ""
+	case partOVN:
+		return installed && p.layout.NetworkPlugin == "kube-ovn" && len(p.known(switchUnits)) == 0
 	case partDNS:
 		return o.kubespray() && o.chosen(tagFiles, tagDNS)
 	}
@@ -82,24 +118,7 @@ func (p *plan) takes(part part) bool {
 }
 
 func (p *plan) mayRemoveRuntime() bool {
-	return p.options.kubespray() && !p.options.KeepRuntime && !p.etcdNeedsRuntime()
-}
-
-// etcdNeedsRuntime reports whether an etcd that must stay runs in a container.
-func (p *plan) etcdNeedsRuntime() bool {
-	settings := p.facts.settings
-	return !p.wipeEtcd && (len(settings[topicEtcdManifest]) > 0 || p.layout.ContainerManager == docker && len(settings[topicEtcdEnv]) > 0)
-}
-
-// sparedPod is the UID of a stacked etcd's pod, if that must stay. A static pod's UID is a hash,
-// with none of the separators of other pods' UIDs.
-func (p *plan) sparedPod() string {
-	for _, process := range p.facts.podProcesses {
-		if process.name == "etcd" && !strings.ContainsAny(process.podUID, "-_") && p.etcdNeedsRuntime() {
-			return process.podUID
-		}
-	}
-	return ""
+	return p.options.kubespray() && !p.options.KeepRuntime && p.runtimeUser == ""
 }
 
 // Whatever the tags, a service stops before its files go.
@@ -111,7 +130,7 @@ func (p *plan) stopsRuntime() bool {
 
 func (p *plan) etcdUnitsToStop() []string {
 	if p.takes(partEtcd) || p.wipeEtcd && p.options.chosen(tagServices) {
-		return p.known(etcdUnits)
+		return p.known(p.etcd.units)
 	}
 	return nil
 }
@@ -119,7 +138,7 @@ func (p *plan) etcdUnitsToStop() []string {
 func (p *plan) otherUnitsToStop() []string {
 	var units []string
 	if p.takes(partInstall) || p.options.kubespray() && p.options.chosen(tagServices) {
-		units = installedUnits
+		units = slices.DeleteFunc(slices.Clone(installedUnits), func(name string) bool { return p.facts.units[name].packaged() })
 	}
 	if p.stopsRuntime() {
 		units = slices.Concat(units, runtimes[p.layout.ContainerManager].units)
@@ -156,8 +175,9 @@ func (p *plan) volumeDirs() (dirs, spared []string) {
 			if dir = path.Clean(dir); withinAny(dir, p.kept) {
 				continue
 			}
-			if found := p.look(dir); !isSystemPath(cmp.Or(found.destination, found.place)) {
-				dirs = append(dirs, cmp.Or(found.destination, found.place))
+			// The kubelet mounts volumes only below these two. The rest of its root may be shared.
+			if real := p.look(dir).real(); !isSystemPath(real) {
+				dirs = append(dirs, real+"/pods", real+"/plugins")
 			}
 		}
 	}
@@ -170,6 +190,9 @@ func (p *plan) kubeadmTargets() (targets []target, obstacle string) {
 	spared := slices.Concat(p.sparedAfter(stageFiles), reals(p.targetsOf(stageRuntime)))
 	for _, at := range kubeadmDeletes {
 		i := slices.IndexFunc(p.targets, func(t target) bool { return t.path == at })
+		if i < 0 && p.look(at).kind == kindAbsent {
+			continue
+		}
 		if i < 0 {
 			return nil, at
 		}
@@ -194,23 +217,20 @@ func (p *plan) devices() []string {
 	return podDevices
 }
 
-func (p *plan) dnsBlocks() []string {
-	if !p.takes(partDNS) {
-		return nil
-	}
-	var files []string
-	for _, file := range p.facts.dnsBlocks() {
-		found := p.look(file)
-		if target := cmp.Or(found.destination, found.place); !withinAny(file, p.kept) && !withinAny(target, p.kept) {
-			files = append(files, target)
-		}
-	}
-	return files
-}
-
 func (p *plan) packages() []string {
 	if !p.takes(partDocker) {
 		return nil
 	}
-	return p.facts.packages
+	return slices.DeleteFunc(slices.Clone(p.facts.packages), func(name string) bool { return !slices.Contains(dockerPackages, name) })
+}
+
+// anchors are the copies of the cluster's CAs in the host's trust store that go.
+func (p *plan) anchors() []string {
+	var files []string
+	for _, t := range p.targets {
+		if (slices.Contains(etcdAnchors, t.path) || slices.Contains(kubeAnchors, t.path)) && p.look(t.path).kind == kindFile {
+			files = append(files, t.real)
+		}
+	}
+	return files
 }

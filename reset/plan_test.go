@@ -24,7 +24,7 @@ func TestWhatEachProfileDeletes(t *testing.T) {
 				got += "\n# " + title + "\n"
 				for _, c := range p.deleteCalls(stage(s)) {
 					if strings.HasPrefix(c[0], "delete_") {
-						got += c.String() + "\n"
+						got += each(c[0]+" ", c[1:], "")
 					}
 				}
 			}
@@ -47,11 +47,11 @@ func TestDataGoesBeforeTheSettingsThatNameItAndTheCALast(t *testing.T) {
 		"/etc/kubernetes/manifests/etcd.yaml": etcdManifest,
 		"/var/lib/kubelet/kubeadm-flags.env":  `KUBELET_KUBEADM_ARGS="--root-dir=/srv/kubelet"`,
 		"/etc/containerd/config.toml":         `root = "/srv/kubelet/containerd"`,
-		"/srv/etcd/db":                        "", "/srv/restored/db": "", "/srv/kubelet/file": "", "/srv/kubelet/containerd/file": "",
+		"/srv/etcd/member/db":                 "", "/srv/restored/member/db": "", "/srv/kubelet/pods/file": "", "/srv/kubelet/containerd/tmpmounts/file": "",
 	}).plan(t, everything)
 	for file, want := range map[string]stage{
-		"/srv/etcd/db": stageData, "/srv/restored/db": stageData, "/srv/kubelet/file": stageData,
-		"/srv/kubelet/containerd/file": stageRuntime, "/srv/kubelet": stageRuntime,
+		"/srv/etcd/member/db": stageData, "/srv/restored/member/db": stageData, "/srv/kubelet/pods/file": stageData,
+		"/srv/kubelet/containerd/tmpmounts/file": stageRuntime, "/srv/kubelet": stageRuntime,
 		"/etc/etcd.env": stageFiles, "/etc/kubernetes/manifests/etcd.yaml": stageFiles, "/var/lib/kubelet/kubeadm-flags.env": stageFiles,
 		"/etc/containerd/config.toml": stageFiles, "/etc/kubernetes/ssl/ca.key": stageFiles,
 		"/etc/kubernetes/ssl/ca.crt": stageCA, "/etc/kubernetes/pki": stageCA, "/etc/ssl/etcd/ssl/ca.pem": stageCA,
@@ -64,11 +64,11 @@ func TestDataGoesBeforeTheSettingsThatNameItAndTheCALast(t *testing.T) {
 
 func TestEtcdIsUntouchedUntilItsMemberIsGone(t *testing.T) {
 	for _, profile := range []Profile{ProfileKubeadm, ProfileKubespray} {
-		m := node(map[string]string{"/etc/kubernetes/manifests/etcd.yaml": etcdManifest, "/srv/restored/db": "", "/etc/kubernetes/ssl/etcd/ca.crt": ""})
-		m.more = append(m.more, rec("pod-process", "etcd", "0::/kubepods/pod0123456789abcdef/1"), rec("pod-process", "etcd", "0::/kubepods/pod01234567-89ab/1"))
+		m := node(map[string]string{"/etc/kubernetes/manifests/etcd.yaml": etcdManifest, "/srv/restored/member/db": "", "/etc/kubernetes/ssl/etcd/ca.crt": ""})
+		m.more = append(m.more, pods("7 1 etcd 01234567-89ab 1", "8 1 etcd 0123456789abcdef 2"))
 		p := m.plan(t, Request{Options: Options{Profile: profile}})
-		wantDeleted(t, p, false, "/var/lib/etcd/member/db", "/srv/restored/db", "/etc/etcd.env", "/etc/ssl/etcd/ssl/ca.pem",
-			"/etc/kubernetes/manifests/etcd.yaml", "/etc/kubernetes/ssl/etcd/ca.crt", "/var/lib/containerd/file")
+		wantDeleted(t, p, false, "/var/lib/etcd/member/db", "/srv/restored/member/db", "/etc/etcd.env", "/etc/ssl/etcd/ssl/ca.pem",
+			"/etc/kubernetes/manifests/etcd.yaml", "/etc/kubernetes/ssl/etcd/ca.crt", "/var/lib/containerd/tmpmounts/file")
 		wantDeleted(t, p, true, "/etc/kubernetes/manifests/kube-apiserver.yaml", "/etc/kubernetes/ssl/ca.crt")
 		wantMention(t, p.warnings(), "etcd stays")
 		if names := actionNames(p); slices.Contains(names, "stop etcd") || slices.Contains(names, "run kubeadm reset") {
@@ -82,17 +82,18 @@ func TestEtcdIsUntouchedUntilItsMemberIsGone(t *testing.T) {
 
 func TestAResetHostHasNoLeftovers(t *testing.T) {
 	req := everything
-	req.Options.KeepPaths = []string{"/var/lib/kubelet/a/b/mine", "/opt/cni/absent"}
+	req.Options.KeepPaths = []string{"/var/lib/kubelet/plugins/b/mine", "/opt/cni/absent"}
+	req.Options.Layout.EtcdDataDir = "/srv/etcd"
 	m := machine{
-		files:  files("/var/lib/kubelet/a/b/mine/file", "/var/lib/etcd/", "/data/containerd/", "/etc/nginx/nginx.conf"),
+		files:  files("/var/lib/kubelet/plugins/b/mine/file", "/srv/etcd/", "/data/containerd/", "/etc/nginx/nginx.conf"),
 		links:  map[string]string{"/var/lib/containerd": "/data/containerd"},
-		mounts: []string{"1 8:2 / /var/lib/etcd ext4", "1 0:9 / /var/lib/kubelet/a/b/mine nfs"},
+		mounts: []string{"1 8:2 / /srv/etcd ext4", "1 0:9 / /var/lib/kubelet/plugins/b/mine nfs"},
 	}
 	if left := m.plan(t, req).leftovers; len(left) > 0 {
 		t.Errorf("leftovers: %q", left)
 	}
 	for file, want := range map[string]string{
-		"/var/lib/kubelet/a/b/other": "/var/lib/kubelet", "/var/lib/etcd/member": "/var/lib/etcd", "/data/containerd/x": "/data/containerd",
+		"/var/lib/kubelet/plugins/b/other": "/var/lib/kubelet", "/srv/etcd/member": "/srv/etcd", "/data/containerd/tmpmounts": "/data/containerd",
 	} {
 		m.files[file] = ""
 		if left := m.plan(t, req).leftovers; !slices.Equal(left, []string{want}) {
@@ -110,16 +111,17 @@ func TestKeptPathsStayUnderEveryName(t *testing.T) {
 	p := m.plan(t, req)
 	wantDeleted(t, p, false, "/var/lib/kubelet/mine/file", "/etc/kubernetes/ssl/own.key", "/etc/kubernetes/pki", "/usr/local/bin/kubelet")
 	wantDeleted(t, p, true, "/var/lib/kubelet/pods/file", "/etc/kubernetes/ssl/ca.crt")
-	wantMention(t, p.warnings(), "kubeadm reset is not run, since it would delete /var/lib/kubelet/mine")
+	wantMention(t, p.warnings(), "kubeadm reset is not run, because it would delete /var/lib/kubelet/mine")
 }
 
 func TestLinksAreFollowedOnlyToTheClustersData(t *testing.T) {
 	m := machine{
-		files: files("/data/kubelet/file", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/helm/notes"),
+		files: files("/data/kubelet/pods/file", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/helm/notes"),
 		links: map[string]string{"/var/lib/kubelet": "/data/kubelet", "/root/.kube": "/srv/dotfiles", "/etc/sysctl.d/99-sysctl.conf": "/etc/sysctl.conf"},
 	}
 	p := m.plan(t, everything)
-	wantDeleted(t, p, true, "/data/kubelet/file", "/root/.kube", "/etc/sysctl.d/99-sysctl.conf")
+	wantDeleted(t, p, true, "/data/kubelet/pods/file")
+	wantDeleted(t, p, false, "/root/.kube", "/etc/sysctl.d/99-sysctl.conf")
 	wantDeleted(t, p, false, "/data/kubelet", "/var/lib/kubelet", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/helm/notes")
 	wantMention(t, p.paths(), "/data/kubelet")
 	wantMention(t, p.warnings(), "/usr/local/bin/helm stays")
@@ -147,16 +149,16 @@ func TestAWebServersNginxIsNotKubespraysToDelete(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	link := func(from, to string) machine {
-		return machine{files: files(to + "/file"), links: map[string]string{from: to}, more: []record{rec("homes", "/srv/users/ann")}}
+		return machine{files: map[string]string{to + "/file": "", etcdEnv: usualEtcdEnv}, links: map[string]string{from: to}, more: []record{rec("homes", "/srv/users/ann")}}
 	}
 	mounted := func(mount string) machine {
-		return machine{files: files("/var/lib/etcd/db", "/root/.kube/config"), mounts: []string{mount}}
+		return machine{files: map[string]string{"/var/lib/etcd/member/db": "", "/root/.kube/config": "", etcdEnv: usualEtcdEnv}, mounts: []string{mount}}
 	}
 	for want, m := range map[string]machine{
 		"/var/lib/kubelet leads to /var,":           link("/var/lib/kubelet", "/var"),
 		"leads to /home/ann,":                       link("/var/lib/etcd", "/home/ann"),
 		"leads to /srv/users,":                      link("/etc/kubernetes/manifests", "/srv/users"),
-		"leads to /data,":                           {files: files("/data/home/x"), links: map[string]string{"/home": "/data/home", "/var/lib/etcd": "/data"}},
+		"leads to /data,":                           {files: files("/data/home/x"), links: map[string]string{"/home": "/data/home", "/var/lib/kubelet": "/data"}},
 		"/var/lib/etcd is or holds":                 mounted("1 8:1 /usr /var/lib/etcd ext4"),
 		"network mount (nfs4 at /var/lib/etcd)":     mounted("1 0:5 / /var/lib/etcd nfs4"),
 		"/root/.kube is on a network mount":         mounted("1 0:5 / /root fuse.glusterfs"),
@@ -164,7 +166,7 @@ func TestRefusals(t *testing.T) {
 		"etcd.yaml is not a pod's manifest":         {files: map[string]string{"/etc/kubernetes/manifests/etcd.yaml": "spec: ["}},
 		"not as root":                               {more: []record{rec("user", "1000")}},
 		"lacks unshare":                             {more: []record{rec("tool", "unshare", "")}},
-		"runs outside kubelet.service":              {more: []record{rec("kubelet", "42")}},
+		"runs outside kubelet.service":              {more: []record{rec("kubelets", "42")}},
 		"uses unix:///var/run/crio/crio.sock, not ": {files: map[string]string{"/var/lib/kubelet/config.yaml": "containerRuntimeEndpoint: unix:///var/run/crio/crio.sock"}},
 	} {
 		if err := m.plan(t, everything).check(); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), want) {
@@ -214,14 +216,17 @@ func TestEveryDeletionIsGuardedAndListed(t *testing.T) {
 	for _, manager := range managers {
 		req := everything
 		req.Options.Layout = Layout{ContainerManager: manager, EtcdDataDir: "/srv/a b\n"}
-		p := node(files("/srv/a b\n/db")).plan(t, req)
+		p := node(files("/srv/a b\n/member/db")).plan(t, req)
 		for s := stageData; s <= stageCA; s++ {
 			var guarded []string
 			for _, c := range p.deleteCalls(s) {
 				if c[0] == "require_unmounted" {
 					guarded = append(guarded, c[1])
-				} else if strings.HasPrefix(c[0], "delete_") && (!slices.Contains(guarded, escapeMount(c[1])) || !withinAny(c[1], p.paths())) {
-					t.Errorf("%s: %s is not guarded, or not listed", manager, c)
+				}
+				for _, doomed := range c[1:] {
+					if strings.HasPrefix(c[0], "delete_") && (!withinAny(escapeMount(doomed), guarded) || !withinAny(doomed, p.paths())) {
+						t.Errorf("%s: %s is not guarded, or not listed", manager, c)
+					}
 				}
 			}
 		}

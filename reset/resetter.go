@@ -29,8 +29,7 @@ type Request struct {
 	// Volumes are the local and hostPath PersistentVolumes that may be on this host. Their data stays.
 	Volumes []Volume
 	// NodeAlive says that the host's Node is reporting now. A host on which the reset finds no
-	// kubelet to stop is then refused. Clear it when you repeat a reset that may have stopped the
-	// kubelet a moment ago.
+	// kubelet to stop is then refused, unless an earlier reset has stopped it since the host booted.
 	NodeAlive bool
 	// Progress, if set, is called with the name of each action as it starts.
 	Progress func(action string)

@@ -30,18 +30,22 @@ type call []string
 
 func (c call) String() string { return shellescape.QuoteCommand(c) }
 
-// script is one round trip to the host.
-type script struct {
-	name string
+// section is a list of calls, with the file that defines their functions.
+type section struct {
 	// file, in scripts/, defines the functions that common.sh does not.
 	file  string
 	calls []call
-	stdin string
 	// wrapper, if set, is a command that runs the calls in a shell of their own.
 	wrapper call
-	// readOnly scripts do not take the host's lock.
-	readOnly bool
-	limit    time.Duration
+}
+
+// script is one round trip to the host. An action's script ends by reading what the next action
+// needs to know, which saves that action a round trip.
+type script struct {
+	sections []section
+	// lock takes the host's lock. It is nil for a script that must leave no trace.
+	lock  call
+	limit time.Duration
 	// impatient scripts get no time on top of limit to wait for the lock.
 	impatient bool
 }
@@ -57,18 +61,31 @@ func library(file string) string {
 
 func (s script) String() string {
 	common := "set -eu\n" + library("common.sh")
-	body := library(s.file)
+	var b strings.Builder
+	b.WriteString(environment + common)
+	if s.lock != nil {
+		b.WriteString(s.lock.String() + "\n")
+	}
+	for _, section := range s.sections {
+		body := section.body()
+		if section.wrapper != nil {
+			// A pipe, because one argument of a command holds no more than 128 KiB.
+			body = fmt.Sprintf("%s | %s %s\n", call{"printf", "%s", common + body}, section.wrapper, call{"sh", "-c", `eval "$(cat)"`})
+		}
+		b.WriteString(body)
+	}
+	return b.String()
+}
+
+func (s section) body() string {
+	var b strings.Builder
+	if s.file != "" {
+		b.WriteString(library(s.file))
+	}
 	for _, c := range s.calls {
-		body += c.String() + "\n"
+		b.WriteString(c.String() + "\n")
 	}
-	body += "say end\n"
-	if s.wrapper != nil {
-		body = s.wrapper.String() + " " + call{"sh", "-c", common + body}.String() + "\n"
-	}
-	if !s.readOnly {
-		body = call{"lock", seconds(lockWait), s.name}.String() + "\n" + body
-	}
-	return environment + common + body
+	return b.String() + "say end\n"
 }
 
 func seconds(d time.Duration) string { return strconv.Itoa(int((d + time.Second - 1) / time.Second)) }
@@ -86,7 +103,9 @@ func (r record) field(i int) string {
 	return ""
 }
 
-// parseRecords returns the whole records. A script that was cut short lacks the last one, "end".
+func (r record) from(i int) []string { return r.fields[min(i, len(r.fields)):] }
+
+// parseRecords returns the whole records. Each section that was not cut short ends with "end".
 func parseRecords(output []byte) []record {
 	words := strings.Split(string(output), "\x00")
 	words = words[:len(words)-1]

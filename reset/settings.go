@@ -1,50 +1,83 @@
 package reset
 
 import (
+	"encoding/base64"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/pelletier/go-toml/v2"
 	"go.yaml.in/yaml/v3"
 )
 
 // The topics under which the survey reports lines of the host's settings.
 const (
-	topicKubelet      = "kubelet"
-	topicEtcdEnv      = "etcd-env"
-	topicEtcdManifest = "etcd-manifest"
-	topicProxyPod     = "proxy-pod"
-	topicProxyConfig  = "proxy-config"
-	topicFlatcar      = "flatcar"
-	topicDNS          = "dns"
+	topicKubelet       = "kubelet"
+	topicKubeletConfig = "kubelet-config"
+	topicEtcdEnv       = "etcd-env"
+	topicEtcdManifest  = "etcd-manifest"
+	topicEtcdUnit      = "etcd-unit"
+	topicOtherEtcd     = "other-etcd"
+	topicProxyPod      = "proxy-pod"
+	topicProxyConfig   = "proxy-config"
+	topicFlatcar       = "flatcar"
+	topicSysctl        = "sysctl"
+	topicCA            = "ca"
+	topicKubeconfig    = "kubeconfig"
+	topicKubeVIPPod    = "kube-vip-pod"
+	topicKubeVIPEnv    = "kube-vip-env"
+	topicKeepalived    = "keepalived"
 )
 
-// settingsQueries asks for the files that say where the host keeps its data.
+// settingsQueries asks for the files that say where the host keeps its data, and whose it is.
 func settingsQueries(l Layout) []call {
-	const kubeletLines, dockerLines = `root-dir|container-runtime-endpoint|containerRuntimeEndpoint`, `data-root`
-	const tomlLines = `^[[:space:]]*(\[|(root|state|graphroot)[[:space:]]*=)`
-	config := func(name string) []string {
-		return slices.Compact([]string{path.Join(l.KubeConfigDir, name), path.Join(kubeadmConfigDir, name)})
+	const kubeletLines, dockerLines, whole = `root-dir|container-runtime-endpoint|containerRuntimeEndpoint`, `data-root`, `^`
+	config := func(names ...string) []string {
+		var paths []string
+		for _, name := range names {
+			paths = append(paths, slices.Compact([]string{path.Join(l.KubeConfigDir, name), path.Join(kubeadmConfigDir, name)})...)
+		}
+		return paths
 	}
-	return []call{
+	queries := []call{
 		// Kubespray's files come after kubeadm's, which it leaves stale.
 		slices.Concat(call{
 			"settings", topicKubelet, kubeletLines, kubeletDir + "/config.yaml", kubeletDir + "/instance-config.yaml", kubeletDir + "/kubeadm-flags.env",
-		}, config("kubelet-config.yaml"), config("kubelet.env"), call{"/etc/default/kubelet", "/etc/sysconfig/kubelet"}),
+		}, config("kubelet-config.yaml", "kubelet.env"), call{"/etc/default/kubelet", "/etc/sysconfig/kubelet"}),
 		{"unit_settings", topicKubelet, kubeletLines, "kubelet.service"},
-		{"settings", topicEtcdEnv, `ETCD_(DATA|WAL)_DIR`, "/etc/etcd.env", "/etc/etcd-events.env"},
-		append(call{"settings", topicEtcdManifest, `^`}, config("manifests/etcd.yaml")...),
+		append(call{"settings", topicKubeletConfig, whole, kubeletDir + "/config.yaml"}, config("kubelet-config.yaml")...),
+		{"settings", topicEtcdEnv, `ETCD_((DATA|WAL)_DIR|CERT_FILE|ADVERTISE_CLIENT_URLS)`, etcdEnv, etcdEventsEnv},
+		append(call{"settings", topicEtcdManifest, whole}, config("manifests/etcd.yaml")...),
+		{"unit_settings", topicEtcdUnit, `^EnvironmentFile`, "etcd.service"},
+		{"unit_settings", topicEtcdUnit, `^EnvironmentFile`, "etcd-events.service"},
+		{"unit_settings", topicOtherEtcd, `\.(pem|crt)`, "etcd.service"},
+		{"settings", topicOtherEtcd, `\.(pem|crt)`, "/etc/default/etcd", "/etc/sysconfig/etcd", "/etc/etcd/etcd.conf", "/etc/etcd/etcd.conf.yml"},
+		{"etcd_units"},
 		append(call{"settings", topicProxyPod, `path`}, config("manifests/nginx-proxy.yml")...),
 		{"settings", topicProxyConfig, `upstream kube_apiserver`, path.Join(l.NginxConfigDir, "nginx.conf")},
-		{"settings", topicDNS, `^# Ansible entries (BEGIN|END)`, "/etc/dhclient.conf", "/etc/dhcp/dhclient.conf"},
-		{"settings", containerd, tomlLines, "/etc/containerd/config.toml"},
-		{"settings", crio, tomlLines, "/etc/crio/crio.conf", "/etc/containers/storage.conf"},
+		append(call{"settings", topicKubeVIPPod, whole}, config("manifests/kube-vip.yml", "manifests/kube-vip.yaml")...),
+		{"settings", containerd, whole, "/etc/containerd/config.toml"},
+		{"settings", crio, whole, "/etc/crio/crio.conf", "/etc/containers/storage.conf"},
 		{"settings", docker, dockerLines, "/etc/docker/daemon.json"},
 		{"unit_settings", docker, dockerLines, "docker.service"},
 		{"settings", topicFlatcar, `^ID="?flatcar`, "/etc/os-release"},
-		{"same", rootKubeconfig, path.Join(l.KubeConfigDir, "admin.conf")},
+		{"settings", topicSysctl, `[^[:space:]]`, l.SysctlFile},
+		append(call{"settings", topicCA, whole}, clusterCAs(l)...),
+		{"kubeconfigs", topicKubeconfig, rootKubeconfig},
+		{"same", path.Join(l.KubeConfigDir, "admin.conf"), rootKubeconfig},
+		append(call{"same", path.Join(l.EtcdCertDir, "ca.pem")}, etcdAnchors...),
+		slices.Concat(call{"emptied"}, etcdAnchors, kubeAnchors),
+		append(call{"backups"}, config("admin.conf", "super-admin.conf", "kubelet.conf", "controller-manager.conf", "scheduler.conf")...),
 	}
+	for _, ca := range clusterCAs(l) {
+		queries = append(queries, append(call{"same", ca}, kubeAnchors...))
+	}
+	return queries
+}
+
+func clusterCAs(l Layout) []string {
+	return []string{path.Join(l.KubeCertDir, "ca.crt"), path.Join(l.KubeConfigDir, "pki/ca.crt")}
 }
 
 // settingsFile holds the lines of one file that matter to its topic.
@@ -54,44 +87,57 @@ type settingsFile struct{ path, text string }
 const flagValue = `(?:"([^"]+)"|'([^']+)'|([^\s"',]+))`
 
 var (
-	kubeletRootFlag = regexp.MustCompile(`--root-dir[= ]+` + flagValue)
-	endpointSetting = regexp.MustCompile(`(?:--container-runtime-endpoint[= ]+|containerRuntimeEndpoint *: *)` + flagValue)
-	dockerRoot      = regexp.MustCompile(`(?:--data-root[= ]+|"data-root"\s*:\s*)` + flagValue)
-	etcdDirVariable = regexp.MustCompile(`^\s*(?:export +)?ETCD_(?:DATA|WAL)_DIR\s*=\s*(?:"([^"]+)"|'([^']+)'|([^"'\s].*?)\s*$)`)
-	tomlSetting     = regexp.MustCompile(`^\s*(\w+)\s*=\s*(?:"([^"]+)"|'([^']+)')`)
+	kubeletRootFlag   = regexp.MustCompile(`--root-dir[= ]+` + flagValue)
+	endpointSetting   = regexp.MustCompile(`(?:--container-runtime-endpoint[= ]+|containerRuntimeEndpoint *: *)` + flagValue)
+	dockerRoot        = regexp.MustCompile(`(?:--data-root[= ]+|"data-root"\s*:\s*)` + flagValue)
+	etcdDirVariable   = regexp.MustCompile(`^\s*(?:export +)?ETCD_(?:DATA|WAL)_DIR\s*=\s*(?:"([^"]+)"|'([^']+)'|([^"'\s].*?)\s*$)`)
+	caData            = regexp.MustCompile(`certificate-authority-data"?: *"?([\w+/=]+)`)
+	sysctlOfKubespray = regexp.MustCompile(`^(fs\.may_detach_mounts|net\.ipv4\.(ip_forward|ip_local_reserved_ports)|net\.ipv6\.conf\.all\.forwarding|` +
+		`net\.bridge\.bridge-nf-call-\w+|kernel\.(keys\.root_max\w+|panic|panic_on_oops)|vm\.(overcommit_memory|panic_on_oom))=`)
 )
 
-// values returns what the pattern's groups catch in the topic's files, comments aside.
+// values returns what the pattern's groups catch in the topic's files.
 func (f *facts) values(topic string, pattern *regexp.Regexp) []string {
 	var values []string
 	for _, file := range f.settings[topic] {
-		for line := range strings.Lines(file.text) {
-			if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
-				continue
-			}
-			for _, groups := range pattern.FindAllStringSubmatch(line, -1) {
-				values = append(values, strings.Join(groups[1:], ""))
-			}
+		values = append(values, file.values(pattern)...)
+	}
+	return values
+}
+
+// values returns what the pattern's groups catch outside comments.
+func (file settingsFile) values(pattern *regexp.Regexp) []string {
+	var values []string
+	for line := range strings.Lines(file.text) {
+		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
+			continue
+		}
+		for _, groups := range pattern.FindAllStringSubmatch(line, -1) {
+			values = append(values, strings.Join(groups[1:], ""))
 		}
 	}
 	return values
 }
 
-// tomlValues returns the values of keys such as "root" or "crio.root".
-func (f *facts) tomlValues(topic string, keys ...string) []string {
-	var values []string
-	for _, file := range f.settings[topic] {
-		section := ""
-		for line := range strings.Lines(file.text) {
-			if header, ok := strings.CutPrefix(strings.TrimSpace(line), "["); ok {
-				name, _, _ := strings.Cut(header, "]")
-				section = name + "."
-			} else if m := tomlSetting.FindStringSubmatch(line); m != nil && slices.Contains(keys, section+m[1]) {
-				values = append(values, m[2]+m[3])
-			}
+// runtimeRoots returns the directories that the TOML files of containerd or CRI-O name, and the
+// files that are not TOML.
+func (f *facts) runtimeRoots(manager string) (roots, unreadable []string) {
+	for _, file := range f.settings[manager] {
+		var config struct {
+			Root, State string
+			Crio        struct{ Root string }
+			Storage     struct{ GraphRoot string }
+		}
+		switch err := toml.Unmarshal([]byte(file.text), &config); {
+		case err != nil: // its message may quote a password
+			unreadable = append(unreadable, file.path)
+		case manager == containerd:
+			roots = append(roots, config.Root, config.State)
+		default:
+			roots = append(roots, config.Crio.Root, config.Storage.GraphRoot)
 		}
 	}
-	return values
+	return plain(roots), unreadable
 }
 
 // unclear paths make sense only to the program that they are meant for: they are relative, or hold
@@ -106,10 +152,14 @@ func (f *facts) unclearDataDirs() []string {
 	return slices.DeleteFunc(dirs, func(p string) bool { return !unclear(p) })
 }
 
-func (f *facts) containerdRoots() []string { return plain(f.tomlValues(containerd, "root", "state")) }
+func (f *facts) containerdRoots() []string {
+	roots, _ := f.runtimeRoots(containerd)
+	return roots
+}
 
 func (f *facts) crioRoots() []string {
-	return plain(f.tomlValues(crio, "crio.root", "storage.graphroot"))
+	roots, _ := f.runtimeRoots(crio)
+	return roots
 }
 
 func (f *facts) dockerRoots() []string { return plain(f.values(docker, dockerRoot)) }
@@ -125,70 +175,6 @@ func (f *facts) kubeletEndpoint() string {
 		return ""
 	}
 	return "unix://" + strings.TrimPrefix(endpoints[len(endpoints)-1], "unix://")
-}
-
-func (f *facts) etcdDataDirs() []string {
-	dirs := f.values(topicEtcdEnv, etcdDirVariable)
-	for _, file := range f.settings[topicEtcdManifest] {
-		found, _ := etcdPodDirs(file.text) // checkEtcdManifest reports the error
-		dirs = append(dirs, found...)
-	}
-	return plain(dirs)
-}
-
-// etcdPodDirs returns where a static pod's data lies on the host. After a restore from a snapshot,
-// that is often not the path that the container sees.
-func etcdPodDirs(manifest string) ([]string, error) {
-	var pod struct {
-		Spec struct {
-			Containers []struct {
-				Command, Args []string
-				VolumeMounts  []struct {
-					Name      string
-					MountPath string `yaml:"mountPath"`
-					SubPath   string `yaml:"subPath"`
-				} `yaml:"volumeMounts"`
-			}
-			Volumes []struct {
-				Name     string
-				HostPath struct{ Path string } `yaml:"hostPath"`
-			}
-		}
-	}
-	if err := yaml.Unmarshal([]byte(manifest), &pod); err != nil {
-		return nil, err
-	}
-	hostPaths := map[string]string{}
-	for _, volume := range pod.Spec.Volumes {
-		hostPaths[volume.Name] = volume.HostPath.Path
-	}
-	var dirs []string
-	for _, container := range pod.Spec.Containers {
-		words := slices.Concat(container.Command, container.Args)
-		for i, word := range words {
-			flag, dir, joined := strings.Cut(word, "=")
-			if flag != "--data-dir" && flag != "--wal-dir" {
-				continue
-			}
-			if !joined && i+1 < len(words) {
-				dir = words[i+1]
-			}
-			dir = path.Clean(dir)
-			deepest, onHost := "", ""
-			for _, m := range container.VolumeMounts {
-				if at := path.Clean(m.MountPath); within(dir, at) && len(at) > len(deepest) {
-					deepest, onHost = at, ""
-					if hostPath := hostPaths[m.Name]; hostPath != "" {
-						onHost = path.Join(hostPath, m.SubPath, strings.TrimPrefix(dir, at))
-					}
-				}
-			}
-			if onHost != "" {
-				dirs = append(dirs, onHost)
-			}
-		}
-	}
-	return dirs, nil
 }
 
 // apiProxy says what of nginx's directory belongs to the node's proxy for the API: all of it, only
@@ -211,16 +197,51 @@ func (f *facts) apiProxy(dir string) (wholeDir, onlyFile []string) {
 	return nil, nil
 }
 
-// dnsBlocks are the files that hold a whole block of Kubespray's DNS settings. Without its last
-// line, there is no telling where a block ends.
-func (f *facts) dnsBlocks() []string {
-	var files []string
-	for _, file := range f.settings[topicDNS] {
-		if strings.Contains(file.text, "BEGIN") && strings.HasSuffix(strings.TrimSpace(file.text), "END") {
-			files = append(files, file.path)
+// rootKubeconfigs are root's kubeconfig and its backups, if this cluster is the only one that they name.
+func (f *facts) rootKubeconfigs() []string {
+	ours := f.copiesAmong([]string{rootKubeconfig})
+	for _, file := range f.settings[topicKubeconfig] {
+		cas := file.values(caData)
+		if len(cas) > 0 && len(cas) == strings.Count(file.text, "server:") && !slices.ContainsFunc(cas, f.isAnotherCA) {
+			ours = append(ours, file.path)
 		}
 	}
-	return files
+	return ours
+}
+
+func (f *facts) isAnotherCA(encoded string) bool {
+	ca, err := base64.StdEncoding.DecodeString(encoded)
+	return err != nil || !slices.ContainsFunc(f.settings[topicCA], func(file settingsFile) bool {
+		return strings.TrimSpace(file.text) == strings.TrimSpace(string(ca))
+	})
+}
+
+func (f *facts) copiesAmong(paths []string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return !slices.Contains(f.copies, p) })
+}
+
+// ownSysctlFile is Kubespray's sysctl file, if nobody else has written to it.
+func (f *facts) ownSysctlFile() []string {
+	for _, file := range f.settings[topicSysctl] {
+		if file.text != "" && !slices.ContainsFunc(strings.Split(file.text, "\n"), func(line string) bool { return !sysctlOfKubespray.MatchString(line) }) {
+			return []string{file.path}
+		}
+	}
+	return nil
+}
+
+// clusterDNS are the name servers that the kubelet gives to pods.
+func (f *facts) clusterDNS() []string {
+	var servers []string
+	for _, file := range f.settings[topicKubeletConfig] {
+		var config struct {
+			ClusterDNS []string `yaml:"clusterDNS"`
+		}
+		if yaml.Unmarshal([]byte(file.text), &config) == nil {
+			servers = append(servers, config.ClusterDNS...)
+		}
+	}
+	return servers
 }
 
 // flatcar hosts are those on which Kubespray does not restart the network, and installs into /opt/bin.

@@ -14,7 +14,8 @@ spec:
 `
 
 func TestPathsAreReadFromTheHostsSettings(t *testing.T) {
-	etcd, kubelet := (*facts).etcdDataDirs, (*facts).movedKubeletRoots
+	etcd := func(f *facts) []string { return newPlan(everything, f, stageCA).etcd.dirs }
+	kubelet := (*facts).movedKubeletRoots
 	for _, tc := range []struct {
 		topic, text string
 		read        func(*facts) []string
@@ -31,10 +32,16 @@ func TestPathsAreReadFromTheHostsSettings(t *testing.T) {
 		{containerd, "root = \"/srv/c\"\nstate = '/run/c'\n[plugins.x]\n  root = \"/other\"", (*facts).containerdRoots, []string{"/srv/c", "/run/c"}},
 		{crio, "[crio]\nroot = \"/srv/c\"\n[crio.runtime]\nroot = \"/other\"", (*facts).crioRoots, []string{"/srv/c"}},
 		{docker, `{"data-root" : "/srv/a b",` + "\n--data-root=/srv/d \\", (*facts).dockerRoots, []string{"/srv/a b", "/srv/d"}},
-		{topicDNS, "# Ansible entries BEGIN\n# Ansible entries END", (*facts).dnsBlocks, []string{"file"}},
-		{topicDNS, "# Ansible entries BEGIN", (*facts).dnsBlocks, nil},
+		{containerd, "'root' = \"\"\"/srv/\\u0063\"\"\"\nnote = '''\nstate = \"/other\"\n'''", (*facts).containerdRoots, []string{"/srv/c"}},
+		{containerd, "root = \"/srv/c\"\n[broken", (*facts).containerdRoots, nil},
+		{topicSysctl, "net.ipv4.ip_forward=1\nkernel.panic=10", (*facts).ownSysctlFile, []string{"file"}},
+		{topicSysctl, "net.ipv4.ip_forward=1\nvm.swappiness=1", (*facts).ownSysctlFile, nil},
 	} {
-		f := &facts{settings: map[string][]settingsFile{tc.topic: {{"file", tc.text}}}}
+		f, name := newFacts(), "file"
+		if tc.topic == topicEtcdManifest {
+			name = "etcd.yaml"
+		}
+		f.settings[tc.topic] = []settingsFile{{name, tc.text}}
 		if got := tc.read(f); !slices.Equal(got, tc.want) {
 			t.Errorf("%q: got %q, want %q", tc.text, got, tc.want)
 		}

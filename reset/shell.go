@@ -20,11 +20,13 @@ func New() *Shell { return &Shell{} }
 
 // Inspect implements [Resetter]. It usually takes one round trip.
 func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
-	p, err := (&host{req: req, readOnly: true}).inspect(ctx)
-	if err != nil {
+	h := newHost(req)
+	h.readOnly = true
+	if err := h.inspect(ctx); err != nil {
 		return Inspection{}, err
 	}
-	inspection := Inspection{Paths: p.paths(), Warnings: p.warnings()}
+	p := h.plan
+	inspection := Inspection{Paths: p.paths(), HostPaths: p.hostPaths(), Warnings: h.findings.warnings(), Findings: h.findings.all}
 	for _, a := range p.actions() {
 		inspection.Actions = append(inspection.Actions, a.name)
 	}
@@ -34,40 +36,45 @@ func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
 	return inspection, nil
 }
 
-// Reset implements [Resetter]. Its error is a refusal, or else an [*ActionError].
+// Reset implements [Resetter]. Its error is a refusal, or else an [*ActionError]. It ends by reading
+// the whole host back, so a caller needs no Inspect after a Reset that succeeded.
 func (*Shell) Reset(ctx context.Context, req Request) (Result, error) {
-	h := &host{req: req}
-	p, err := h.inspect(ctx)
-	if err != nil {
+	h := newHost(req)
+	if err := h.inspect(ctx); err != nil {
 		return Result{}, err
 	}
-	h.warnings = p.warnings()
-	for _, a := range p.actions() {
+	err := h.act(ctx)
+	return Result{Warnings: h.findings.warnings(), Findings: h.findings.all}, err
+}
+
+func (h *host) act(ctx context.Context) error {
+	for _, a := range h.plan.actions() {
 		h.action = a.name
-		if req.Progress != nil {
-			req.Progress(a.name)
+		if h.req.Progress != nil {
+			h.req.Progress(a.name)
 		}
-		if err = ctx.Err(); err == nil {
+		err := ctx.Err()
+		if err == nil {
 			err = a.do(ctx, h)
 		}
 		if err != nil {
-			return Result{Warnings: h.warnings}, &ActionError{Action: a.name, Err: err}
+			return &ActionError{Action: a.name, Err: err}
 		}
 	}
-	return Result{Warnings: h.warnings}, nil
+	return nil
 }
 
-func (h *host) inspect(ctx context.Context) (*plan, error) {
+func (h *host) inspect(ctx context.Context) error {
 	if err := h.req.Options.Validate(); err != nil {
-		return nil, err
+		return err
 	}
 	if h.req.Executor == nil {
-		return nil, errors.New("reset: the request has no Executor")
+		return errors.New("reset: the request has no Executor")
 	}
-	h.action = inspectAction
-	p, err := h.survey(ctx, stageCA)
-	if err != nil {
-		return nil, &ActionError{Action: inspectAction, Err: err}
+	h.action, h.plan = inspectAction, newPlan(h.req, h.facts, stageCA)
+	if err := h.survey(ctx, script{}, append(h.plan.settledQueries(), h.plan.stateQueries()...), stageCA); err != nil {
+		return &ActionError{Action: inspectAction, Err: err}
 	}
-	return p, p.check()
+	h.findings.add(h.plan.findings...)
+	return h.plan.check()
 }

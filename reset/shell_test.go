@@ -30,12 +30,18 @@ func (m machine) serve(_ context.Context, cmd executor.Command) (executor.Result
 			records = append(records, m.answer(strings.Fields(line))...)
 		}
 	}
-	return printed(append(records, rec("end"))...), nil
+	return printed(append(records, ends(cmd)...)...), nil
+}
+
+// ends has the last record of each of a script's sections.
+func ends(cmd executor.Command) []record {
+	return slices.Repeat([]record{rec("end")}, strings.Count(cmd.Script, "\nsay end\n"))
 }
 
 // resetWith resets m, with the commands of one action going to answer.
 func resetWith(ctx context.Context, m machine, action string, answer executortest.Func) (started []string, result Result, err error) {
 	req := everything
+	req.Host = "node5"
 	req.Progress = func(name string) { started = append(started, name) }
 	req.Executor = executortest.Func(func(ctx context.Context, cmd executor.Command) (executor.Result, error) {
 		if cmd.Name == action {
@@ -74,13 +80,19 @@ func TestNoActionFollowsAFailedOne(t *testing.T) {
 		t.Fatalf("%q: %v", all, err)
 	}
 	for i, action := range all {
+		if action == "unmount volumes" { // with nothing mounted, it sends no command
+			continue
+		}
 		started, result, err := resetWith(t.Context(), bare, action, func(context.Context, executor.Command) (executor.Result, error) {
-			return printed(rec("warning", "note\x1b"), rec("problem", "it broke")), &executor.ExitError{Status: 1}
+			return printed(rec("warning", "code", "object", "note\x1b", "remedy"), rec("problem", "it broke")), &executor.ExitError{Status: 1}
 		})
 		if failed, ok := errors.AsType[*ActionError](err); !ok || failed.Error() != action+": it broke" || !slices.Equal(started, all[:i+1]) {
 			t.Errorf("%s: %v after %q", action, err, started)
 		}
-		wantMention(t, result.Warnings, `note\x1b`)
+		if want := (Finding{"code", "node5", "object", `note\x1b`, "remedy"}); !slices.Equal(result.Findings, []Finding{want}) {
+			t.Errorf("findings: %q", result.Findings)
+		}
+		wantMention(t, result.Warnings, `note\x1b; remedy`)
 	}
 }
 
@@ -95,6 +107,21 @@ func TestExitZeroProvesNothing(t *testing.T) {
 	})
 	if err == nil {
 		t.Error("a script that printed nothing passed")
+	}
+}
+
+func TestWhatComesBackAfterTheLastChangeFailsTheReset(t *testing.T) {
+	_, _, err := resetWith(t.Context(), bare, "look for leftovers", machine{files: files("/etc/kubernetes/ssl/ca.crt")}.serve)
+	if left, ok := errors.AsType[*LeftoversError](err); !ok || !slices.Contains(left.Leftovers, "/etc/kubernetes") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestALinkThatAppearsInMidResetAddsNoPath(t *testing.T) {
+	moved := machine{files: files("/srv/other/pods/file"), links: map[string]string{"/var/lib/kubelet": "/srv/other"}}
+	_, _, err := resetWith(t.Context(), bare, "stop the pods", moved.serve)
+	if err == nil || errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), "/srv/other would now be deleted too") {
+		t.Errorf("got %v", err)
 	}
 }
 

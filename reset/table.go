@@ -2,90 +2,145 @@ package reset
 
 import (
 	"path"
+	"slices"
 	"strings"
 )
 
 const (
 	kubeadmConfigDir = "/etc/kubernetes"
 	kubeletDir       = "/var/lib/kubelet"
+	usualCRIODir     = "/var/lib/containers/storage"
+	usualDockerDir   = "/var/lib/docker"
 	rootKubeconfig   = "/root/.kube/config"
 )
 
-// table is all that a reset deletes. A name in braces stands for the paths that places gives it.
-var table = []struct {
+// What the cluster puts into the directories that it may share, as patterns for the entries' names.
+// Any other entry stays.
+const (
+	kubeletState = `pods plugins plugins_registry device-plugins pod-resources checkpoints image_manager pki *_state *_checkpoint`
+	kubeletFiles = kubeletState + ` config.yaml config.yaml.* instance-config.yaml kubeadm-flags.env kubeadm-flags.env.* kubeconfig
+		config.json seccomp volumeplugins volume-plugins csi-plugins ` + packagePlaceholder
+	manifestFiles = `*.yaml *.yml *.json *.manifest *.yaml.* *.yml.* ` + packagePlaceholder
+	certFiles     = `*.crt *.key *.pub *.pem *.csr *.srl *.crt.* *.key.* *.pub.* secrets_encryption.yaml* etcd`
+	configFiles   = manifestFiles + ` *.conf *.conf.* *.env *.env.* *.crt *.pem cloud_config* cloud-config* *_cloud_config*
+		addons admission-controls audit-policy patches pki ssl tokens tracing users`
+	etcdData       = `member *.wal [0-9].tmp`
+	etcdCerts      = `ca.pem ca-key.pem ca.srl admin-* member-* node-*`
+	containerdData = `io.containerd.* tmpmounts containerd.sock containerd.sock.ttrpc debug.sock runc s fifo`
+	crioData       = `overlay overlay-* vfs vfs-* btrfs btrfs-* cache mounts tmp *.lock defaultNetworkBackend`
+	dockerData     = `buildkit builder containerd containers engine-id image network overlay overlay2 btrfs vfs zfs plugins rootfs runtimes swarm tmp trust`
+	// dockerVolumes leaves out the volumes that somebody has given a name.
+	dockerVolumes = `metadata.db backingFsBlockDev ????????????????????????????????????????????????????????????????`
+	// onlyIfEmpty matches no name.
+	onlyIfEmpty = `/`
+
+	// packagePlaceholder is the empty file by which the kubelet's package keeps a directory.
+	packagePlaceholder = ".kubelet-keep"
+	lostAndFound       = "lost+found"
+)
+
+// A CA's copies in the trust stores of the distributions. A link comes before what it leads to.
+var (
+	etcdAnchors = strings.Fields(`/etc/ssl/certs/etcd-ca.pem /usr/local/share/ca-certificates/etcd-ca.crt
+		/etc/pki/ca-trust/source/anchors/etcd-ca.crt /etc/pki/trust/anchors/etcd-ca.pem`)
+	kubeAnchors = strings.Fields(`/etc/ssl/certs/kube-ca.pem /usr/local/share/ca-certificates/kube-ca.crt
+		/etc/pki/ca-trust/source/anchors/kube-ca.crt`)
+)
+
+type row struct {
 	part  part
 	stage stage
 	shape shape
+	// paths may start with a name in braces, which stands for the paths that places gives it.
 	paths string
-}{
-	{partNode, stageData, shapeData, `{moved_kubelet_root}`},
-	{partNode, stageData, shapeFile, `{admin_conf_copy}`},
-	{partNode, stageFiles, shapeData, `/var/lib/kubelet /var/lib/cni /var/lib/dockershim /run/kubernetes /var/log/pods /var/log/containers`},
-	{partNode, stageFiles, shapeContents, `{config}/manifests {certs}`},
+	// own, if set, limits the deletion to these entries of a directory.
+	own string
+}
+
+// table is all that a reset deletes. Within a stage, what shows whose a file is goes after that file.
+var table = []row{
+	{partNode, stageData, shapeData, `{moved_kubelet_root}`, kubeletState},
+	{partNode, stageData, shapeTree, `{moved_kubelet_root}/pki`, `kubelet*`},
+	{partNode, stageData, shapeFile, `{root_kubeconfig}`, ``},
+	{partNode, stageFiles, shapeData, `/var/lib/kubelet`, kubeletFiles},
+	{partNode, stageFiles, shapeData, `/var/lib/dockershim`, `sandbox`},
+	{partNode, stageFiles, shapeData, `/run/kubernetes`, certFiles},
+	{partNode, stageFiles, shapeData, `/var/log/pods /var/log/containers`, `*_*_*`},
+	{partCNIState, stageFiles, shapeData, `/var/lib/cni`, `networks results cache flannel multus`},
+	{partNode, stageFiles, shapeContents, `{config}/manifests`, manifestFiles},
+	{partNode, stageFiles, shapeContents, `{certs}`, certFiles},
 	{partNode, stageFiles, shapeFile, `
 		{config}/admin.conf {config}/super-admin.conf {config}/kubelet.conf {config}/bootstrap-kubelet.conf
-		{config}/controller-manager.conf {config}/scheduler.conf
+		{config}/controller-manager.conf {config}/scheduler.conf {kubeconfig_backups} {kube_ca_copies}
 		/etc/cni/net.d/calico-kubeconfig /etc/cni/net.d/10-calico.conflist /etc/cni/net.d/10-canal.conflist
 		/etc/cni/net.d/05-cilium.conflist /etc/cni/net.d/10-flannel.conflist /etc/cni/net.d/10-kuberouter.conflist
-		/etc/cni/net.d/00-multus.conf`},
-	{partNode, stageFiles, shapeTree, `{config}/tmp /etc/cni/net.d/multus.d /var/lib/calico /var/lib/kube-router /run/calico /run/flannel`},
+		/etc/cni/net.d/00-multus.conf /etc/systemd/logind.conf.d/99-kubelet.conf`, ``},
+	{partNode, stageFiles, shapeTree, `{config}/tmp`, `kubeadm-* kubeadm[0-9]*`},
+	{partNode, stageFiles, shapeTree, `/etc/cni/net.d/multus.d /var/lib/calico /var/lib/kube-router /run/calico /run/flannel`, ``},
 
-	{partEtcd, stageData, shapeData, `{etcd_data}`},
-	{partEtcd, stageFiles, shapeData, `{etcd_config} {etcd_certs}`},
-	{partEtcd, stageFiles, shapeTree, `{certs}/etcd`},
-	{partEtcd, stageFiles, shapeFile, `/etc/etcd.env /etc/etcd-events.env {config}/manifests/etcd.yaml`},
+	{partEtcd, stageData, shapeData, `{etcd_data}`, etcdData},
+	{partEtcdInstall, stageFiles, shapeFile, `{etcd_units}`, ``},
+	{partEtcdPrograms, stageFiles, shapePlainFile, `{bin}/etcd {bin}/etcd-events {bin}/etcdctl {bin}/etcdctl.sh {bin}/etcdutl`, ``},
+	{partEtcdPrograms, stageFiles, shapeTree, `{bin}/etcd-scripts`, ``},
+	{partEtcd, stageFiles, shapeFile, `{etcd_settings}`, ``},
 
-	{partEtcdInstall, stageFiles, shapeTree, `{bin}/etcd-scripts`},
-	{partEtcdInstall, stageFiles, shapeFile, `
-		/etc/systemd/system/etcd.service /etc/systemd/system/etcd-events.service
-		{bin}/etcd {bin}/etcd-events {bin}/etcdctl {bin}/etcdctl.sh {bin}/etcdutl
-		/etc/ssl/certs/etcd-ca.pem /usr/local/share/ca-certificates/etcd-ca.crt /etc/pki/ca-trust/source/anchors/etcd-ca.crt`},
+	{partEtcdCerts, stageFiles, shapeFile, `{etcd_ca_copies}`, ``},
+	{partEtcdCerts, stageFiles, shapeData, `{etcd_config}`, `openssl.conf`},
+	{partEtcdCerts, stageFiles, shapeData, `{etcd_certs}`, etcdCerts},
+	{partEtcdCerts, stageFiles, shapeTree, `{certs}/etcd`, certFiles},
 
-	{partInstall, stageData, shapeTree, `{api_proxy_dir}`},
-	{partInstall, stageData, shapeFile, `{api_proxy_file}`},
-	{partInstall, stageFiles, shapeData, `{config}`},
-	{partInstall, stageFiles, shapeTree, `
-		/root/.kube /root/.helm /root/.config/helm /root/.cache/helm /root/.local/share/helm
-		{bin}/kubernetes-scripts /usr/libexec/kubernetes /etc/cni /opt/cni
-		/etc/calico /var/log/calico /etc/cilium /etc/flannel
-		/etc/openvswitch /run/openvswitch /var/log/openvswitch /var/log/ovn /var/log/kube-ovn /etc/origin/openvswitch /etc/origin/ovn`},
+	{partInstall, stageData, shapeTree, `{api_proxy_dir}`, ``},
+	{partInstall, stageData, shapeFile, `{api_proxy_file}`, ``},
+	{partInstall, stageFiles, shapeData, `{config}`, configFiles},
+	{partInstall, stageFiles, shapeTree, `/root/.kube`, `cache http-cache`},
+	{partInstall, stageFiles, shapeTree, `/root/kube-manifests /root/kube-manifests/kubernetes`, onlyIfEmpty},
+	{partInstall, stageFiles, shapeTree, `{bin}/kubernetes-scripts /usr/libexec/kubernetes /etc/calico /var/log/calico /etc/cilium /etc/flannel`, ``},
+	{partCNI, stageFiles, shapeTree, `/etc/cni /opt/cni`, `net.d bin`},
+	{partOVN, stageFiles, shapeTree, `
+		/etc/openvswitch /run/openvswitch /var/log/openvswitch /var/log/ovn /var/log/kube-ovn /etc/origin/openvswitch /etc/origin/ovn`, ``},
+	{partInstall, stageFiles, shapePlainFile, `
+		{bin}/kubelet {bin}/kubeadm {bin}/kubectl {bin}/helm {bin}/crictl {bin}/cri-dockerd {bin}/netctl
+		{bin}/calicoctl {bin}/calicoctl.sh {bin}/calico-upgrade {bin}/k8s-certs-renew.sh {sysctl_file}`, ``},
 	{partInstall, stageFiles, shapeFile, `
 		/etc/systemd/system/kubelet.service /etc/systemd/system/calico-node.service
 		/etc/systemd/system/cri-dockerd.service /etc/systemd/system/cri-dockerd.socket
 		/etc/systemd/system/k8s-certs-renew.service /etc/systemd/system/k8s-certs-renew.timer
-		{bin}/kubelet {bin}/kubeadm {bin}/kubectl {bin}/helm {bin}/crictl {bin}/cri-dockerd {bin}/netctl
-		{bin}/calicoctl {bin}/calicoctl.sh {bin}/calico-upgrade {bin}/k8s-certs-renew.sh
-		/etc/crictl.yaml /etc/bash_completion.d/kubectl.sh /etc/bash_completion.d/crictl {sysctl_file}
+		/var/lib/systemd/timers/stamp-k8s-certs-renew.timer
+		/etc/crictl.yaml /etc/bash_completion.d/kubectl.sh /etc/bash_completion.d/crictl
 		/etc/modules-load.d/kube_proxy-ipvs.conf /etc/modules-load.d/kubespray-br_netfilter.conf
 		/etc/modules-load.d/kubespray-kata-containers.conf
-		/etc/NetworkManager/conf.d/calico.conf /etc/NetworkManager/conf.d/k8s.conf
-		/etc/ssl/certs/kube-ca.pem /usr/local/share/ca-certificates/kube-ca.crt /etc/pki/ca-trust/source/anchors/kube-ca.crt`},
+		/etc/NetworkManager/conf.d/calico.conf /etc/NetworkManager/conf.d/k8s.conf`, ``},
 
 	{partDNS, stageFiles, shapeFile, `
-		/etc/systemd/resolved.conf.d/kubespray.conf /etc/NetworkManager/conf.d/dns.conf
-		/etc/dhcp/dhclient.d/zdnsupdate.sh /etc/dhcp/dhclient-exit-hooks.d/zdnsupdate`},
+		/etc/systemd/resolved.conf.d/kubespray.conf /etc/dhcp/dhclient.d/zdnsupdate.sh /etc/dhcp/dhclient-exit-hooks.d/zdnsupdate`, ``},
 
-	{partContainerd, stageRuntime, shapeData, `{containerd_storage} /run/containerd`},
-	{partContainerd, stageFiles, shapeTree, `/etc/containerd /etc/nerdctl /etc/systemd/system/containerd.service.d`},
-	{partContainerd, stageFiles, shapeFile, `
-		/etc/systemd/system/containerd.service {bin}/nerdctl /etc/bash_completion.d/nerdctl
-		{containerd_bin}/containerd {containerd_bin}/containerd-shim {containerd_bin}/containerd-shim-runc-v1
+	{partContainerd, stageRuntime, shapeData, `{containerd_storage} /run/containerd`, containerdData},
+	{partContainerd, stageFiles, shapeTree, `/etc/containerd /etc/nerdctl /etc/systemd/system/containerd.service.d`, ``},
+	{partContainerd, stageFiles, shapeTree, `/opt/containerd /opt/containerd/bin /opt/containerd/lib`, onlyIfEmpty},
+	{partContainerd, stageFiles, shapePlainFile, `
+		{bin}/nerdctl {containerd_bin}/containerd {containerd_bin}/containerd-shim {containerd_bin}/containerd-shim-runc-v1
 		{containerd_bin}/containerd-shim-runc-v2 {containerd_bin}/containerd-stress {containerd_bin}/ctr
-		{containerd_bin}/ctd-decoder {containerd_bin}/crictl {containerd_bin}/critest {containerd_bin}/runc`},
+		{containerd_bin}/ctd-decoder {containerd_bin}/crictl {containerd_bin}/critest {containerd_bin}/runc`, ``},
+	{partContainerd, stageFiles, shapeFile, `/etc/bash_completion.d/nerdctl /etc/systemd/system/containerd.service`, ``},
 
-	{partCRIO, stageRuntime, shapeData, `{crio_storage} /var/lib/crio /run/containers/storage /run/crio`},
-	{partCRIO, stageFiles, shapeTree, `/etc/crio /etc/containers /usr/libexec/crio /etc/systemd/system/crio.service.d`},
-	{partCRIO, stageFiles, shapeFile, `/etc/systemd/system/crio.service {bin}/crio {bin}/crio-status {bin}/pinns`},
+	{partCRIO, stageRuntime, shapeData, `{crio_storage} /run/containers/storage`, crioData},
+	{partCRIO, stageRuntime, shapeTree, `/var/lib/crio /run/crio`, ``},
+	{partCRIO, stageFiles, shapeTree, `/etc/crio /etc/containers /usr/libexec/crio /etc/systemd/system/crio.service.d`, ``},
+	{partCRIO, stageFiles, shapePlainFile, `{bin}/crio {bin}/crio-status {bin}/pinns`, ``},
+	{partCRIO, stageFiles, shapeFile, `/etc/systemd/system/crio.service`, ``},
 
-	{partDocker, stageRuntime, shapeData, `{docker_storage} {containerd_storage} /var/lib/cri-dockerd /run/docker /run/containerd`},
-	{partDocker, stageFiles, shapeTree, `/etc/docker /etc/systemd/system/docker.service.d /etc/systemd/system/containerd.service.d`},
+	{partDocker, stageRuntime, shapeData, `{docker_storage}`, dockerData},
+	{partDocker, stageRuntime, shapeTree, `{docker_storage}/volumes`, dockerVolumes},
+	{partDocker, stageRuntime, shapeData, `{containerd_storage} /run/containerd`, containerdData},
+	{partDocker, stageRuntime, shapeTree, `/var/lib/cri-dockerd /run/docker`, ``},
+	{partDocker, stageFiles, shapeTree, `/etc/docker /etc/systemd/system/docker.service.d /etc/systemd/system/containerd.service.d`, ``},
 	{partDocker, stageFiles, shapeFile, `
 		/etc/systemd/system/docker.service /etc/systemd/system/docker.socket /etc/systemd/system/containerd.service
 		/etc/yum.repos.d/docker.repo /etc/yum.repos.d/docker-ce.repo
-		/etc/apt/sources.list.d/download_docker_com_linux_debian.list /etc/apt/sources.list.d/download_docker_com_linux_ubuntu.list`},
+		/etc/apt/sources.list.d/download_docker_com_linux_debian.list /etc/apt/sources.list.d/download_docker_com_linux_ubuntu.list`, ``},
 
-	{partEtcd, stageCA, shapeFile, `{etcd_certs}/ca.pem`},
-	{partNode, stageCA, shapeFile, `{certs}/ca.crt`},
+	{partEtcdCerts, stageCA, shapeFile, `{etcd_certs}/ca.pem`, ``},
+	{partNode, stageCA, shapeFile, `{certs}/ca.crt`, ``},
 }
 
 // kubeadmDeletes is what kubeadm reset deletes or empties, in any release, besides certificates.
@@ -98,14 +153,19 @@ var kubeadmDeletes = strings.Fields(`
 type part string
 
 const (
-	partNode        part = "node"         // both profiles
-	partEtcd        part = "etcd"         // both profiles, with WipeEtcd
-	partEtcdInstall part = "etcd install" // the kubespray profile, with WipeEtcd
-	partInstall     part = "install"      // the kubespray profile
-	partDNS         part = "dns"          // the kubespray profile
-	partContainerd  part = containerd     // the kubespray profile, unless the runtime is kept
-	partCRIO        part = crio
-	partDocker      part = docker
+	partNode         part = "node"          // both profiles
+	partCNIState     part = "cni state"     // both profiles, unless another tool uses CNI
+	partEtcd         part = "etcd"          // both profiles, with WipeEtcd
+	partEtcdCerts    part = "etcd certs"    // both profiles, unless an etcd that stays may use them
+	partEtcdInstall  part = "etcd install"  // the kubespray profile, with WipeEtcd
+	partEtcdPrograms part = "etcd programs" // the same, unless an etcd stays
+	partInstall      part = "install"       // the kubespray profile
+	partCNI          part = "cni"           // the kubespray profile, unless another tool uses CNI
+	partOVN          part = "ovn"           // the kubespray profile with Kube-OVN, unless the host runs Open vSwitch
+	partDNS          part = "dns"           // the kubespray profile
+	partContainerd   part = containerd      // the kubespray profile, unless the runtime is kept
+	partCRIO         part = crio
+	partDocker       part = docker
 )
 
 // stage orders the deletions: data goes before the settings that name it, and the CA, by which a
@@ -123,36 +183,74 @@ const (
 type shape int
 
 const (
-	shapeFile     shape = iota // deleted; of a link, only the link
-	shapeTree                  // a directory, deleted; of a link, only the link
-	shapeData                  // a directory, deleted; a link stays, and where it leads is emptied
-	shapeContents              // a directory, emptied; a link is followed
+	shapeFile      shape = iota // deleted; of a link, only the link
+	shapePlainFile              // deleted; a link is somebody else's, and stays
+	shapeTree                   // a directory, deleted; a link stays
+	shapeData                   // a directory, deleted; a link stays, and where it leads is emptied
+	shapeContents               // a directory, emptied; a link is followed
 )
 
 // places gives the names in the table their paths, from the layout and the host's own settings.
-func places(l Layout, f *facts) map[string][]string {
+func (p *plan) places() map[string][]string {
+	l, f := p.layout, p.facts
 	proxyDir, proxyFile := f.apiProxy(path.Clean(l.NginxConfigDir))
-	var flatcarBin []string
+	var flatcarBin, etcdUnitFiles []string
 	if f.flatcar() {
 		flatcarBin = []string{"/opt/bin"}
+	}
+	for _, unit := range p.etcd.units {
+		etcdUnitFiles = append(etcdUnitFiles, "/etc/systemd/system/"+unit)
+	}
+	var sysctlFile []string
+	if p.options.kubespray() && p.look(path.Clean(l.SysctlFile)).kind == kindFile {
+		sysctlFile = f.ownSysctlFile()
 	}
 	return map[string][]string{
 		"bin":                append(flatcarBin, l.BinDir),
 		"containerd_bin":     append(flatcarBin, l.ContainerdBinDir),
-		"sysctl_file":        {l.SysctlFile},
+		"sysctl_file":        sysctlFile,
 		"config":             {l.KubeConfigDir, kubeadmConfigDir},
 		"certs":              {l.KubeCertDir, l.KubeConfigDir + "/pki", kubeadmConfigDir + "/pki", kubeadmConfigDir + "/ssl"},
 		"etcd_config":        {l.EtcdConfigDir},
 		"etcd_certs":         {l.EtcdCertDir},
-		"etcd_data":          append(f.etcdDataDirs(), l.EtcdDataDir, l.EtcdEventsDataDir),
+		"etcd_data":          p.etcd.dirs,
+		"etcd_settings":      p.etcd.settings,
+		"etcd_units":         etcdUnitFiles,
+		"etcd_ca_copies":     f.copiesAmong(etcdAnchors),
+		"kube_ca_copies":     f.copiesAmong(kubeAnchors),
 		"containerd_storage": append(f.containerdRoots(), l.ContainerdStorageDir),
-		"crio_storage":       append(f.crioRoots(), "/var/lib/containers/storage"),
-		"docker_storage":     append(f.dockerRoots(), "/var/lib/docker"),
+		"crio_storage":       append(f.crioRoots(), usualCRIODir),
+		"docker_storage":     append(f.dockerRoots(), usualDockerDir),
 		"moved_kubelet_root": f.movedKubeletRoots(),
-		"admin_conf_copy":    f.copies,
+		"root_kubeconfig":    f.rootKubeconfigs(),
+		"kubeconfig_backups": f.backups,
 		"api_proxy_dir":      proxyDir,
 		"api_proxy_file":     proxyFile,
 	}
+}
+
+// likelyPlaces are paths that places may give once the settings are known. Asking about them at
+// once saves a round trip.
+func (p *plan) likelyPlaces() []string {
+	likely := slices.Concat([]string{rootKubeconfig}, etcdAnchors, kubeAnchors)
+	if p.wipeEtcd {
+		likely = append(likely, etcdEnv, etcdEventsEnv, path.Join(p.layout.KubeConfigDir, "manifests/etcd.yaml"),
+			"/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd-events.service")
+	}
+	if p.options.kubespray() {
+		likely = append(likely, path.Clean(p.layout.NginxConfigDir), path.Clean(p.layout.SysctlFile))
+	}
+	return likely
+}
+
+// matchesAny reports whether a name matches one of the patterns, which blanks separate.
+func matchesAny(name, patterns string) bool {
+	for pattern := range strings.FieldsSeq(patterns) {
+		if matched, _ := path.Match(pattern, name); matched { // the patterns are constants
+			return true
+		}
+	}
+	return false
 }
 
 // expand turns one cell of the table into paths.

@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ type target struct {
 	path, real string
 	stage      stage
 	shape      shape
+	// own, if set, has patterns for the entries that go.
+	own string
 	// emptied means that the directory itself stays.
 	emptied bool
 	// ownMount means that real is a mount, which stays.
@@ -21,9 +24,8 @@ type target struct {
 
 // look returns what the host has at a path. If the survey has not said, the plan notes the question.
 func (p *plan) look(at string) pathFacts {
-	found, ok := p.facts.paths[at]
-	if !ok {
-		p.ask(call{"look", at})
+	found, known := p.facts.paths[at]
+	if p.consult(known, call{"look", at}); !known {
 		return pathFacts{kind: kindAbsent, place: at}
 	}
 	return found
@@ -31,18 +33,31 @@ func (p *plan) look(at string) pathFacts {
 
 // list is look for a directory's entries.
 func (p *plan) list(dir string) []string {
-	entries, ok := p.facts.entries[dir]
-	if !ok {
-		p.ask(call{"list", dir})
-	}
+	entries, known := p.facts.entries[dir]
+	p.consult(known, call{"list", dir})
 	return entries
 }
 
-func (p *plan) ask(question call) {
-	if !slices.ContainsFunc(p.questions, func(asked call) bool { return slices.Equal(asked, question) }) {
+// trace is look for every link on the way to a path.
+func (p *plan) trace(at string) trace {
+	found, known := p.facts.traces[at]
+	p.consult(known, call{"trace", at})
+	return found
+}
+
+func (p *plan) consult(known bool, question call) {
+	key := [2]string(question)
+	if p.asked[key] {
+		return
+	}
+	p.asked[key], p.consulted = true, append(p.consulted, question)
+	if !known {
 		p.questions = append(p.questions, question)
 	}
 }
+
+// real is where the path leads.
+func (f pathFacts) real() string { return cmp.Or(f.destination, f.place) }
 
 // names returns the paths that must stay for at to lead where it does now.
 func (p *plan) names(at string) []string {
@@ -60,48 +75,50 @@ func (p *plan) names(at string) []string {
 // chooseTargets goes through the table, and sorts its paths into those that go and those that
 // must stay even if they lie in one that goes.
 func (p *plan) chooseTargets() {
-	for _, kept := range p.options.KeepPaths {
+	for _, kept := range slices.Concat(p.options.KeepPaths, p.etcd.keptPaths) {
 		p.kept = append(p.kept, p.names(path.Clean(kept))...)
 	}
+	for _, at := range p.likelyPlaces() {
+		p.look(at)
+	}
 	p.list(path.Clean(p.layout.NginxConfigDir))
-	places := places(p.layout, p.facts)
+	places := p.places()
 	for _, row := range table {
 		for _, at := range expand(row.paths, places) {
-			switch etcd := row.part == partEtcd || row.part == partEtcdInstall; {
+			switch {
 			case p.takes(row.part):
-				p.addTarget(at, row.stage, row.shape)
-			case etcd && !p.wipeEtcd && p.holdsSomething(at, row.shape):
-				p.kept = append(p.kept, p.names(at)...)
-				p.etcdKept = append(p.etcdKept, p.look(at).place)
-			case row.stage == stageRuntime && !p.takes(part(p.layout.ContainerManager)) && p.look(at).kind != kindAbsent:
+				p.addTarget(at, row)
+			case row.part == partEtcdCerts && p.look(at).kind != kindAbsent,
+				row.stage == stageRuntime && !p.takes(part(p.layout.ContainerManager)) && p.look(at).kind != kindAbsent:
 				p.kept = append(p.kept, p.names(at)...)
 			}
 		}
 	}
 	p.spareKept()
+	p.spareVolumes()
+	p.sparePackaged()
+	p.spareForeign()
+	p.spareHolders()
+	p.spareReadOnly()
 	p.findOwnMounts()
 }
 
-func (p *plan) holdsSomething(at string, s shape) bool {
-	if s == shapeFile {
-		return p.look(at).kind != kindAbsent
-	}
-	p.look(at)
-	return len(p.list(at)) > 0
-}
-
-func (p *plan) addTarget(at string, stage stage, s shape) {
+func (p *plan) addTarget(at string, r row) {
 	found := p.look(at)
-	if s != shapeFile {
+	file := r.shape == shapeFile || r.shape == shapePlainFile
+	t := target{path: at, real: found.place, stage: r.stage, shape: r.shape, own: r.own, emptied: r.shape == shapeContents, present: found.kind != kindAbsent}
+	if file {
+		t.shape = shapeFile
+	} else {
 		p.list(at)
 	}
-	t := target{path: at, real: found.place, stage: stage, shape: s, emptied: s == shapeContents, present: found.kind != kindAbsent}
-	switch follows := s == shapeData || s == shapeContents; {
+	follows, link := r.shape == shapeData || r.shape == shapeContents, found.kind == kindLink || found.kind == kindDirectoryLink
+	switch {
 	case follows && found.kind == kindDirectoryLink && found.destination != "":
 		t.real, t.emptied = found.destination, true
-	case follows && (found.kind == kindLink || found.kind == kindDirectoryLink):
+	case follows && link:
 		return
-	case s == shapeFile && found.kind == kindDirectory, s != shapeFile && found.kind == kindFile:
+	case link && r.shape != shapeFile, file && found.kind == kindDirectory, !file && found.kind == kindFile:
 		p.strangers = append(p.strangers, t)
 		return
 	}
@@ -120,14 +137,43 @@ func (p *plan) spareKept() {
 	p.targets = slices.DeleteFunc(p.targets, func(t target) bool {
 		return withinAny(t.path, p.kept) || withinAny(t.real, p.kept) || slices.ContainsFunc(locations, mounts.locate(t.real).within)
 	})
+	p.kept = append(p.kept, p.aliases(locations)...)
+	for _, kept := range p.options.KeepPaths {
+		p.spare(p.trace(path.Clean(kept)).links...)
+	}
+	for _, t := range p.strangers {
+		p.spare(t.real)
+	}
+}
+
+// aliases are the paths by which the targets reach these locations.
+func (p *plan) aliases(locations []location) []string {
+	var aliases []string
 	for _, t := range p.targets {
-		dir := mounts.locate(t.real)
-		for _, kept := range locations {
-			if alias := path.Join(t.real, strings.TrimPrefix(kept.path, dir.path)); kept.within(dir) && !slices.Contains(p.kept, alias) {
-				p.kept = append(p.kept, alias)
+		dir := p.locationOf(t)
+		for _, l := range locations {
+			if l.within(dir) {
+				aliases = append(aliases, path.Join(t.real, strings.TrimPrefix(l.path, dir.path)))
 			}
 		}
 	}
+	return aliases
+}
+
+// locationOf remembers its answers, since thousands of volumes may be compared with each target.
+func (p *plan) locationOf(t target) location {
+	l, ok := p.locations[t.real]
+	if !ok {
+		l = p.facts.mounts.locate(t.real)
+		p.locations[t.real] = l
+	}
+	return l
+}
+
+// spare keeps paths that have no link among their parents, and drops the targets in them.
+func (p *plan) spare(paths ...string) {
+	p.kept = append(p.kept, paths...)
+	p.targets = slices.DeleteFunc(p.targets, func(t target) bool { return withinAny(t.real, paths) })
 }
 
 // findOwnMounts marks the directories that are disks of their own. One that is mounted below
@@ -163,30 +209,46 @@ func (p *plan) targetsOf(stages ...stage) []target {
 	return slices.DeleteFunc(slices.Clone(p.targets), func(t target) bool { return !slices.Contains(stages, t.stage) })
 }
 
+// doomed returns the entries of a target that go, when spared paths lie in it, and the directories
+// on the way to those paths, deepest first. What the survey has not seen there is not deleted.
+func (p *plan) doomed(t target, spared []string) (entries, ways []string) {
+	if t.shape == shapeFile || !t.emptied && p.look(t.path).kind != kindDirectory {
+		return nil, nil
+	}
+	stays, onTheWay := map[string]bool{}, map[string]bool{}
+	for _, s := range spared {
+		stays[s] = true
+		for dir := path.Dir(s); below(dir, t.real); dir = path.Dir(dir) {
+			onTheWay[dir] = true
+		}
+	}
+	var visit func(dir string, names []string)
+	visit = func(dir string, names []string) {
+		for _, name := range names {
+			switch entry := path.Join(dir, name); {
+			case stays[entry]:
+			case !onTheWay[entry]:
+				entries = append(entries, entry)
+			default:
+				if names := p.list(entry); p.look(entry).kind == kindDirectory {
+					visit(entry, names)
+					ways = append(ways, entry)
+				}
+			}
+		}
+	}
+	visit(t.real, p.list(t.path))
+	return entries, ways
+}
+
 // remains reports whether a target holds anything besides the spared paths and the way to them.
 func (p *plan) remains(t target, spared []string) bool {
 	spared = inside(t.real, spared)
 	if len(spared) == 0 && !t.emptied {
 		return t.present
 	}
-	var holdsMore func(dir string, entries []string) bool
-	holdsMore = func(dir string, entries []string) bool {
-		return slices.ContainsFunc(entries, func(name string) bool {
-			entry := path.Join(dir, name)
-			if slices.Contains(spared, entry) {
-				return false
-			}
-			if len(inside(entry, spared)) == 0 {
-				return true
-			}
-			entries := p.list(entry)
-			return p.look(entry).kind == kindDirectory && holdsMore(entry, entries)
-		})
-	}
-	if t.shape == shapeFile || !t.emptied && p.look(t.path).kind != kindDirectory {
-		return false
-	}
-	return holdsMore(t.real, p.list(t.path))
+	entries, _ := p.doomed(t, spared)
+	return len(entries) > 0
 }
 
 // paths is what the operator is shown: every target, under both names if a link leads to it.
@@ -196,6 +258,24 @@ func (p *plan) paths() []string {
 		all = append(all, t.path, t.real)
 	}
 	return outermost(all)
+}
+
+// hostPaths are those of paths that an operator cannot know from the inventory and the manual: the
+// host's settings name them, or a link leads to them.
+func (p *plan) hostPaths() []string {
+	f := p.facts
+	named := slices.Concat(f.movedKubeletRoots(), p.etcd.dirs, f.containerdRoots(), f.crioRoots(), f.dockerRoots())
+	expected := []string{
+		p.layout.EtcdDataDir, p.layout.EtcdEventsDataDir, p.layout.ContainerdStorageDir, "/run/containerd", usualCRIODir, usualDockerDir,
+	}
+	is := func(at string) func(string) bool { return func(dir string) bool { return path.Clean(dir) == at } }
+	return slices.DeleteFunc(p.paths(), func(at string) bool {
+		if slices.ContainsFunc(named, is(at)) {
+			return slices.ContainsFunc(expected, is(at))
+		}
+		return slices.ContainsFunc(p.targets, func(t target) bool { return t.path == at }) ||
+			!slices.ContainsFunc(p.targets, func(t target) bool { return t.real == at && t.present && t.shape != shapeFile })
+	})
 }
 
 // outermost sorts paths, and drops those that another one holds.

@@ -4,7 +4,8 @@
 # say KIND FIELD...: one record for the caller. NUL is the only byte that a path cannot hold.
 say() { printf '%s\0' "$#" "$@"; }
 
-warn() { say warning "$1"; }
+# warn CODE OBJECT MESSAGE [REMEDY]: a finding.
+warn() { say warning "$@"; }
 
 # fail KIND FIELD...
 fail() {
@@ -26,48 +27,74 @@ within() {
   "$timeout" -s KILL "$limit" sh -c '"$@"; exit $?' sh "$@" || return $(($? == 124 ? 137 : $?))
 }
 
+# tick: sets clock, in hundredths of a second.
+tick() {
+  read -r clock _ </proc/uptime
+  clock=$((${clock%.*} * 100 + 1${clock#*.} - 100))
+}
+
 # eventually SECONDS COMMAND...: repeats the command until it succeeds.
 eventually() {
-  read -r clock _ </proc/uptime
-  deadline=$((${clock%.*} + $1))
+  tick
+  started=$clock deadline=$((clock + $1 * 100))
   shift
   until "$@"; do
-    read -r clock _ </proc/uptime
-    [ "${clock%.*}" -le "$deadline" ] || return 1
-    sleep 0.05
+    tick
+    [ "$clock" -lt "$deadline" ] || return 1
+    if [ $((clock - started)) -lt 30 ]; then sleep 0.01; else sleep 0.1; fi
   done
 }
 
-# lock SECONDS ACTION: waits for what an earlier run left running. Children inherit the lock.
+lock_file=/run/noderemove-reset.lock
+
+# lock SECONDS [ACTION]: waits for what an earlier run left running. Children inherit the lock.
+# Only an action that changes the host gives its name, so the name also shows that a reset has begun.
 lock() {
-  exec 9>>/run/noderemove-reset.lock
-  flock -n 9 || within "$1" flock 9 || fail locked "$(cat /run/noderemove-reset.lock)"
-  echo "$2 (process $$)" 2>/dev/null >/run/noderemove-reset.lock || :
+  exec 9>>"$lock_file"
+  flock -n 9 || within "$1" flock 9 || fail locked "$(cat "$lock_file")"
+  [ $# -lt 2 ] || echo "$2 (process $$)" 2>/dev/null >"$lock_file" || :
 }
 
-# live_processes: turns lines of /proc/PID/... into PIDs, without the dead.
-live_processes() {
-  while IFS=/ read -r _ _ pid _; do
-    [ ! -e "/proc/$pid/ns/mnt" ] || echo "$pid"
+# search ARGUMENT...: sets found to what grep finds in /proc. Status 2 means that a process has just ended.
+search() { found=$(grep -s "$@") || [ $? -le 2 ] || fail problem "cannot read the host's processes"; }
+
+# processes ARGUMENT...: sets pids to the live processes in whose files grep finds a match.
+processes() {
+  search -l "$@"
+  pids=
+  for file in $found; do
+    pid=${file#/proc/}
+    [ ! -e "/proc/${pid%%/*}/ns/mnt" ] || pids="$pids ${pid%%/*}"
   done
 }
 
 # host_processes PATTERN: by name. What runs in a container, such as a nested cluster, is left out.
 host_processes() {
-  for pid in $(grep -slxE "$1" /proc/[0-9]*/comm | live_processes); do
+  processes -xE "$1" /proc/[0-9]*/comm
+  named=$pids pids=
+  for pid in $named; do
     # shellcheck disable=SC3013 # every shell of a Linux host has -ef
-    [ ! "/proc/$pid/ns/pid" -ef /proc/self/ns/pid ] || echo "$pid"
+    [ ! "/proc/$pid/ns/pid" -ef /proc/self/ns/pid ] || pids="$pids $pid"
   done
 }
 
 # pod_processes: by cgroup, so it needs no runtime. A nested cluster's pods lie deeper.
 pod_processes() {
-  grep -slE '^[^:]*:[^:]*:((/[^/]*)?/[^/]*kubepods[^/]*/.*|/system\.slice/containerd\.service/kubepods[^/]*)pod[0-9a-f]{8}' \
-    /proc/[0-9]*/cgroup | live_processes
+  processes -E '^[^:]*:[^:]*:((/[^/]*)?/[^/]*kubepods[^/]*/.*|/system\.slice/containerd\.service/kubepods[^/]*)pod[0-9a-f]{8}' \
+    /proc/[0-9]*/cgroup
+}
+
+# kubelet_listens: a kubelet has this socket whatever its program, unit and ports are called.
+kubelet_listens() {
+  search -E ' 00010000 .*/device-plugins/kubelet\.sock$' /proc/net/unix
+  [ -n "$found" ]
 }
 
 require_no_kubelet() {
-  [ -z "$(host_processes kubelet)" ] || fail problem "a kubelet is running"
+  host_processes kubelet
+  if [ -n "$pids" ] || kubelet_listens; then
+    fail problem "a kubelet is still running: stop it and whatever starts it, then run again"
+  fi
 }
 
 has_systemd() { [ -d /run/systemd/system ]; }
@@ -82,16 +109,84 @@ enabled() {
 
 show_mounts() { say mounts "$(cat /proc/self/mountinfo)"; }
 
-# Pods bring their own iptables, so their rules can be in the backend that the host does not use.
-show_firewall() {
-  for family in iptables ip6tables; do
-    tools=$family
-    ! have "$family-legacy-save" || tools="$family-legacy $family"
-    ! have "$family-nft-save" || tools="$family-nft $family"
-    ! have "$family-legacy-save" || ! have "$family-nft-save" || tools="$family-legacy $family-nft"
-    for tool in $tools; do
-      ! have "$tool-save" || say rules "$tool" "$("$tool-save" 2>/dev/null | grep -v '^-A KUBE-')"
-    done
+show_addresses() {
+  addresses=
+  ! have ip || addresses=$(ip -o address show)
+  say addresses "$addresses"
+}
+
+# show_pods: the cgroup, name and parent of each process in a pod, and which of them have mounted
+# what only network and storage agents need.
+# shellcheck disable=SC2086 # lists of files in /proc
+show_pods() {
+  pod_processes
+  cgroups=/dev/null statuses=/dev/null mount_tables=/dev/null
+  for pid in $pids; do
+    cgroups="$cgroups /proc/$pid/cgroup" statuses="$statuses /proc/$pid/status" mount_tables="$mount_tables /proc/$pid/mountinfo"
   done
-  ! have nft || say nftables "$(nft list tables 2>/dev/null)"
+  if [ -z "$pids" ]; then
+    say pods
+    return 0
+  fi
+  search -m 1 kubepods $cgroups
+  cgroups=$found
+  search -m 2 -E '^(Name|PPid):' $statuses
+  statuses=$found
+  search -lE '/(plugins|plugins_registry|cni/net\.d|xtables\.lock)[ /]' $mount_tables
+  say pods "$cgroups" "$statuses" "$found"
+  case $statuses in *kube-vip* | *keepalived*) ;; *) return 0 ;; esac
+  for pid in $pids; do
+    read -r name 2>/dev/null <"/proc/$pid/comm" || continue
+    case $name in
+      kube-vip) say settings kube-vip-env "$pid" "$(tr '\0' '\n' <"/proc/$pid/environ" | grep -E '^(vip_)?address=')" ;;
+      keepalived) say settings keepalived "$pid" "$(grep -sv auth_pass "/proc/$pid/root/etc/keepalived/keepalived.conf")" ;;
+    esac
+  done
+}
+
+# save_rules TOOL: clears complete if the tool cannot read all of the rules.
+save_rules() {
+  have "$1-save" || return 0
+  saved=$({ "$1-save" 2>&1 && echo "# status 0" || echo "# status $?"; } | grep -v '^-A KUBE-')
+  case $saved in
+    *incompatible*) complete= ;;
+    *'# status 0') ;;
+    *'Protocol not supported'* | *'generation id: Invalid argument'*) return 0 ;; # the kernel lacks this backend
+    *) complete= ;;
+  esac
+  case $saved in *'# status 0') say rules "$1" "$saved" ;; esac
+}
+
+# show_family TOOL NFT_FAMILY: pods bring their own iptables, so their rules can be in the backend
+# that the host does not use, or in a form that only nft can read.
+show_family() {
+  complete=yes saved=
+  if have "$1-legacy-save"; then
+    # Without a line in this file, the backend has no tables.
+    ! read -r _ 2>/dev/null <"/proc/net/${2}_tables_names" || save_rules "$1-legacy"
+  fi
+  save_rules "$1-nft"
+  if ! have "$1-legacy-save" || ! have "$1-nft-save"; then
+    save_rules "$1"
+    [ -n "$saved" ] || complete=
+  fi
+  if [ -n "$complete" ]; then
+    return 0
+  elif have nft && saved=$(nft -a list ruleset "$2" 2>&1); then
+    say nft-rules "$2" "$saved"
+  else
+    say unread-rules "$1"
+  fi
+}
+
+show_firewall() {
+  say firewall
+  show_family iptables ip
+  [ ! -e /proc/net/if_inet6 ] || show_family ip6tables ip6
+  have nft || return 0
+  if saved=$(nft list tables 2>&1); then
+    say nftables "$saved"
+  else
+    case $saved in *'not supported'*) ;; *) say unread-rules nft ;; esac
+  fi
 }

@@ -31,63 +31,65 @@ enter() {
   [ "${PWD%/}" = "$1" ] || fail problem "$1 now leads to $PWD"
 }
 
+# erase PATH...: one rm for all is faster. The loop finds what it left, and says why.
 erase() {
-  rm -rf -- "$1" 2>/dev/null && return 0
-  find "$1" \( -type d -o -type f \) -exec chattr -i -a {} + >/dev/null 2>&1 || :
-  reason=$(rm -rf -- "$1" 2>&1 | head -n 3)
-  ! exists "$1" || fail problem "cannot delete $1: $reason"
-}
-
-# prune PATH SPARED...: deletes PATH, but for the SPARED paths and the way to them.
-prune() {
-  exists "$1" || return 0
-  path=$1 holds=
-  shift
-  for spared; do
-    case $spared in
-      "$path") return 0 ;;
-      "$path"/*) holds=yes ;;
-    esac
-  done
-  set -- "$path" "$@"
-  if [ -z "$holds" ]; then
-    erase "$1"
-  elif [ ! -L "$1" ] && [ -d "$1" ]; then
-    prune_entries "$@"
-    rmdir -- "$1" 2>/dev/null || :
-  fi
-}
-
-prune_entries() {
-  directory=$1
-  shift
-  chattr -i -a "$directory" >/dev/null 2>&1 || :
-  # One rm for all is faster. The loop finds what it left, and says why.
-  [ $# -gt 0 ] || find "$directory" -mindepth 1 -maxdepth 1 -exec rm -rf -- {} + 2>/dev/null || :
-  for entry in "$directory"/* "$directory"/.[!.]* "$directory"/..?*; do
-    prune "$entry" "$@"
+  rm -rf -- "$@" 2>/dev/null && return 0
+  chattr -i -a . >/dev/null 2>&1 || :
+  for doomed; do
+    exists "$doomed" || continue
+    find "$doomed" \( -type d -o -type f \) -exec chattr -i -a {} + >/dev/null 2>&1 || :
+    reason=$(rm -rf -- "$doomed" 2>&1 | head -n 3)
+    ! exists "$doomed" || fail problem "cannot delete $doomed: $reason"
   done
 }
 
-# delete_tree PATH SPARED...
+# delete_tree PATH...: they are all in one directory.
 delete_tree() {
-  exists "$1" || return 0
-  enter "${1%/*}"
-  prune "$@"
+  for doomed; do
+    exists "$doomed" || continue
+    enter "${doomed%/*}"
+    erase "$@"
+    return 0
+  done
 }
 
-# delete_contents DIRECTORY SPARED...
+# delete_file PATH...: they are all in one directory.
+delete_file() {
+  for doomed; do
+    [ -L "$doomed" ] || [ ! -d "$doomed" ] || fail problem "$doomed has become a directory"
+  done
+  delete_tree "$@"
+}
+
+# delete_contents DIRECTORY
 delete_contents() {
   [ -d "$1" ] || return 0
   enter "$1"
-  prune_entries "$@"
+  for doomed in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    exists "$doomed" || continue
+    find "$1" -mindepth 1 -maxdepth 1 -exec rm -rf -- {} + 2>/dev/null && return 0
+    break
+  done
+  for doomed in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    ! exists "$doomed" || erase "$doomed"
+  done
 }
 
-delete_file() {
-  exists "$1" || return 0
-  [ -L "$1" ] || [ ! -d "$1" ] || fail problem "$1 has become a directory"
-  enter "${1%/*}"
-  erase "$1"
+# delete_if_empty DIRECTORY...
+delete_if_empty() { rmdir -- "$@" 2>/dev/null || :; }
+
+# require_closed FILE...: no etcd has one of them open. The units that were stopped may not be all that ran one.
+# shellcheck disable=SC2154 # processes sets pids
+require_closed() {
+  processes -x etcd /proc/[0-9]*/comm
+  for pid in $pids; do
+    for descriptor in "/proc/$pid/fd"/*; do
+      for file; do
+        # shellcheck disable=SC3013 # every shell of a Linux host has -ef
+        [ ! "$descriptor" -ef "$file" ] || fail problem "an etcd (process $pid) still uses $file: stop it, or add its directory to reset_keep_paths"
+      done
+    done
+  done
 }
 
 # write_out DIRECTORY...: so that a power cut cannot bring back data whose settings went later.
@@ -100,7 +102,7 @@ write_out() {
 kubeadm_reset() {
   output=$(within 30 "$1" reset --force --skip-phases=remove-etcd-member --cri-socket="$2" \
     --cert-dir=/proc/none --kubeconfig=/proc/none 2>&1) ||
-    warn "kubeadm reset ended with status $?, so its work was done without it: $(echo "$output" | tail -n 2)"
+    warn kubeadm-failed "" "kubeadm reset ended with status $?, so its work was done without it: $(echo "$output" | tail -n 2)"
 }
 
 reload_units() {

@@ -1,11 +1,21 @@
 # shellcheck shell=sh
-# Clears the pod network, the firewall and DNS settings.
+# shellcheck disable=SC2154 # common.sh sets pids
+# Clears the pod network and the firewall.
 
-# In this mode kube-proxy or kube-router owns the whole table. Its device says so, and therefore goes later.
+# In this mode kube-proxy or kube-router owns the whole table, unless the host is a load balancer
+# too. Its device says so, and therefore goes later.
 clear_ipvs() {
   [ -e /sys/class/net/kube-ipvs0 ] || [ -e /sys/class/net/kube-dummy-if ] || return 0
-  within 10 ipvsadm --clear >/dev/null 2>&1 || warn "IPVS entries stay until a reboot: ipvsadm is missing, or failed"
+  host_processes 'keepalived|ldirectord'
+  if [ -n "$pids" ]; then
+    warn ipvs-stays "" "the cluster's IPVS entries stay, because a load balancer on the host may have entries too" "reboot the host to clear them"
+  elif ! within 10 ipvsadm --clear >/dev/null 2>&1; then
+    warn ipvs-stays "" "the cluster's IPVS entries stay, because ipvsadm is missing or failed" "reboot the host to clear them"
+  fi
 }
+
+# delete_address ADDRESS/LENGTH DEVICE: the addresses are read back afterwards.
+delete_address() { ip address delete "$1" dev "$2" || :; }
 
 delete_devices() {
   for device; do
@@ -15,36 +25,49 @@ delete_devices() {
 
 # Calico's has no address. One that has is the host's own, and may be the operator's way in.
 delete_dummy_device() {
-  [ -n "$(ip -o address show dev dummy0 scope global 2>/dev/null)" ] || delete_devices dummy0
+  [ -e /sys/class/net/dummy0 ] || return 0
+  addresses=$(ip -o address show dev dummy0 scope global)
+  [ -n "$addresses" ] || delete_devices dummy0
 }
 
 # A runtime that did not answer leaves its pods' namespaces, and they keep their devices alive.
 delete_idle_namespaces() {
   for file in /run/netns/cni-*; do
     [ -e "$file" ] || continue
-    [ -n "$(ip netns pids "${file##*/}" 2>/dev/null)" ] || ip netns delete "${file##*/}" 2>/dev/null || :
+    users=$(ip netns pids "${file##*/}" 2>/dev/null) || continue
+    [ -n "$users" ] || ip netns delete "${file##*/}" 2>/dev/null || :
   done
 }
 
-# The default route may be the operator's way in, whoever set it.
+# The default route may be the operator's way in, whoever set it. So may any route of a BIRD that
+# still runs, which is the host's own: the pods have stopped.
 delete_bird_routes() {
+  host_processes 'bird6?'
+  if [ -n "$pids" ]; then
+    warn routes-stay "" "Calico's routes stay, because the host runs a BIRD of its own, whose routes look the same" "reboot the host to clear them"
+    return 0
+  fi
   for family in -4 -6; do
     ip "$family" route show proto bird 2>/dev/null | while read -r first second _; do
       case $first in
-        default | nexthop) ;;
-        blackhole | unreachable) ip "$family" route delete "$first" "$second" proto bird || : ;;
-        *) ip "$family" route delete "$first" proto bird || : ;;
+        default | nexthop) continue ;;
+        blackhole | unreachable) set -- "$first" "$second" ;;
+        *) set -- "$first" ;;
       esac
+      ip "$family" route delete "$@" proto bird || warn routes-stay "" "some of Calico's routes could not be deleted" "reboot the host to clear them"
     done
   done
 }
 
-# restore_rules TOOL OPTION...: each table on standard input changes in one step.
+# restore_rules TOOL RULES OPTION...: each table changes in one step.
 restore_rules() {
-  tool=$1
-  shift
-  within 60 "$tool-restore" --wait "$@"
+  tool=$1 rules=$2
+  shift 2
+  printf '%s' "$rules" | within 60 "$tool-restore" --wait "$@"
 }
+
+# apply_nft COMMANDS: all of them take effect in one step.
+apply_nft() { printf '%s' "$1" | within 60 nft -f -; }
 
 # delete_nftable FAMILY NAME
 delete_nftable() { within 30 nft delete table "$1" "$2"; }
@@ -57,12 +80,11 @@ delete_ipsets() {
   done
 }
 
-remove_dns_block() { sed -i '/^# Ansible entries BEGIN/,/^# Ansible entries END/d' "$1"; }
-
 # restart_once UNIT STAMP: STAMP is when the unit last became active. So this can be sent again
 # after a restart that cut the connection. setsid lets the restart outlive the session.
 restart_once() {
-  if [ "$(systemctl show -p ActiveEnterTimestampMonotonic -- "$1")" = "ActiveEnterTimestampMonotonic=$2" ]; then
+  since=$(systemctl show -p ActiveEnterTimestampMonotonic -- "$1")
+  if [ "$since" = "ActiveEnterTimestampMonotonic=$2" ]; then
     # Restarting ifupdown takes hotplug interfaces down, and does not bring them up again.
     # shellcheck disable=SC2016 # expanded by the inner shell
     setsid sh -c 'systemctl restart -- "$1"; [ "$1" != networking.service ] || ifup -a --allow hotplug 9>&-' \

@@ -1,12 +1,13 @@
 # shellcheck shell=sh
+# shellcheck disable=SC2154 # common.sh sets pids and link
 # Stops services, pods and containers.
 
 units_down() {
-  ! systemctl show -p ActiveState -- "$@" | grep -qE '=(active|activating|deactivating|reloading)$'
+  states=$(systemctl show -p ActiveState -- "$@") || fail problem "systemd does not answer"
+  case $states in *=active* | *=activating* | *=deactivating* | *=reloading* | '') return 1 ;; esac
 }
 
 # stop_units UNIT...: disables first, so that a reboot in between starts nothing.
-# shellcheck disable=SC2154 # enabled sets link
 stop_units() {
   has_systemd || return 0
   for unit; do
@@ -19,7 +20,7 @@ stop_units() {
   ! units_down "$@" || return 0
   for unit; do
     units_down "$unit" && continue
-    warn "$unit did not stop within 15s and was killed"
+    warn unit-killed "$unit" "$unit did not stop within 15s and was killed"
     systemctl kill -s KILL -- "$unit" >/dev/null 2>&1 || :
   done
   eventually 10 units_down "$@" || fail problem "still running: one of $*"
@@ -31,32 +32,72 @@ cri() {
   within "$seconds" "$crictl" --runtime-endpoint "$endpoint" --image-endpoint "$endpoint" --timeout "${seconds}s" "$@"
 }
 
-# remove_pods CRICTL ENDPOINT GRACE SPARED: asks the runtime, which also undoes the pods' networks.
-# SPARED is the UID of a pod that stays, or empty.
-# shellcheck disable=SC2046,SC2086 # lists of hexadecimal IDs
-remove_pods() {
+crictl='' sandboxes='' stopping=''
+
+# ask_runtime CRICTL ENDPOINT: lists the pods. If the runtime does not answer, it is not asked again.
+ask_runtime() {
+  [ -S "${2#unix://}" ] || return 0 # it is stopped
   crictl=$1 endpoint=$2
-  if ! pods=$(cri 5 pods --quiet 2>/dev/null); then
-    warn "the runtime at $endpoint does not answer: the pods' processes were killed instead"
-    return 0
+  sandboxes=$(cri 5 pods --quiet --no-trunc 2>/dev/null) && return 0
+  crictl=
+  warn runtime-silent "$endpoint" "the runtime at $endpoint does not answer, so the pods were stopped without it"
+}
+
+# in_pod PID: its number may have passed to another process since it was read.
+in_pod() {
+  [ -e "/proc/$1/ns/mnt" ] || return 1
+  while read -r cgroup; do
+    case $cgroup in *kubepods*) return 0 ;; esac
+  done 2>/dev/null <"/proc/$1/cgroup" || :
+  return 1
+}
+
+# signal_container SECONDS ID PID: only the runtime knows an image's own stop signal, and SIGTERM is
+# the usual one. A sandbox gets none: it has nothing to finish, and its end can kill the whole pod.
+signal_container() {
+  if [ -n "$2" ]; then
+    case $sandboxes in *"$2"*) return 0 ;; esac
+    [ ! -d "/run/containerd/io.containerd.grpc.v1.cri/sandboxes/$2" ] || return 0
   fi
-  if [ -n "$4" ]; then
-    spared=$(cri 5 pods --quiet --label "io.kubernetes.pod.uid=$4")
-    pods=$(echo "$pods" | grep -vxF -e "$spared") || :
+  in_pod "$3" || return 0
+  stopping="$stopping $3"
+  if [ -n "$crictl" ] && [ -n "$2" ]; then
+    (
+      exec >/dev/null 2>&1 9>&-
+      cri $(($1 + 5)) stop --timeout "$1" "$2" || ! in_pod "$3" || kill -s TERM "$3"
+    ) &
+  else
+    kill -s TERM "$3" 2>/dev/null || :
   fi
-  [ -n "$pods" ] || return 0
-  # Killed, these would leave the cluster's virtual IP on this host.
-  if grep -qsxE 'kube-vip|keepalived' /proc/[0-9]*/comm; then
-    cri 15 stop --timeout 10 $(cri 5 ps --quiet --name 'kube-vip|keepalived' 2>/dev/null) >/dev/null 2>&1 || :
+}
+
+containers_ended() {
+  waiting=$stopping stopping=
+  for pid in $waiting; do
+    ! in_pod "$pid" || stopping="$stopping $pid"
+  done
+  [ -z "$stopping" ]
+}
+
+# await_containers SECONDS: returns as soon as the signalled containers have ended.
+# shellcheck disable=SC2086 # a list of PIDs
+await_containers() {
+  eventually "$1" containers_ended || kill -s KILL $stopping 2>/dev/null || :
+  stopping=
+}
+
+# remove_pods SPARED: asks the runtime, which also undoes the pods' networks. SPARED is the UID of a
+# pod that stays, or empty.
+# shellcheck disable=SC2086 # a list of hexadecimal IDs
+remove_pods() {
+  [ -n "$crictl" ] || return 0
+  if [ -n "$1" ]; then
+    spared=$(cri 5 pods --quiet --no-trunc --label "io.kubernetes.pod.uid=$1")
+    [ -n "$spared" ] || fail problem "the runtime does not know which pod is etcd's, and that pod must stay"
+    sandboxes=$(echo "$sandboxes" | grep -vxF -e "$spared") || :
   fi
-  if [ "$3" -gt 0 ]; then
-    for pod in $pods; do
-      cri $(($3 + 10)) stop --timeout "$3" $(cri 5 ps --quiet --pod "$pod" 2>/dev/null) >/dev/null 2>&1 &
-    done
-    wait
-  fi
-  cri 30 rmp --force $pods >/dev/null 2>&1 ||
-    warn "the runtime at $endpoint did not remove every pod: their processes were killed instead"
+  [ -z "$sandboxes" ] || cri 30 rmp --force $sandboxes >/dev/null 2>&1 ||
+    warn runtime-silent "$endpoint" "the runtime at $endpoint did not remove every pod, so their processes were killed instead"
 }
 
 # killed PID...: succeeds if there was nothing to kill.
@@ -67,39 +108,40 @@ killed() {
   return 1
 }
 
-# shellcheck disable=SC2046 # a list of PIDs
 pods_killed() {
-  killed $(for pid in $(pod_processes); do
-    [ -n "$1" ] && grep -qsF "pod$1" "/proc/$pid/cgroup" || echo "$pid"
-  done)
+  spared=$1
+  pod_processes
+  set --
+  for pid in $pids; do
+    [ -n "$spared" ] && grep -qsF "pod$spared" "/proc/$pid/cgroup" || set -- "$@" "$pid"
+  done
+  killed "$@"
 }
 
 # kill_pods SPARED
 kill_pods() {
-  eventually 10 pods_killed "$1" || fail problem "processes of pods outlive SIGKILL: $survivors"
+  eventually 10 pods_killed "$1" || fail problem "processes of pods are still running after SIGKILL: $survivors"
 }
 
-# supervisors PATTERN: root's shims and monitors whose command line matches.
-supervisors() {
-  for pid in $(host_processes 'containerd-shim.*|conmon.*'); do
+# containers_killed PATTERN: for root's shims and monitors whose command line matches. Such a
+# supervisor adopts its container's orphans, so it goes only once it has no children.
+# shellcheck disable=SC2086 # lists of PIDs
+containers_killed() {
+  host_processes 'containerd-shim.*|conmon.*'
+  parents=
+  for pid in $pids; do
     # shellcheck disable=SC3067 # every shell of a Linux host has -O
     [ -O "/proc/$pid" ] || continue
-    ! tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline" | grep -qE -e "$1" || echo "$pid"
+    ! tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline" | grep -qE -e "$1" || parents="$parents $pid"
   done
-}
-
-# A supervisor adopts its container's orphans, so it goes only once it has no children.
-# shellcheck disable=SC2046,SC2086 # lists of PIDs
-containers_killed() {
-  parents=$(supervisors "$1")
   [ -n "$parents" ] || return 0
-  killed $(grep -slE "^PPid:[[:space:]]*($(printf '%s|' $parents)none)\$" /proc/[0-9]*/status | live_processes) &&
-    killed $parents
+  processes -E "^PPid:[[:space:]]*($(printf '%s|' $parents)none)\$" /proc/[0-9]*/status
+  killed $pids && killed $parents
 }
 
 # kill_containers PATTERN: containers outlive their runtime.
 kill_containers() {
-  eventually 10 containers_killed "$1" || fail problem "processes of containers outlive SIGKILL: $survivors"
+  eventually 10 containers_killed "$1" || fail problem "processes of containers are still running after SIGKILL: $survivors"
 }
 
 # stop_docker_containers DOCKER: so that Docker undoes their networks and mounts.
@@ -107,7 +149,7 @@ kill_containers() {
 stop_docker_containers() {
   containers=$(within 5 "$1" --host unix:///run/docker.sock ps --quiet 2>/dev/null) || return 0
   [ -z "$containers" ] || within 30 "$1" --host unix:///run/docker.sock kill $containers >/dev/null 2>&1 ||
-    warn "Docker did not stop every container: their processes were killed instead"
+    warn runtime-silent docker "Docker did not stop every container, so their processes were killed instead"
 }
 
 remove_packages() {

@@ -1,6 +1,9 @@
 # shellcheck shell=sh
 # Reads the host. Changes nothing.
 
+newline='
+'
+
 # look PATH: what is there, and where it really is once the links among its parents are followed.
 look() {
   say reading "$1"
@@ -40,8 +43,83 @@ settings() {
   shift 2
   for file; do
     say reading "$file"
-    [ ! -f "$file" ] || say settings "$topic" "$file" "$(grep -E -e "$pattern" "$file")"
+    [ -f "$file" ] || continue
+    lines=$(grep -aE -e "$pattern" "$file") || [ $? -eq 1 ] || fail problem "cannot read $file"
+    say settings "$topic" "$file" "$lines"
   done
+}
+
+# text FILE PATTERN: the whole of a file that may need editing, if a line of it matches.
+text() {
+  say reading "$1"
+  content=.
+  if [ -f "$1" ] && { grep -qE -e "$2" "$1" || [ $? -ne 1 ]; }; then
+    content=$(cat "$1" && echo .) || fail problem "cannot read $1"
+  fi
+  say text "$1" "${content%.}"
+}
+
+# backups FILE...: the copies that Ansible and Kubespray make before they change a file.
+backups() {
+  for original; do
+    for copy in "$original".*~ "$original".old; do
+      [ -f "$copy" ] || continue
+      say backup "$copy"
+      look "$copy"
+    done
+  done
+}
+
+# kubeconfigs TOPIC FILE: the CAs that a kubeconfig and its backups trust.
+kubeconfigs() { settings "$1" 'certificate-authority|server:' "$2" "$2".*~; }
+
+# find_remote_mounts LOCAL_TYPES: for trace.
+find_remote_mounts() {
+  # shellcheck disable=SC2016 # the fields are awk's
+  remote=$(awk -v known=" $1 " '$2 != "/" && !index(known, " " $3 " ") { printf " %s ", $2 }' /proc/self/mounts)
+  answering=
+}
+
+# answers PATH: is false for a network mount whose server is silent. Each is asked once.
+answers() {
+  case $remote in *" $1 "*) ;; *) return 0 ;; esac
+  case $answering in
+    *" $1=yes "*) return 0 ;;
+    *" $1=no "*) return 1 ;;
+  esac
+  answer=yes
+  within 1 stat -f "$1" >/dev/null 2>&1 9>&- || [ $? -ne 137 ] || answer=no
+  answering="$answering $1=$answer "
+  [ $answer = yes ]
+}
+
+# trace PATH: follows a path as the kernel does. Says where it ends, and which links are on the way.
+# It starts a process only for a link, since there may be thousands of paths.
+trace() {
+  asked=$1 rest=$1/ at=
+  set --
+  while [ -n "$rest" ]; do
+    name=${rest%%/*} rest=${rest#*/}
+    case $name in
+      '' | .) continue ;;
+      ..) at=${at%/*} && continue ;;
+    esac
+    if ! answers "$at/$name"; then
+      say trace "$asked" silent "$at/$name" "$@"
+      return 0
+    elif [ -L "$at/$name" ] && [ $# -lt 40 ]; then
+      set -- "$@" "$at/$name"
+      to=$(readlink "$at/$name" && echo .) || fail problem "cannot read the link $at/$name"
+      rest=${to%?.}/$rest
+      case $to in /*) at= ;; esac
+    elif [ -e "$at/$name" ]; then
+      at=$at/$name
+    else
+      say trace "$asked" absent
+      return 0
+    fi
+  done
+  say trace "$asked" present "${at:-/}" "$@"
 }
 
 # unit_settings TOPIC PATTERN UNIT
@@ -60,29 +138,110 @@ tool() {
   fi
 }
 
-# same FILE OTHER
-same() { ! cmp -s "$1" "$2" || say same "$1"; }
+# same ORIGINAL FILE...: the files that are copies of it.
+same() {
+  original=$1
+  shift
+  [ -f "$original" ] || return 0
+  for file; do
+    [ ! -f "$file" ] || ! cmp -s "$original" "$file" || say same "$file"
+  done
+}
+
+# emptied FILE...: as an interrupted reset leaves a CA's copy.
+emptied() {
+  for file; do
+    [ ! -f "$file" ] || [ -s "$file" ] || say same "$file"
+  done
+}
+
+# etcd_units: the units of the host's own making that start an etcd.
+etcd_units() {
+  units=$(grep -slE '^ExecStart=(.*[ /])?etcd( |$)' /etc/systemd/system/*.service) || [ $? -le 2 ]
+  say etcd-units "$units"
+}
 
 show_units() {
   has_systemd || return 0
-  say units "$(systemctl show -p Id -p LoadState -p ActiveState -p ActiveEnterTimestampMonotonic -- "$@")"
+  shown=$(systemctl show -p Id -p LoadState -p ActiveState -p ActiveEnterTimestampMonotonic -p FragmentPath -- "$@") ||
+    fail problem "systemd does not answer"
+  say units "$shown"
   for unit; do
     ! enabled "$unit" || say enabled "$unit"
   done
 }
 
-show_host() {
+show_users() {
   say user "$(id -u)"
   # shellcheck disable=SC2016 # the fields are awk's
-  say homes "$(awk -F: '($3 == 0 || $3 >= 1000) && $7 !~ /(nologin|false)$/ { print $6 }' /etc/passwd)"
+  homes=$(awk -F: '($3 == 0 || $3 >= 1000) && $7 !~ /(nologin|false)$/ { print $6 }' /etc/passwd) || fail problem "cannot read /etc/passwd"
+  say homes "$homes"
+  [ ! -s "$lock_file" ] || say begun
+}
+
+show_devices() {
+  [ -e /sys/class/net/lo ] || fail problem "cannot read the network devices in /sys/class/net"
   say devices /sys/class/net/*
-  for pid in $(host_processes kubelet); do say kubelet "$pid"; done
-  for pid in $(pod_processes); do
+}
+
+# shellcheck disable=SC2086 # a list of PIDs
+show_daemons() {
+  host_processes 'kubelet|etcd'
+  kubelets=
+  set --
+  for pid in $pids; do
     read -r name 2>/dev/null <"/proc/$pid/comm" || continue
-    while read -r cgroup; do
-      case $cgroup in *kubepods*) say pod-process "$name" "$cgroup" && break ;; esac
-    done 2>/dev/null <"/proc/$pid/cgroup" || :
+    if [ "$name" = kubelet ]; then
+      kubelets="$kubelets $pid"
+    elif cgroup=$(cat "/proc/$pid/cgroup" 2>/dev/null); then
+      set -- "$@" "$cgroup"
+    fi
   done
+  say etcd-processes "$@"
+  [ -n "$kubelets" ] || ! kubelet_listens || kubelets=unknown
+  say kubelets $kubelets
+}
+
+# show_packaged PATH...: the files and directories at or below these that a package owns.
+show_packaged() {
+  present=
+  for file; do
+    case $file in *"$newline"*) continue ;; esac
+    ! exists "$file" || present=${present:+$present$newline}$file
+  done
+  if [ -z "$present" ]; then
+    return 0
+  elif [ -s /var/lib/dpkg/status ]; then
+    # This is what dpkg-query --search reads, in a tenth of its time.
+    owned=$(cd /var/lib/dpkg/info && grep -F -e "$present" -- *.list /dev/null) || [ $? -eq 1 ] || say unread-packages
+  elif have rpm; then
+    # Its status counts the paths that no package owns, so a path that one must own shows that it works.
+    rpm -qf /bin/sh >/dev/null 2>&1 || say unread-packages
+    # shellcheck disable=SC2086 # split at line ends only
+    owned=$(IFS=$newline && set -f && rpm -qf --qf '[%{=NAME}.list:%{FILENAMES}\n]' -- $present 2>/dev/null | grep -F -e "$present") || :
+  else
+    return 0
+  fi
+  printf '%s\n' "$owned" | while IFS= read -r line; do
+    file=${line#*.list:}
+    if [ -d "$file" ] && [ ! -L "$file" ]; then
+      say packaged "${line%%.list:*}" "$file" directory
+    elif exists "$file"; then
+      say packaged "${line%%.list:*}" "$file" file
+    fi
+  done
+}
+
+# show_docker_containers DIRECTORY: the names of those that run.
+show_docker_containers() {
+  client=$1/docker
+  [ -x "$client" ] || client=docker
+  [ -S /run/docker.sock ] || return 0
+  if names=$(within 5 "$client" --host unix:///run/docker.sock ps --format '{{.Names}}' 2>/dev/null); then
+    say docker-containers "$names"
+  else
+    say unread-containers
+  fi
 }
 
 # Only the packages of a host whose package manager may change them.
@@ -91,9 +250,12 @@ show_docker_packages() {
     return 0
   elif have dpkg-query; then
     # shellcheck disable=SC2016 # the fields are dpkg's
-    say packages "$(dpkg-query -W -f '${Status} ${Package}\n' 'docker*' 'containerd*' 2>/dev/null |
-      awk '$3 != "not-installed" && $3 != "config-files" { print $4 }')"
+    listed=$(dpkg-query -W -f '${Status} ${Package}\n' 'docker*' 'containerd*' 2>/dev/null) || [ $? -eq 1 ] ||
+      fail problem "dpkg-query cannot list the packages"
+    # shellcheck disable=SC2016 # the fields are awk's
+    say packages "$(echo "$listed" | awk '$3 != "not-installed" && $3 != "config-files" { print $4 }')"
   elif have rpm; then
-    say packages "$(rpm -qa --qf '%{NAME}\n' 'docker*' 'containerd*')"
+    listed=$(rpm -qa --qf '%{NAME}\n' 'docker*' 'containerd*') || fail problem "rpm cannot list the packages"
+    say packages "$listed"
   fi
 }

@@ -1,0 +1,196 @@
+package reset
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	etcdEnv            = "/etc/etcd.env"
+	etcdEventsEnv      = "/etc/etcd-events.env"
+	usualEtcdDir       = "/var/lib/etcd"
+	usualEtcdEventsDir = "/var/lib/etcd-events"
+	snapshotDir        = "/var/backups"
+)
+
+var (
+	etcdUnits = []string{"etcd.service", "etcd-events.service"}
+
+	etcdCertSetting = regexp.MustCompile(`(?:--cert-file|ETCD_CERT_FILE)=` + flagValue)
+	etcdWithoutTLS  = regexp.MustCompile(`(--advertise-client-urls|ETCD_ADVERTISE_CLIENT_URLS)=["']?http://`)
+	// installersEtcdCert is how Kubespray and kubeadm name a member's certificate.
+	installersEtcdCert = regexp.MustCompile(`/member-[^/]+\.pem$|/etcd/server\.crt$`)
+)
+
+// etcdOnHost sorts a host's etcds into the cluster's, which go, and those that stay. The name of a
+// unit or a directory decides nothing: an etcd is the cluster's only if the caller confirms that the
+// host ran one, and its settings are where Kubespray or kubeadm writes them and look like theirs.
+type etcdOnHost struct {
+	// These go.
+	units, settings, dirs []string
+	// keptPaths are the settings and data of the etcds that stay. others are their units and processes.
+	keptPaths, others []string
+	// needsRuntime means that an etcd that stays runs in a container, and needsCerts that one may
+	// use the cluster's etcd certificates.
+	needsRuntime, needsCerts bool
+}
+
+func (p *plan) findEtcd() etcdOnHost {
+	var e etcdOnHost
+	f := p.facts
+	for _, file := range slices.Concat(f.settings[topicEtcdEnv], f.settings[topicEtcdManifest]) {
+		static := path.Ext(file.path) == ".yaml"
+		dirs := etcdDirs(file, static)
+		if p.wipeEtcd && !p.contradictsInstaller(file) {
+			e.settings, e.dirs = append(e.settings, file.path), append(e.dirs, dirs...)
+			continue
+		}
+		e.keptPaths = append(append(e.keptPaths, file.path), dirs...)
+		e.needsRuntime = e.needsRuntime || static || p.layout.ContainerManager == docker
+		e.needsCerts = e.needsCerts || !p.wipeEtcd || p.mentionsEtcdCerts(file)
+	}
+	p.sortEtcdUnits(&e)
+
+	// An inventory that names an unusual directory is a setting too.
+	for _, dir := range []string{p.layout.EtcdDataDir, p.layout.EtcdEventsDataDir} {
+		if dir = path.Clean(dir); p.wipeEtcd && dir != usualEtcdDir && dir != usualEtcdEventsDir {
+			e.dirs = append(e.dirs, dir)
+		}
+	}
+	for _, dir := range []string{usualEtcdDir, usualEtcdEventsDir, path.Clean(p.layout.EtcdDataDir), path.Clean(p.layout.EtcdEventsDataDir)} {
+		entries := slices.DeleteFunc(slices.Clone(p.list(dir)), func(name string) bool { return name == lostAndFound })
+		real := p.look(dir).real()
+		if len(entries) > 0 && !slices.ContainsFunc(e.dirs, func(ours string) bool { return within(p.look(ours).real(), real) }) {
+			e.keptPaths = append(e.keptPaths, dir)
+		}
+	}
+	return e
+}
+
+func (p *plan) sortEtcdUnits(e *etcdOnHost) {
+	f := p.facts
+	for _, unit := range etcdUnits {
+		env := "/etc/" + strings.TrimSuffix(unit, ".service") + ".env"
+		readsEnv := slices.ContainsFunc(f.settings[topicEtcdUnit], func(file settingsFile) bool {
+			return strings.Contains(file.path, "/"+unit) && strings.Contains(file.text, env)
+		})
+		if p.wipeEtcd && readsEnv && !slices.Contains(e.keptPaths, env) {
+			e.units = append(e.units, unit)
+		}
+	}
+	for _, unit := range slices.Concat(p.known(etcdUnits), baseNames(f.etcdUnitFiles)) {
+		if !slices.Contains(e.units, unit) && !slices.Contains(e.others, unit) {
+			e.others = append(e.others, unit)
+		}
+	}
+	for _, cgroup := range f.etcdCgroups {
+		if !slices.ContainsFunc(slices.Concat(e.units, e.others), func(unit string) bool { return strings.Contains(cgroup, "/"+unit) }) {
+			e.others = append(e.others, "a running etcd process")
+			break
+		}
+	}
+	if len(e.others) > 0 && !slices.Contains(e.units, "etcd.service") {
+		e.needsCerts = e.needsCerts || slices.ContainsFunc(f.settings[topicOtherEtcd], p.mentionsEtcdCerts)
+	}
+}
+
+// contradictsInstaller reports whether settings show an etcd that neither Kubespray nor kubeadm set up.
+func (p *plan) contradictsInstaller(file settingsFile) bool {
+	return len(file.values(etcdWithoutTLS)) > 0 || slices.ContainsFunc(file.values(etcdCertSetting), func(cert string) bool {
+		return !installersEtcdCert.MatchString(cert)
+	})
+}
+
+func (p *plan) mentionsEtcdCerts(file settingsFile) bool {
+	return slices.ContainsFunc([]string{p.layout.EtcdConfigDir, p.layout.EtcdCertDir, "/pki/etcd"}, func(dir string) bool {
+		return strings.Contains(file.text, path.Clean(dir)+"/")
+	})
+}
+
+func etcdDirs(file settingsFile, static bool) []string {
+	dirs := file.values(etcdDirVariable)
+	if static {
+		dirs, _ = etcdPodDirs(file.text) // checkEtcdManifest reports the error
+	}
+	dirs = plain(dirs)
+	for i, dir := range dirs {
+		dirs[i] = path.Clean(dir)
+	}
+	return dirs
+}
+
+// stays names the etcds that the reset leaves alone.
+func (e etcdOnHost) stays() []string { return append(outermost(e.keptPaths), e.others...) }
+
+// snapshots are the backups that Kubespray makes of etcd.
+func (p *plan) snapshots() []string {
+	if !p.wipeEtcd {
+		return nil
+	}
+	var dirs []string
+	for _, name := range p.list(snapshotDir) {
+		if matchesAny(name, "etcd-[0-9][0-9][0-9][0-9]-*") {
+			dirs = append(dirs, path.Join(snapshotDir, name))
+		}
+	}
+	return dirs
+}
+
+// etcdPodDirs returns where a static pod's data lies on the host. After a restore from a snapshot,
+// that is often not the path that the container sees.
+func etcdPodDirs(manifest string) ([]string, error) {
+	var pod struct {
+		Spec struct {
+			Containers []struct {
+				Command, Args []string
+				VolumeMounts  []struct {
+					Name      string
+					MountPath string `yaml:"mountPath"`
+					SubPath   string `yaml:"subPath"`
+				} `yaml:"volumeMounts"`
+			}
+			Volumes []struct {
+				Name     string
+				HostPath struct{ Path string } `yaml:"hostPath"`
+			}
+		}
+	}
+	if err := yaml.Unmarshal([]byte(manifest), &pod); err != nil {
+		return nil, err
+	}
+	hostPaths := map[string]string{}
+	for _, volume := range pod.Spec.Volumes {
+		hostPaths[volume.Name] = volume.HostPath.Path
+	}
+	var dirs []string
+	for _, container := range pod.Spec.Containers {
+		words := slices.Concat(container.Command, container.Args)
+		for i, word := range words {
+			flag, dir, joined := strings.Cut(word, "=")
+			if flag != "--data-dir" && flag != "--wal-dir" {
+				continue
+			}
+			if !joined && i+1 < len(words) {
+				dir = words[i+1]
+			}
+			dir = path.Clean(dir)
+			deepest, onHost := "", ""
+			for _, m := range container.VolumeMounts {
+				if at := path.Clean(m.MountPath); within(dir, at) && len(at) > len(deepest) {
+					deepest, onHost = at, ""
+					if hostPath := hostPaths[m.Name]; hostPath != "" {
+						onHost = path.Join(hostPath, m.SubPath, strings.TrimPrefix(dir, at))
+					}
+				}
+			}
+			if onHost != "" {
+				dirs = append(dirs, onHost)
+			}
+		}
+	}
+	return dirs, nil
+}

@@ -1,0 +1,84 @@
+package reset
+
+import (
+	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// findLeftovers lists what the actions up to a stage take away, and the host still has.
+func (p *plan) findLeftovers(upTo stage) []string {
+	f := p.facts
+	var left []string
+	for _, name := range slices.Concat([]string{kubeletUnit}, p.etcdUnitsToStop(), p.otherUnitsToStop()) {
+		if f.units[name].running {
+			left = append(left, name+" is running")
+		}
+		if f.units[name].enabled {
+			left = append(left, name+" is enabled")
+		}
+	}
+	if len(f.kubelets) > 0 && !f.units[kubeletUnit].running {
+		left = append(left, "a kubelet is running")
+	}
+	var processes []string
+	sparedPod := p.sparedPod()
+	for _, c := range f.containers {
+		if c.podUID != sparedPod {
+			processes = append(processes, c.names...)
+		}
+	}
+	if slices.Sort(processes); len(processes) > 0 {
+		left = append(left, "processes of pods: "+text.Some(slices.Compact(processes), 5))
+	}
+	dirs, _ := p.volumeDirs()
+	if mounts := points(f.mounts.under(append(dirs, reals(p.targets)...), p.kept)); len(mounts) > 0 {
+		left = append(left, "mounts: "+text.Some(mounts, 3))
+	}
+	var paths []string
+	spared := p.sparedAfter(upTo)
+	for _, t := range p.targets {
+		if t.stage <= upTo && p.remains(t, spared) {
+			paths = append(paths, t.real)
+		}
+	}
+	left = append(left, outermost(paths)...)
+	for _, name := range p.packages() {
+		left = append(left, "package "+name)
+	}
+	for _, e := range p.edits {
+		left = append(left, "DNS settings in "+e.path)
+	}
+	held, _ := f.heldAddresses()
+	for _, address := range held {
+		left = append(left, "virtual address "+address.prefix.Addr().String())
+	}
+	return append(left, p.networkLeftovers()...)
+}
+
+// networkLeftovers leaves out the host's own rules even where they are flushed: the host's
+// firewall service may put them back at any time.
+func (p *plan) networkLeftovers() []string {
+	var left []string
+	for _, device := range p.devices() {
+		if slices.Contains(p.facts.devices, device) {
+			left = append(left, "device "+device)
+		}
+	}
+	for _, set := range p.facts.firewall.rulesets {
+		if p.options.chosen(set.tag()) && set.withoutCluster() != "" {
+			left = append(left, "the cluster's rules in "+set.tool)
+		}
+	}
+	for _, t := range p.facts.firewall.nftOnly {
+		if p.options.chosen(t.tag()) && t.withoutCluster() != "" {
+			left = append(left, "the cluster's rules in nftables table "+t.family+" "+t.name)
+		}
+	}
+	for _, t := range p.facts.firewall.nftables {
+		if p.options.chosen(t.tag()) {
+			left = append(left, "nftables table "+t.family+" "+t.name)
+		}
+	}
+	return left
+}

@@ -1,0 +1,174 @@
+package reset
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// spareForeign keeps the entries of a directory that the cluster does not put there.
+func (p *plan) spareForeign() {
+	all := reals(p.targets)
+	kept := map[string]bool{}
+	for _, k := range p.kept {
+		kept[k] = true
+	}
+	var spared []string
+	for i, t := range p.targets {
+		if t.own == "" || slices.Index(all, t.real) < i {
+			continue
+		}
+		// Two settings can name one directory.
+		own := ""
+		for _, o := range p.targets {
+			if o.real == t.real {
+				own += " " + o.own
+			}
+		}
+		var foreign []string
+		var add func(entry string)
+		add = func(entry string) {
+			switch {
+			case kept[entry] || slices.Contains(all, entry):
+			case len(inside(entry, all)) > 0:
+				for _, name := range p.list(entry) {
+					add(path.Join(entry, name))
+				}
+			default:
+				if spared = append(spared, entry); path.Base(entry) != lostAndFound {
+					foreign = append(foreign, strings.TrimPrefix(entry, t.real+"/"))
+				}
+			}
+		}
+		for _, name := range p.list(t.path) {
+			if !matchesAny(name, own) {
+				add(path.Join(t.real, name))
+			}
+		}
+		if len(foreign) > 0 {
+			p.note(codeForeignFiles, t.real, "delete them yourself if you do not need them",
+				"%s loses only the cluster's files, and these stay: %s", t.real, text.Some(foreign, 5))
+		}
+	}
+	p.spare(spared...)
+}
+
+// sparePackaged keeps what the host's package manager installed. Kubespray installs only Docker that way.
+func (p *plan) sparePackaged() {
+	var files, owners []string
+	for _, owned := range p.facts.packaged {
+		if path.Base(owned.path) == packagePlaceholder || p.takes(partDocker) && slices.Contains(dockerPackages, owned.owner) {
+			continue
+		}
+		for i, t := range p.targets {
+			switch {
+			case !within(owned.path, t.path):
+			case owned.kind != kindDirectory:
+				files, owners = append(files, path.Join(t.real, strings.TrimPrefix(owned.path, t.path))), append(owners, owned.owner)
+			case owned.path == t.path:
+				p.targets[i].emptied = true
+			}
+		}
+	}
+	if p.spare(files...); len(files) > 0 {
+		slices.Sort(owners)
+		p.note(codePackagedFiles, "", "remove the packages if you do not need them: "+text.Some(slices.Compact(owners), 5),
+			"these files stay, because a package owns them: %s", text.Some(outermost(files), 5))
+	}
+}
+
+// spareHolders keeps a mount in a target if something that stays is on it. Unmounted, that would be
+// out of reach.
+func (p *plan) spareHolders() {
+	all := reals(p.targets)
+	holders := map[string]bool{}
+	for _, kept := range p.kept {
+		point := p.facts.mounts.holder(kept).point
+		if !holders[point] && point != kept && slices.ContainsFunc(all, func(dir string) bool { return below(point, dir) }) {
+			holders[point] = true
+			p.spare(point)
+		}
+	}
+}
+
+// spareReadOnly keeps what cannot be deleted. A read-only mount in a target is unmounted like any other.
+func (p *plan) spareReadOnly() {
+	all := reals(p.targets)
+	var points []string
+	paths := map[string][]string{}
+	for _, t := range p.targets {
+		holder := p.facts.mounts.holder(t.real)
+		if t.present && holder.readOnly && !slices.ContainsFunc(all, func(dir string) bool { return below(holder.point, dir) }) {
+			if paths[holder.point] == nil {
+				points = append(points, holder.point)
+			}
+			paths[holder.point] = append(paths[holder.point], t.real)
+		}
+	}
+	for _, point := range points {
+		p.spare(paths[point]...)
+		p.note(codeReadOnly, point, "if they must go, make the file system writable before the reset",
+			"these paths stay, because %s is mounted read-only: %s", point, text.Some(outermost(paths[point]), 5))
+	}
+}
+
+// findRuntimeUser says what else than the cluster needs the container runtime, if anything does.
+func (p *plan) findRuntimeUser() string {
+	if !p.options.kubespray() || p.options.KeepRuntime {
+		return ""
+	}
+	f, manager := p.facts, p.layout.ContainerManager
+	others := slices.DeleteFunc(slices.Clone(f.dockerContainers), func(name string) bool {
+		return matchesAny(name, "k8s_* etcd etcd[0-9]* etcd-events etcd*-events")
+	})
+	if manager != crio {
+		others = append(others, p.otherContainerdTasks()...)
+	}
+	switch {
+	case p.etcd.needsRuntime:
+		return "etcd runs in it"
+	case len(others) > 0:
+		return "it runs containers that are not the cluster's: " + text.Some(others, 5)
+	case manager != docker && f.units[manager+".service"].packaged():
+		return "Kubespray did not install it: its unit is " + f.units[manager+".service"].file
+	case manager == containerd && f.units["docker.service"].running:
+		return "Docker runs on the host and needs it"
+	case manager == crio && f.tools["podman"] != "":
+		return "Podman is on the host and shares its storage"
+	}
+	return ""
+}
+
+// otherContainerdTasks are the running containers outside the namespace of Kubernetes.
+func (p *plan) otherContainerdTasks() []string {
+	var tasks []string
+	for _, state := range slices.Compact(append(p.facts.containerdRoots(), "/run/containerd")) {
+		dir := path.Join(state, "io.containerd.runtime.v2.task")
+		for _, namespace := range p.list(dir) {
+			if namespace == "k8s.io" || namespace == "moby" && p.layout.ContainerManager == docker {
+				continue
+			}
+			for _, id := range p.list(path.Join(dir, namespace)) {
+				tasks = append(tasks, namespace+"/"+id)
+			}
+		}
+	}
+	slices.Sort(tasks)
+	return slices.Compact(tasks)
+}
+
+// findCNIUser names another container tool that uses the CNI plugins and their state.
+func (p *plan) findCNIUser() string {
+	for _, name := range p.list("/etc/cni/net.d") {
+		// Kubespray runs nerdctl itself, so its network counts only while containerd stays.
+		if strings.Contains(name, "podman") || strings.HasPrefix(name, "nerdctl") && !p.mayRemoveRuntime() {
+			return "the network in /etc/cni/net.d/" + name
+		}
+	}
+	if p.facts.tools["nomad"] != "" {
+		return "Nomad"
+	}
+	return ""
+}

@@ -1,0 +1,91 @@
+package reset
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestAnOrdinaryHostGivesNoFinding(t *testing.T) {
+	m := node(files("/var/lib/kubelet/.kubelet-keep", "/etc/kubernetes/admin.conf.4537.2026-01-02@03:04:05~", "/etc/kubernetes/node-crb.yml",
+		"/var/lib/kubelet/allocated_pods_state", "/root/kube-manifests/kubernetes/", "/opt/containerd/bin/", "/etc/ssl/etcd/openssl.conf"))
+	m.more = append(m.more, rec("packaged", "kubelet", "/var/lib/kubelet/.kubelet-keep", "file"), pods("7 1 kube-proxy aaaaaaaa-1 1"))
+	for _, profile := range []Profile{ProfileKubeadm, ProfileKubespray} {
+		p := m.plan(t, Request{Options: Options{Profile: profile}, WipeEtcd: true, NodeAlive: true})
+		if err := p.check(); err != nil || len(p.findings)+len(p.hostPaths()) > 0 {
+			t.Errorf("%s: %v, %q, %q", profile, err, p.warnings(), p.hostPaths())
+		}
+	}
+}
+
+func TestAVolumeIsKeptUnlessItLiesAboveTheClustersDirectories(t *testing.T) {
+	const data = "/var/lib/kubelet/plugins/pv/data"
+	for volume, kept := range map[string]bool{"/var/lib/kubelet/plugins/pv": true, data: true, "/var/lib/kubelet": true, "/var/lib": false, "/": false} {
+		req := everything
+		req.Volumes = []Volume{{"pv", volume}}
+		p := node(files(data)).plan(t, req)
+		wantDeleted(t, p, !kept, data)
+		wantDeleted(t, p, true, "/etc/kubernetes/kubelet.conf")
+		wantMention(t, p.warnings(), "PersistentVolume pv")
+	}
+}
+
+func TestARuntimeThatOthersNeedStays(t *testing.T) {
+	with := func(more record) machine {
+		m := node(nil)
+		m.more = append(m.more, more)
+		return m
+	}
+	for reason, m := range map[string]machine{
+		"not the cluster's: default/shop": node(files("/run/containerd/io.containerd.runtime.v2.task/default/shop/config.json")),
+		"Kubespray did not install it":    with(rec("units", activeUnit("containerd.service")+"\nFragmentPath=/lib/systemd/system/containerd.service")),
+		"Docker runs on the host":         with(rec("units", activeUnit("docker.service"))),
+	} {
+		p := m.plan(t, everything)
+		wantDeleted(t, p, false, "/var/lib/containerd/tmpmounts/file", "/etc/containerd")
+		wantMention(t, p.warnings(), reason)
+		if slices.Contains(p.otherUnitsToStop(), "containerd.service") {
+			t.Errorf("%s: containerd is stopped", reason)
+		}
+	}
+}
+
+func TestWhatOtherToolsShareStays(t *testing.T) {
+	shared := []string{"/etc/cni/net.d/87-podman.conflist", "/opt/cni/bin/bridge", "/var/lib/cni/networks/podman", "/etc/openvswitch/conf.db", "/root/.config/helm/repositories.yaml"}
+	wantDeleted(t, node(files(shared...)).plan(t, everything), false, shared...)
+}
+
+func TestAPackagedEtcdServiceKeepsRunningBesideAStackedEtcd(t *testing.T) {
+	m := node(map[string]string{
+		"/etc/kubernetes/manifests/etcd.yaml": strings.ReplaceAll(etcdManifest, "/srv/restored", usualEtcdDir), "/var/lib/etcd/default/member/db": "",
+	})
+	delete(m.files, etcdEnv)
+	delete(m.files, "/etc/systemd/system/etcd.service")
+	p := m.plan(t, everything)
+	wantDeleted(t, p, true, "/var/lib/etcd/member/db")
+	wantDeleted(t, p, false, "/var/lib/etcd/default/member/db", "/usr/local/bin/etcd")
+	wantMention(t, p.warnings(), "etcd.service")
+	if units := p.etcdUnitsToStop(); len(units) > 0 {
+		t.Errorf("stops %q", units)
+	}
+}
+
+func TestTheManualExplainsEveryCode(t *testing.T) {
+	manual, errManual := os.ReadFile("../docs/reset.md")
+	source, errSource := os.ReadFile("findings.go")
+	if errManual != nil || errSource != nil {
+		t.Fatal(errManual, errSource)
+	}
+	all := string(source) + library("services.sh") + library("network.sh") + library("delete.sh") + library("edit.sh")
+	codes := regexp.MustCompile(`(?:code\w+ += "|\bwarn )([a-z-]+)`).FindAllStringSubmatch(all, -1)
+	for _, code := range codes {
+		if !strings.Contains(string(manual), "| `"+code[1]+"` |") {
+			t.Errorf("docs/reset.md lacks %s", code[1])
+		}
+	}
+	if len(codes) < 20 {
+		t.Errorf("found only %d codes", len(codes))
+	}
+}
