@@ -66,7 +66,7 @@ test -z "$(nft list tables | grep kube-proxy)"
 
 func flushAndRestart(w *worker) {
 	w.lockDown()
-	w.sh(`mkdir /etc/systemd/system/systemd-networkd.service.d
+	w.sh(startForeignContainer + `mkdir /etc/systemd/system/systemd-networkd.service.d
 cat >/etc/systemd/system/systemd-networkd.service.d/slow.conf <<'UNIT'
 [Service]
 ExecStartPre=+/bin/sh -c 'echo >>/run/restarts; ip link set eth0 down; sleep 6; ip link set eth0 up'
@@ -81,12 +81,12 @@ systemctl daemon-reload`)
 		}
 		return result, err
 	})
-	w.reset(req)
+	w.mentions(w.reset(req), "containers that are not the cluster's: default/foreign")
 	if lost == 0 {
 		w.Error("the restart did not cut the connection")
 	}
 	w.logsIn()
-	w.sh(noNode + noPodNetwork + onlyOwnNFTable + `
+	w.sh(noNode + noPodNetwork + foreignContainerRuns + onlyOwnNFTable + `
 test "$(wc -l </run/restarts)" = 1
 for tool in ip{,6}tables-{nft,legacy}; do test -z "$($tool -S 2>/dev/null | grep -v '^-P .* ACCEPT$')"; done`)
 }
@@ -95,7 +95,12 @@ func ownFirewallStays(w *worker) {
 	w.lockDown()
 	const ownRules = `for tool in ip{,6}tables-{nft,legacy}; do $tool -S 2>/dev/null | grep -E '^-P|OWN|icmp'; done`
 	before := w.sh(ownRules)
-	w.reset(w.request(kubeadm))
+	// The host also runs another application's etcd, from a package.
+	w.sh(`put /var/lib/etcd/default/member/db
+printf '[Service]\nExecStart=/bin/sleep inf\n[Install]\nWantedBy=multi-user.target\n' >/usr/lib/systemd/system/etcd.service
+systemctl enable --now etcd`)
+	w.mentions(w.reset(w.wipingEtcd(kubeadm)), "etcd stays")
+	w.sh(`there /var/lib/etcd/default/member/db; systemctl is-active --quiet etcd; systemctl is-enabled --quiet etcd`)
 	w.logsIn()
 	if after := w.sh(`for tool in ip{,6}tables-{nft,legacy}; do $tool -S 2>/dev/null; done`); after != before {
 		w.Errorf("the rules are\n%s\nand the host's own were\n%s", after, before)

@@ -10,31 +10,22 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// BenchmarkDrainedWorker times the calls of one removal: Inspect twice, Reset, and Inspect again.
+// BenchmarkDrainedWorker times the calls of one removal: Inspect, then Reset.
 // Run it with -test.benchtime 3x.
 func BenchmarkDrainedWorker(b *testing.B) {
 	for b.Loop() {
 		b.StopTimer()
 		lab.Use(b, "w1").Do("kubectl", "drain", "w1", "--force", "--ignore-daemonsets", "--delete-emptydir-data")
 		req := reset.Request{Executor: connect(b, "w1", executor.SSHConfig{Host: lab.Address("w1")}), Options: kubespray}
-		inspect := func() reset.Inspection {
-			inspection, err := reset.New().Inspect(b.Context(), req)
-			if err != nil {
-				b.Fatal(err)
-			}
-			return inspection
-		}
 		b.StartTimer()
 
-		inspect()
-		inspect()
+		if _, err := reset.New().Inspect(b.Context(), req); err != nil {
+			b.Fatal(err)
+		}
 		start := b.Elapsed()
 		req.Progress = func(action string) { b.Logf("%.2f s: %s", (b.Elapsed() - start).Seconds(), action) }
 		if _, err := reset.New().Reset(b.Context(), req); err != nil {
 			b.Fatal(err)
-		}
-		if left := inspect().Leftovers; len(left) > 0 {
-			b.Fatalf("leftovers: %q", left)
 		}
 	}
 }

@@ -24,13 +24,13 @@ const plantHostEtcd = `
 put /srv/etcd{,-events}/member/db /etc/ssl/etcd/ssl/{ca.pem,member-key.pem} /usr/local/bin/etcdctl
 echo 'ETCD_DATA_DIR=/srv/etcd' >/etc/etcd.env
 echo 'ETCD_DATA_DIR="/srv/etcd-events"' >/etc/etcd-events.env
-printf '[Service]\nExecStart=/bin/sleep inf\n[Install]\nWantedBy=multi-user.target\n' >/etc/systemd/system/etcd.service
+printf '[Service]\nEnvironmentFile=/etc/etcd.env\nExecStart=/bin/sleep inf\n[Install]\nWantedBy=multi-user.target\n' >/etc/systemd/system/etcd.service
 systemctl enable --now etcd
 `
 
 func cutEverywhere(w *worker) {
 	w.sh(plantHostEtcd + `
-put /srv/kubelet/pods/file /srv/containerd/file /etc/default/kubelet
+put /srv/kubelet/pods/file /srv/containerd/tmpmounts/file /etc/default/kubelet
 echo 'KUBELET_EXTRA_ARGS="--root-dir=/srv/kubelet"' >/etc/default/kubelet
 sed -i '1a root = "/srv/containerd"' /etc/containerd/config.toml`)
 	const inOrder = `
@@ -58,7 +58,7 @@ not systemctl is-enabled --quiet kubelet`
 	w.sh(inOrder)
 
 	// Each run loses the reply to the first action that no run has got to yet.
-	cut := map[string]bool{"inspect the host": true, "restart the network": true}
+	cut := map[string]bool{"inspect the host": true, "restart the network": true, "look for leftovers": true}
 	lossy := req
 	lossy.Executor = executortest.Func(func(ctx context.Context, cmd executor.Command) (executor.Result, error) {
 		result, err := w.root.Run(ctx, cmd)
@@ -98,7 +98,7 @@ spec:
   containers:
     - name: etcd
       image: localhost/lab/busybox:1
-      command: [sh, -c, "printf etcd >/proc/self/comm; while :; do sleep 1000; done", --data-dir=/data]
+      command: [sh, -c, "printf etcd >/proc/self/comm; trap exit TERM; sleep 1000 & wait", --data-dir=/data]
       volumeMounts: [{name: data, mountPath: /data}]
   volumes: [{name: data, hostPath: {path: /srv/restored}}]
 YAML
@@ -150,6 +150,7 @@ chmod +x /usr/local/bin/kubeadm`)
 	w.sh(noNode + noKubespray + noRuntime + `
 test "$(cut -d ' ' -f 1 /run/kubeadm.log | xargs)" = 'start end start end'
 grep -q -- '--skip-phases=remove-etcd-member --cri-socket=unix:///run/containerd/containerd.sock' /run/kubeadm.log
-gone /srv/{etcd,etcd-events,restored} /var/lib/etcd /etc/etcd{,-events}.env /etc/ssl/etcd
+there /var/lib/etcd/member/db # no setting names it
+gone /srv/{etcd,etcd-events,restored} /etc/etcd{,-events}.env /etc/ssl/etcd
 not pgrep -x 'etcd|sleep'`)
 }

@@ -46,7 +46,7 @@ k=/var/lib/kubelet/plugins
 bind bind "$k/with space/and"$'\t'"tab"
 bind stacked $k/stack; mount --make-private $k/stack; bind stacked $k/stack
 bind covered $k/cover/under; mount -t tmpfs tmpfs $k/cover
-mv /var/log/containers /var/container-logs; ln -s ../container-logs /var/log/containers; bind logs /var/log/containers/mounted
+mv /var/log/containers /var/container-logs; ln -s ../container-logs /var/log/containers; bind logs /var/log/containers/a_mounted_one
 mkdir /var/volumes/tree/inner $k/tree; mount -t tmpfs tmpfs /var/volumes/tree/inner; put /var/volumes/tree/inner/canary
 mount --rbind /var/volumes/tree $k/tree
 ln -s /var/volumes/linked $k/link
@@ -62,7 +62,7 @@ bind busy ` + shellescape.Quote(busy) + `
 	}
 	w.sh(untouched + `; mountpoint -q ` + shellescape.Quote(busy) + `; kill "$(cat /run/holder)"`)
 
-	const late = "/var/lib/kubelet/late one"
+	const late = "/var/lib/kubelet/plugins/late one"
 	for _, before := range []string{"run kubeadm reset", "delete files"} {
 		req.Progress = func(action string) {
 			if action == before {
@@ -75,10 +75,10 @@ bind busy ` + shellescape.Quote(busy) + `
 
 	// This rm mounts a volume on the host after the last check, and then does its work.
 	w.sh(`
-mkdir -p /var/lib/kubelet/racing; rm /usr/local/bin/kubeadm
+mkdir -p /var/lib/kubelet/plugins/racing; rm /usr/local/bin/kubeadm
 cat >/usr/local/sbin/rm <<'SCRIPT'
 #!/bin/sh
-case "$*" in *' /var/lib/kubelet') nsenter -t 1 -m mount --bind /var/volumes/racing /var/lib/kubelet/racing && touch /run/raced ;; esac
+case "$*" in *' /var/lib/kubelet' | *' /var/lib/kubelet '*) nsenter -t 1 -m mount --bind /var/volumes/racing /var/lib/kubelet/plugins/racing && touch /run/raced ;; esac
 exec /bin/rm "$@"
 SCRIPT
 chmod +x /usr/local/sbin/rm`)
@@ -102,13 +102,13 @@ timeout 20 sh -c 'until mountpoint -q ` + dir + `; do sleep 0.1; done'`)
 	req := w.request(kubespray)
 	req.WipeEtcd = true
 
-	w.sh(`ln -s /usr /var/lib/etcd`)
+	w.sh(`ln -s /usr /var/lib/etcd; echo ETCD_DATA_DIR=/var/lib/etcd >/etc/etcd.env`)
 	w.refuses(req, "/var/lib/etcd leads to /usr")
 	w.sh(`rm /var/lib/etcd; mkdir /var/lib/etcd; mount --bind /home /var/lib/etcd`)
 	w.refuses(req, "/var/lib/etcd is or holds a system or home directory")
 	w.sh(`umount /var/lib/etcd; echo ETCD_DATA_DIR=/var/lib >/etc/etcd.env`)
 	w.refuses(req, "/var/lib is or holds")
-	w.sh(`rm /etc/etcd.env`)
+	w.sh(`echo ETCD_DATA_DIR=/var/lib/etcd >/etc/etcd.env`)
 	serve("/var/lib/etcd")
 	w.refuses(req, "network mount (fuse.sshfs at /var/lib/etcd)")
 
@@ -126,8 +126,8 @@ timeout 20 sh -c 'until mountpoint -q ` + dir + `; do sleep 0.1; done'`)
 
 	// /var/lib/cni becomes a bind from another place, so that each mount in it shows twice.
 	w.sh(`
-mount -t tmpfs tmpfs /var/lib/etcd; put /var/lib/etcd/member/db /var/disk/{kubelet/pods/file,neighbour} /var/volume/canary
-mkdir -p /var/lib/cni /var/disk/kubelet/volume; mount --bind /var/disk/kubelet /var/lib/cni; mount --bind /var/volume /var/lib/cni/volume
+mount -t tmpfs tmpfs /var/lib/etcd; put /var/lib/etcd/member/db /var/disk/{kubelet/results/file,neighbour} /var/volume/canary
+mkdir -p /var/lib/cni /var/disk/kubelet/results/volume; mount --bind /var/disk/kubelet /var/lib/cni; mount --bind /var/volume /var/lib/cni/results/volume
 test "$(grep -c '/volume ' /proc/mounts)" = 2`)
 	w.mentions(w.reset(req), "/var/lib/etcd is a mount of its own")
 	w.sh(noNode + noKubespray + noRuntime + `

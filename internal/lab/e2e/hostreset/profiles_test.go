@@ -20,9 +20,27 @@ func TestProfiles(t *testing.T) {
 // listFiles leaves out what changes by itself on a running host.
 const listFiles = `find /etc /opt /root /usr/local /var/lib /var/log -path /var/log/journal -prune -o -print 2>/dev/null | sort`
 
+// startFlushingPod needs a second after its stop signal to write its last file.
+const startFlushingPod = `
+cat >/etc/kubernetes/manifests/flushing.yaml <<'YAML'
+apiVersion: v1
+kind: Pod
+metadata: {name: flushing, namespace: kube-system}
+spec:
+  containers:
+    - name: flushing
+      image: localhost/lab/busybox:1
+      command: [sh, -c, "trap 'sleep 1; touch /srv/flushed; exit' TERM; touch /srv/started; sleep 1000 & wait"]
+      volumeMounts: [{name: srv, mountPath: /srv}]
+  volumes: [{name: srv, hostPath: {path: /srv}}]
+YAML
+timeout 60 sh -c 'until test -e /srv/started; do sleep 0.2; done'
+`
+
 func kubesprayCleans(w *worker) {
-	w.sh(startForeignContainer + `
-put /root/.kube/config /etc/systemd/resolved.conf.d/kubespray.conf /etc/dnsmasq.d/own.conf /usr/local/bin/own-tool
+	w.sh(startFlushingPod + `
+mkdir -p /root/.kube; cp /etc/kubernetes/kubelet.conf /root/.kube/config
+put /etc/systemd/resolved.conf.d/kubespray.conf /etc/dnsmasq.d/own.conf /usr/local/bin/own-tool
 mkdir -p /etc/dhcp
 printf '%s\n' 'timeout 30;' '# Ansible entries BEGIN' 'supersede domain-name-servers 10.233.0.3;' '# Ansible entries END' 'retry 60;' >/etc/dhcp/dhclient.conf
 ln -sf ../sysctl.conf /etc/sysctl.d/99-sysctl.conf
@@ -33,6 +51,7 @@ ipset create own hash:ip`)
 	options := kubespray
 	options.Layout.NetworkPlugin = "calico"
 	req := w.request(options)
+	req.NodeAlive = true
 
 	before := strings.Split(w.sh(listFiles), "\n")
 	inspection := w.inspect(req)
@@ -44,7 +63,7 @@ ipset create own hash:ip`)
 	}
 	w.sh(noNode + noPodNetwork + noKubespray + noRuntime + `
 gone /etc/nginx /root/.kube /etc/systemd/resolved.conf.d/kubespray.conf /sys/class/net/{vxlan.calico,dummy0,cilium_host,kube-bridge,nodelocaldns}
-there /etc/sysctl.conf /sys/class/net/own0
+there /etc/sysctl.d/99-sysctl.conf /srv/flushed /sys/class/net/own0
 not pgrep -x sleep
 test "$(ipset list -n)" = own
 test -z "$(ip route show proto bird)"
@@ -58,6 +77,7 @@ test "$(cat /etc/dhcp/dhclient.conf)" = $'timeout 30;\nretry 60;'`)
 	}
 
 	w.reset(req)
+	req.NodeAlive = false
 	w.do("", "kubectl", "delete", "node", w.name)
 	w.reboot()
 	w.sh(noNode)
@@ -72,7 +92,7 @@ put /root/.kube/cache/own /etc/kubernetes/admin.conf
 cp /etc/kubernetes/admin.conf /root/.kube/config
 cp /etc/kubernetes/manifests/nginx-proxy.yml /root/`)
 	options := kubeadm
-	options.Layout.StopGracePeriod = 5 * time.Second
+	options.GracePeriod = new(5 * time.Second)
 	if warnings := w.reset(w.request(options)); len(warnings) > 0 {
 		w.Errorf("warnings on a healthy host: %q", warnings)
 	}
@@ -108,6 +128,7 @@ spec:
   containers:
     - name: kube-vip
       image: localhost/lab/busybox:1
+      env: [{name: address, value: 10.77.0.99}]
       securityContext: {capabilities: {add: [NET_ADMIN]}}
       command: [sh, -c, "printf kube-vip >/proc/self/comm; trap 'ip address del 10.77.0.99/32 dev eth0; exit' TERM; ip address add 10.77.0.99/32 dev eth0; sleep 1000 & wait"]
 YAML
@@ -118,23 +139,23 @@ func keptThingsSurvive(w *worker) {
 	const hostile = "/srv/it's $(touch pwned) `touch pwned`;\n* [a]\\"
 	w.sh(startForeignContainer + startVirtualIP + `
 ip link add dummy0 type bridge; ip address add 10.77.1.1/32 dev dummy0
-put /var/lib/kubelet/{mine/deep/file,mine/other,.hidden,'*'} /etc/kubernetes/ssl/{own.key,other.key} /opt/cni/own/file
+put /var/lib/kubelet/plugins/{mine/deep/file,mine/other,.hidden,'*'} /var/lib/kubelet/pv1/file /etc/kubernetes/ssl/{own.key,other.key} /opt/cni/own/file
 put /etc/nginx/sites-enabled/shop /srv/volume/file /srv/bystander/file
 mkdir /var/lib/kubelet/volume; mount --bind /srv/volume /var/lib/kubelet/volume
 put $'/srv/it\'s $(touch pwned) \x60touch pwned\x60;\n* [a]\\/member/db'
 iptables -A INPUT -p tcp --dport 9999 -j DROP`)
 	options := kubespray
 	options.KeepRuntime, options.KeepFirewall, options.KeepNetwork = true, true, true
-	options.KeepPaths = []string{"/var/lib/kubelet/mine/deep/", "/var/lib/kubelet/volume", "/etc/kubernetes/pki/own.key", "/opt/cni", "/var/log/pods/absent"}
+	options.KeepPaths = []string{"/var/lib/kubelet/plugins/mine/deep/", "/var/lib/kubelet/volume", "/etc/kubernetes/pki/own.key", "/opt/cni", "/var/log/pods/absent"}
 	options.Layout.EtcdDataDir, options.Layout.NetworkPlugin = hostile, "calico"
 	req := w.request(options)
-	req.WipeEtcd = true
+	req.WipeEtcd, req.Volumes = true, volumesAt("/var/lib/kubelet/pv1", "/")
 	networkStarted := w.sh(`systemctl show -p InvocationID systemd-networkd`)
 
-	w.mentions(w.reset(req), "kubeadm reset is not run")
+	w.mentions(w.reset(req), "kubeadm reset is not run", "PersistentVolume pv0 needs it")
 	w.sh(noPodNetwork + foreignContainerRuns + `
-there /var/lib/kubelet/{mine/deep/file,volume/file} /etc/kubernetes/pki/own.key /opt/cni/{own/file,bin/bridge} /etc/nginx/{nginx.conf,sites-enabled/shop}
-gone /var/lib/kubelet/{mine/other,.hidden,'*',pods} /etc/kubernetes/{ssl/other.key,ssl/ca.crt,kubelet.env} /var/log/pods /usr/local/bin/kubelet
+there /var/lib/kubelet/{plugins/mine/deep/file,volume/file,pv1/file} /etc/kubernetes/pki/own.key /opt/cni/{own/file,bin/bridge} /etc/nginx/{nginx.conf,sites-enabled/shop}
+gone /var/lib/kubelet/{plugins/{mine/other,.hidden,'*'},pods} /etc/kubernetes/{ssl/other.key,ssl/ca.crt,kubelet.env} /var/log/pods /usr/local/bin/kubelet
 there /sys/class/net/dummy0
 test -z "$(ip address | grep 10.77.0.99)"
 gone /pwned /root/pwned /home/deploy/pwned
@@ -154,7 +175,7 @@ func tagsAndOtherRuntimes(w *worker) {
 not systemctl is-active --quiet kubelet
 test -z "$(iptables-save | grep KUBE-)"
 there /etc/kubernetes/kubelet.conf /sys/class/net/cni0
-put /srv/volume/file; mkdir /var/lib/kubelet/volume; mount --bind /srv/volume /var/lib/kubelet/volume
+put /srv/volume/file; mkdir /var/lib/kubelet/plugins/volume; mount --bind /srv/volume /var/lib/kubelet/plugins/volume
 systemctl enable --now kubelet`)
 
 	w.mentions(w.reset(with([]string{"files"}, []string{"services", "mounts", "containerd"})), "whatever the tags")
@@ -175,7 +196,7 @@ mount --bind /srv/crio/overlay /srv/crio/overlay`)
 
 	w.sh(service + `
 service docker; service cri-dockerd
-put /srv/docker/volumes/file /etc/docker/daemon.json /tmp/deb/usr/share/docker-ce/file /tmp/deb/DEBIAN/control
+put /srv/docker/volumes/metadata.db /etc/docker/daemon.json /tmp/deb/usr/share/docker-ce/file /tmp/deb/DEBIAN/control
 echo '{"data-root": "/srv/docker"}' >/etc/docker/daemon.json
 printf 'Package: docker-ce\nVersion: 1\nArchitecture: all\nMaintainer: lab\nDescription: stand-in\n' >/tmp/deb/DEBIAN/control
 dpkg-deb --build /tmp/deb /tmp/docker.deb; dpkg --install /tmp/docker.deb; echo docker-ce hold | dpkg --set-selections`)

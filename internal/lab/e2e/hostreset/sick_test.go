@@ -22,15 +22,19 @@ not dd if=/dev/zero of=/var/fill.last bs=64K count=1 conv=fsync`)
 }
 
 func bareAndHalfReset(w *worker) {
-	w.sh(`
+	w.sh(startVirtualIP + `
 systemctl stop containerd
 rm -r /usr/local/bin/{crictl,kubeadm} /etc/kubernetes/{manifests,kubelet.conf} /etc/systemd/system/kubelet.service /var/lib/kubelet/config.yaml
-put /var/volume/canary; mkdir '/var/lib/kubelet/a volume'; mount --bind /var/volume '/var/lib/kubelet/a volume'
+put /var/volume/canary; mkdir '/var/lib/kubelet/plugins/a volume'; mount --bind /var/volume '/var/lib/kubelet/plugins/a volume'
+` + useBusyBox)
+	w.reset(w.request(kubespray))
+	w.sh(noNode + noPodNetwork + noKubespray + noRuntime + `there /var/volume/canary; test -z "$(ip address | grep 10.77.0.99)"`)
+}
+
+const useBusyBox = `
 tar -xOf /opt/lab/images/busybox.tar layer.tar | tar -xO ./usr/local/bin/busybox >/opt/busybox; chmod +x /opt/busybox
-for tool in sh awk cat cmp cut find grep head id mount readlink rm rmdir sed setsid sleep sync tail timeout tr umount unshare; do
+for tool in sh awk cat cmp cut find grep head id mount readlink rm rmdir sed setsid sleep stat sync tail timeout tr umount unshare; do
   ln -s /opt/busybox /usr/local/sbin/$tool
 done
-ln -sf /opt/busybox /bin/sh`)
-	w.mentions(w.reset(w.request(kubespray)), "no crictl")
-	w.sh(noNode + noPodNetwork + noKubespray + noRuntime + `there /var/volume/canary`)
-}
+ln -sf /opt/busybox /bin/sh
+`

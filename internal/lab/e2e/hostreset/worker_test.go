@@ -21,7 +21,7 @@ var (
 )
 
 // worker is a lab host. The reset reaches it through root, and the checks through OpenSSH, with a
-// new login each time.
+// new login each time. It can also be a [throwaway] host, which has no lab.
 type worker struct {
 	*testing.T
 	lab  *lab.Lab
@@ -68,7 +68,15 @@ empty() { for p; do test -d "$p"; test -z "$(ls -A "$p")" || { echo "not empty: 
 
 func (w *worker) sh(script string) string {
 	w.Helper()
-	out, err := w.lab.TrySh(w.name, checks+"{\n"+script+"\n} </dev/null")
+	script = checks + "{\n" + script + "\n} </dev/null"
+	if host, ok := w.root.(throwaway); ok {
+		result, err := host.run(w.Context(), "bash", executor.Command{Name: "the test's script", Script: "set -e\n" + script})
+		if err != nil {
+			w.Fatal(err)
+		}
+		return strings.TrimSpace(string(result.Stdout))
+	}
+	out, err := w.lab.TrySh(w.name, script)
 	if err != nil {
 		w.Fatal(err)
 	}
