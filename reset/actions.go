@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // The scripts bound each of their own waits. These limits catch a host that stops answering.
@@ -226,7 +226,7 @@ func (h *host) unmount(ctx context.Context, dirs, spared []string) error {
 		case time.Since(progressed) >= busyLimit:
 			return &MountError{Paths: points(left)}
 		default:
-			if err := retry.Sleep(ctx, retryPause); err != nil {
+			if err := wait.Sleep(ctx, retryPause); err != nil {
 				return errors.Join(&MountError{Paths: points(left)}, err)
 			}
 		}
@@ -305,7 +305,7 @@ func (h *host) restartNetwork(ctx context.Context, calls []call) error {
 			return fmt.Errorf("%w: it has not answered for %s since its network was restarted; the reset itself is done: %s",
 				executor.ErrUnreachable, restartLimit, err.Error())
 		}
-		if err := retry.Sleep(ctx, retryPause); err != nil {
+		if err := wait.Sleep(ctx, retryPause); err != nil {
 			return err
 		}
 	}

@@ -56,7 +56,8 @@ func settingsQueries(l Layout) []call {
 		{"etcd_units"},
 		append(call{"settings", topicProxyPod, `path`}, config("manifests/nginx-proxy.yml")...),
 		{"settings", topicProxyConfig, `upstream kube_apiserver`, path.Join(l.NginxConfigDir, "nginx.conf")},
-		append(call{"settings", topicKubeVIPPod, whole}, config("manifests/kube-vip.yml", "manifests/kube-vip.yaml")...),
+		append(call{"settings", topicKubeVIPPod, whole}, config(
+			"manifests/kube-vip.yml", "manifests/kube-vip.yaml", "manifests/.kube-vip.yml.stopped", "manifests/.kube-vip.yaml.stopped")...),
 		{"settings", containerd, whole, "/etc/containerd/config.toml"},
 		{"settings", crio, whole, "/etc/crio/crio.conf", "/etc/containers/storage.conf"},
 		{"settings", docker, dockerLines, "/etc/docker/daemon.json"},
