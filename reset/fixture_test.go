@@ -60,7 +60,8 @@ func (m machine) entries(dir string) (entries []string, isDir bool) {
 			}
 		}
 	}
-	return entries, isDir
+	slices.Sort(entries)
+	return slices.Compact(entries), isDir
 }
 
 // answer prints what the survey's function would.

@@ -1,7 +1,6 @@
 package reset
 
 import (
-	"cmp"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -32,9 +31,10 @@ var (
 type container struct {
 	// id is empty if the cgroup does not show it.
 	id, podUID string
-	// main is the ID of the process that gets the stop signal.
-	main  string
-	names []string
+	// leaders are the IDs of the processes that were started from outside: the main one, and any
+	// that an exec has left. They get the stop signal.
+	leaders []string
+	names   []string
 	// agent means that it has mounted a path that only network and storage agents need.
 	agent bool
 }
@@ -68,10 +68,6 @@ func parseContainers(cgroups, statuses, agents string) []container {
 			containerOf[m[1]] = m[2][:id[1]] // a container may have cgroups of its own
 		}
 	}
-	// Of the processes that were started from outside a container, the first one is its main one.
-	slices.SortFunc(processes, func(a, b []string) int {
-		return cmp.Or(cmp.Compare(len(a[1]), len(b[1])), cmp.Compare(a[1], b[1]))
-	})
 	for _, m := range processes {
 		pid, key := m[1], containerOf[m[1]]
 		uid := podInCgroup.FindStringSubmatch(key)
@@ -84,8 +80,8 @@ func parseContainers(cgroups, statuses, agents string) []container {
 		}
 		c := &containers[index[key]]
 		c.names, c.agent = append(c.names, names[pid]), c.agent || agent[pid]
-		if c.main == "" && containerOf[parents[pid]] != key {
-			c.main = pid
+		if containerOf[parents[pid]] != key {
+			c.leaders = append(c.leaders, pid)
 		}
 	}
 	return containers
@@ -142,8 +138,8 @@ func (p *plan) stopPodsCalls() (calls []call, longest time.Duration) {
 		signalled := len(calls)
 		for _, c := range p.facts.containers {
 			helper := len(c.names) == 1 && c.runs("pause conmon*")
-			if grace > 0 && c.main != "" && !helper && c.podUID != spared && podWave(pods[c.podUID]) == wave(w) {
-				calls = append(calls, call{"signal_container", seconds(grace), c.id, c.main})
+			if grace > 0 && !helper && c.podUID != spared && podWave(pods[c.podUID]) == wave(w) {
+				calls = append(calls, append(call{"signal_container", seconds(grace), c.id}, c.leaders...))
 			}
 		}
 		if len(calls) > signalled {

@@ -15,7 +15,7 @@ func TestPodsStopBeforeTheAgentsThatTheyNeed(t *testing.T) {
 		"50 1 nginx eeeeeeee 6", "60 1 nginx ffffffff-1 7",
 	)}}
 	for grace, want := range map[time.Duration][]string{
-		5 * time.Second: {"40", "wait 10", "100", "60", "wait 5", "30", "wait 1", "10", "50", "wait 5"},
+		5 * time.Second: {"40", "wait 10", "100", "200", "60", "wait 5", "30", "wait 1", "10", "50", "wait 5"},
 		0:               {"40", "wait 10"},
 	} {
 		var got []string
@@ -23,7 +23,7 @@ func TestPodsStopBeforeTheAgentsThatTheyNeed(t *testing.T) {
 		for _, c := range calls {
 			switch c[0] {
 			case "signal_container":
-				got = append(got, c[3])
+				got = append(got, c[3:]...)
 			case "await_containers":
 				got = append(got, "wait "+c[1])
 			}

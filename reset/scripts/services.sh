@@ -52,22 +52,29 @@ in_pod() {
   return 1
 }
 
-# signal_container SECONDS ID PID: only the runtime knows an image's own stop signal, and SIGTERM is
+terminate() {
+  for pid; do
+    ! in_pod "$pid" || kill -s TERM "$pid" 2>/dev/null || :
+  done
+}
+
+# signal_container SECONDS ID PID...: only the runtime knows an image's own stop signal, and SIGTERM is
 # the usual one. A sandbox gets none: it has nothing to finish, and its end can kill the whole pod.
 signal_container() {
-  if [ -n "$2" ]; then
-    case $sandboxes in *"$2"*) return 0 ;; esac
-    [ ! -d "/run/containerd/io.containerd.grpc.v1.cri/sandboxes/$2" ] || return 0
+  grace=$1 id=$2
+  shift 2
+  if [ -n "$id" ]; then
+    case $sandboxes in *"$id"*) return 0 ;; esac
+    [ ! -d "/run/containerd/io.containerd.grpc.v1.cri/sandboxes/$id" ] || return 0
   fi
-  in_pod "$3" || return 0
-  stopping="$stopping $3"
-  if [ -n "$crictl" ] && [ -n "$2" ]; then
+  stopping="$stopping $*"
+  if [ -n "$crictl" ] && [ -n "$id" ]; then
     (
       exec >/dev/null 2>&1 9>&-
-      cri $(($1 + 5)) stop --timeout "$1" "$2" || ! in_pod "$3" || kill -s TERM "$3"
+      cri $((grace + 5)) stop --timeout "$grace" "$id" || terminate "$@"
     ) &
   else
-    kill -s TERM "$3" 2>/dev/null || :
+    terminate "$@"
   fi
 }
 
