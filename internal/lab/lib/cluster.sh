@@ -15,6 +15,7 @@ cluster_up() {
     for_each join_host cp2 "${WORKERS[@]}"
     for_each join_host cp3
   fi
+  for_each "finish_${INSTALLER}_host" "${CONTROL_PLANES[@]}" "${WORKERS[@]}"
   cluster_wait
 }
 
@@ -52,7 +53,6 @@ export KUBECONFIG=/etc/kubernetes/admin.conf
 kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's#server: https://.*#server: https://127.0.0.1:6443#' | kubectl replace -f -
 kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false
 SCRIPT
-  "finish_${INSTALLER}_host" cp1
 }
 
 join_host() {
@@ -64,7 +64,6 @@ join_host() {
   # kubeadm looks for the token's signature only every five seconds.
   retry 120 token_is_signed
   as_root "$1" <<<"kubeadm join --config $KUBEADM_CONFIG"
-  "finish_${INSTALLER}_host" "$1"
 }
 
 token_is_signed() {
@@ -73,6 +72,8 @@ token_is_signed() {
 
 # No host depends on cp1: each talks to 127.0.0.1:6443, its own API server or its proxy.
 finish_kubespray_host() {
+  # A kubelet that is restarted while it starts the proxy takes a minute to try again.
+  retry 120 host_ssh "$1" curl -sk https://127.0.0.1:6443/livez
   as_root "$1" <<'SCRIPT'
 cd /etc/kubernetes
 sed -i 's#server: https://.*#server: https://127.0.0.1:6443#' kubelet.conf
@@ -94,12 +95,8 @@ cluster_resume() {
   local since
   since=$(date -u +%FT%TZ)
   for_each power_on "${HOSTS[@]}"
-  # The leaders of the last boot are gone, and their successors would wait 15 s to be sure of it.
-  retry 240 end_leases
   cluster_wait "$since"
 }
-
-end_leases() (cluster_kubectl delete lease -n kube-system kube-controller-manager kube-scheduler --ignore-not-found --wait=false)
 
 # cluster_wait [SINCE]
 cluster_wait() {
