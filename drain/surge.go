@@ -199,7 +199,7 @@ func (g surgeGoal) lacks(r replica, now time.Time) string {
 	switch {
 	case !r.ready:
 		return r.trouble
-	case g.minReady > 0 && now.Sub(r.readySince) < g.minReady:
+	case g.minReady > 0 && (r.readySince.IsZero() || now.Sub(r.readySince) < g.minReady):
 		return fmt.Sprintf("has not been ready for minReadySeconds (%s)", g.minReady)
 	case g.unlisted[r.Pod] != "":
 		return "is not yet an endpoint of Service " + g.unlisted[r.Pod]

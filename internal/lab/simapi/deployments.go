@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -77,6 +78,7 @@ func (s *Server) Deploy(deployment *appsv1.Deployment, nodes ...string) *appsv1.
 	for i, node := range nodes {
 		pod := podOf(set, fmt.Sprint(d.Name, "-", i))
 		pod.Spec.NodeName, pod.Status = node, Running()
+		pod.Status.Conditions[0].LastTransitionTime = metav1.NewTime(time.Now().Add(-24 * time.Hour))
 		s.save(podKind, pod)
 	}
 	s.save(serviceKind, &corev1.Service{

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,14 +67,18 @@ func (c labCluster) runKubelet(tb testing.TB, node string) (hang func()) {
 	return hang
 }
 
+var podsStarted atomic.Uint32
+
 func (c labCluster) startOrStop(ctx context.Context, pod *corev1.Pod) (err error) {
 	pods := c.client.CoreV1().Pods(pod.Namespace)
 	switch grace := pod.DeletionGracePeriodSeconds; {
 	case grace != nil && *grace > 0:
 		err = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 	case grace == nil && pod.Status.Phase == corev1.PodPending:
-		running := `{"metadata":{"resourceVersion":%q},"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`
-		_, err = pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, fmt.Appendf(nil, running, pod.ResourceVersion), metav1.PatchOptions{}, "status")
+		// Only a pod with an address becomes an endpoint. These are reserved for documentation, and get no traffic.
+		ip := fmt.Sprint("192.0.2.", 1+podsStarted.Add(1)%254)
+		running := `{"metadata":{"resourceVersion":%q},"status":{"phase":"Running","podIP":%[2]q,"podIPs":[{"ip":%[2]q}],"conditions":[{"type":"Ready","status":"True","lastTransitionTime":%[3]q}]}}`
+		_, err = pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, fmt.Appendf(nil, running, pod.ResourceVersion, ip, time.Now().Format(time.RFC3339)), metav1.PatchOptions{}, "status")
 	}
 	return err
 }

@@ -10,7 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"time"
 
@@ -107,7 +107,7 @@ func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
 		return took
 	}
 
-	var requests atomic.Int64
+	var requests traffic
 	cfg := l.RESTConfig("cp1")
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{next, &requests} })
 	var ours, theirs time.Duration
@@ -126,8 +126,13 @@ func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
 	b.ReportMetric(ours.Seconds()/runs, "ours-s")
 	b.ReportMetric(theirs.Seconds()/runs, "peer-s")
 	b.ReportMetric(theirs.Seconds()/ours.Seconds(), "times-faster")
-	b.ReportMetric(float64(requests.Load())/runs, "requests")
-	b.ReportMetric(float64(requests.Load())/runs/float64(pods), "requests/pod")
+	b.ReportMetric(float64(requests.count)/runs, "requests")
+	b.ReportMetric(float64(requests.count)/runs/float64(pods), "requests/pod")
+	// The server sleeps for half a second when an eviction loses the race to update its budget.
+	slices.Sort(requests.evictions)
+	quick, _ := slices.BinarySearch(requests.evictions, 500*time.Millisecond)
+	b.ReportMetric(float64(requests.evictions[len(requests.evictions)/2].Milliseconds()), "median-eviction-ms")
+	b.ReportMetric(float64(len(requests.evictions)-quick)/runs, "evictions-over-500ms")
 }
 
 func remove(ctx context.Context, cfg *rest.Config, nodes ...string) error {
@@ -138,14 +143,27 @@ func remove(ctx context.Context, cfg *rest.Config, nodes ...string) error {
 	return err
 }
 
+// traffic is the number of requests, and how long the server took over each eviction.
+type traffic struct {
+	mu        sync.Mutex
+	count     int
+	evictions []time.Duration
+}
+
 type counter struct {
-	next  http.RoundTripper
-	count *atomic.Int64
+	next http.RoundTripper
+	seen *traffic
 }
 
 func (c counter) RoundTrip(req *http.Request) (*http.Response, error) {
-	c.count.Add(1)
-	return c.next.RoundTrip(req)
+	began := time.Now()
+	response, err := c.next.RoundTrip(req)
+	c.seen.mu.Lock()
+	defer c.seen.mu.Unlock()
+	if c.seen.count++; strings.HasSuffix(req.URL.Path, "/eviction") {
+		c.seen.evictions = append(c.seen.evictions, time.Since(began))
+	}
+	return response, err
 }
 
 // WrappedRoundTripper lets client-go close the idle connections behind the counter.
