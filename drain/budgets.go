@@ -2,7 +2,6 @@ package drain
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,7 +25,7 @@ type budget struct {
 	status    policyv1.PodDisruptionBudgetStatus
 	processed bool
 	seen      time.Time
-	turn      chan struct{} // shared by all versions; see takeTurn
+	turns     *turns // shared by all versions
 
 	mu        sync.Mutex
 	claimed   int32
@@ -34,13 +33,13 @@ type budget struct {
 }
 
 func (c *Client) budgetSource(namespace string) source[*budget] {
-	turns := map[string]chan struct{}{}
+	byName := map[string]*turns{}
 	return newSource(c, c.kube.PolicyV1().PodDisruptionBudgets(namespace), "", func(pdb *policyv1.PodDisruptionBudget) (*budget, bool) {
 		b := newBudget(pdb)
-		if turns[b.name] == nil {
-			turns[b.name] = make(chan struct{}, 1)
+		if byName[b.name] == nil {
+			byName[b.name] = newTurns()
 		}
-		b.turn = turns[b.name]
+		b.turns = byName[b.name]
 		return b, true
 	})
 }
@@ -95,22 +94,6 @@ func (b *budget) release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.claimed--
-}
-
-// longestTurn is when an eviction that has no answer is taken to be sleeping in the server.
-const longestTurn = 100 * time.Millisecond
-
-// takeTurn waits until no other eviction is writing to the budget's status. The server makes the losers
-// of such a race sleep for half a second, so one after another is faster than all at once.
-func (b *budget) takeTurn(ctx context.Context) (done func(), err error) {
-	select {
-	case b.turn <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	pass := sync.OnceFunc(func() { <-b.turn })
-	timer := time.AfterFunc(longestTurn, pass)
-	return func() { timer.Stop(); pass() }, nil
 }
 
 func (b *budget) String() string {

@@ -258,7 +258,7 @@ func (e *eviction) guard(ctx context.Context) error {
 // status the eviction will change, if any.
 func (e *eviction) ask(ctx context.Context, pod Pod, charged *budget, surging bool) error {
 	if charged != nil {
-		done, err := charged.takeTurn(ctx)
+		done, err := charged.turns.take(ctx)
 		if err != nil {
 			return err
 		}
