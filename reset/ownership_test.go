@@ -11,7 +11,8 @@ import (
 func TestAnOrdinaryHostGivesNoFinding(t *testing.T) {
 	m := node(files("/var/lib/kubelet/.kubelet-keep", "/etc/kubernetes/admin.conf.4537.2026-01-02@03:04:05~", "/etc/kubernetes/node-crb.yml",
 		"/var/lib/kubelet/allocated_pods_state", "/root/kube-manifests/kubernetes/", "/opt/containerd/bin/", "/etc/ssl/etcd/openssl.conf"))
-	m.more = append(m.more, rec("packaged", "kubelet", "/var/lib/kubelet/.kubelet-keep", "file"), pods("7 1 kube-proxy aaaaaaaa-1 1"))
+	m.files["/etc/sysctl.d/99-sysctl.conf"] = "net.ipv4.ip_forward=1"
+	m.more = append(m.more, rec("packaged", "systemd", "/etc/sysctl.d/99-sysctl.conf", "file"), rec("packaged", "kubelet", "/var/lib/kubelet/.kubelet-keep", "file"), pods("7 1 kube-proxy aaaaaaaa-1 1"))
 	for _, profile := range []Profile{ProfileKubeadm, ProfileKubespray} {
 		p := m.plan(t, Request{Options: Options{Profile: profile}, WipeEtcd: true, NodeAlive: true})
 		if err := p.check(); err != nil || len(p.findings)+len(p.hostPaths()) > 0 {

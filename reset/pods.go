@@ -131,10 +131,20 @@ func (p *plan) stopPodsCalls() (calls []call, longest time.Duration) {
 	for _, c := range p.facts.containers {
 		pods[c.podUID] = append(pods[c.podUID], c)
 	}
+	early := call{"remove_sandboxes"}
+	for _, c := range p.facts.containers {
+		if c.id != "" && c.podUID != spared && podWave(pods[c.podUID]) == waveOrdinary {
+			early = append(early, c.id)
+		}
+	}
 	grace := p.options.gracePeriod()
 	for w, grace := range []time.Duration{
 		waveAddress: max(grace, addressGrace), waveOrdinary: grace, waveAPIServer: min(grace, apiServerGrace), waveAgents: grace,
 	} {
+		if wave(w) == waveAPIServer {
+			// A CNI plugin may need its agent and the API server to undo a pod's network.
+			calls = append(calls, early)
+		}
 		signalled := len(calls)
 		for _, c := range p.facts.containers {
 			helper := len(c.names) == 1 && c.runs("pause conmon*")

@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -15,8 +16,8 @@ func TestPodsStopBeforeTheAgentsThatTheyNeed(t *testing.T) {
 		"50 1 nginx eeeeeeee 6", "60 1 nginx ffffffff-1 7",
 	)}}
 	for grace, want := range map[time.Duration][]string{
-		5 * time.Second: {"40", "wait 10", "100", "200", "60", "wait 5", "30", "wait 1", "10", "50", "wait 5"},
-		0:               {"40", "wait 10"},
+		5 * time.Second: {"40", "wait 10", "100", "200", "60", "wait 5", "remove 3", "30", "wait 1", "10", "50", "wait 5"},
+		0:               {"40", "wait 10", "remove 3"},
 	} {
 		var got []string
 		calls, _ := m.plan(t, Request{Options: Options{GracePeriod: &grace}}).stopPodsCalls()
@@ -24,6 +25,8 @@ func TestPodsStopBeforeTheAgentsThatTheyNeed(t *testing.T) {
 			switch c[0] {
 			case "signal_container":
 				got = append(got, c[3:]...)
+			case "remove_sandboxes":
+				got = append(got, fmt.Sprint("remove ", len(c)-1))
 			case "await_containers":
 				got = append(got, "wait "+c[1])
 			}

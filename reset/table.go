@@ -202,7 +202,8 @@ func (p *plan) places() map[string][]string {
 		etcdUnitFiles = append(etcdUnitFiles, "/etc/systemd/system/"+unit)
 	}
 	var sysctlFile []string
-	if p.options.kubespray() && p.look(path.Clean(l.SysctlFile)).kind == kindFile {
+	if p.options.kubespray() && p.look(path.Clean(l.SysctlFile)).kind == kindFile &&
+		!slices.ContainsFunc(f.packaged, func(owned packagedPath) bool { return owned.path == path.Clean(l.SysctlFile) }) {
 		sysctlFile = f.ownSysctlFile()
 	}
 	return map[string][]string{

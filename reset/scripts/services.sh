@@ -91,6 +91,21 @@ containers_ended() {
 await_containers() {
   eventually "$1" containers_ended || kill -s KILL $stopping 2>/dev/null || :
   stopping=
+  wait # for the runtime to notice, since it fails to remove a pod whose container is just ending
+}
+
+# remove_sandboxes ID...: those of the containers that are sandboxes. remove_pods tries again if this fails.
+# shellcheck disable=SC2086 # lists of hexadecimal IDs
+remove_sandboxes() {
+  chosen='' others=''
+  for id in $sandboxes; do
+    case " $* " in
+      *" $id "*) chosen="$chosen $id" ;;
+      *) others="$others $id" ;;
+    esac
+  done
+  [ -n "$chosen" ] && [ -n "$crictl" ] && cri 30 rmp --force $chosen >/dev/null 2>&1 || return 0
+  sandboxes=$(printf '%s\n' $others)
 }
 
 # remove_pods SPARED: asks the runtime, which also undoes the pods' networks. SPARED is the UID of a
@@ -98,13 +113,19 @@ await_containers() {
 # shellcheck disable=SC2086 # a list of hexadecimal IDs
 remove_pods() {
   [ -n "$crictl" ] || return 0
+  spared=none
   if [ -n "$1" ]; then
     spared=$(cri 5 pods --quiet --no-trunc --label "io.kubernetes.pod.uid=$1")
     [ -n "$spared" ] || fail problem "the runtime does not know which pod is etcd's, and that pod must stay"
-    sandboxes=$(echo "$sandboxes" | grep -vxF -e "$spared") || :
   fi
-  [ -z "$sandboxes" ] || cri 30 rmp --force $sandboxes >/dev/null 2>&1 ||
-    warn runtime-silent "$endpoint" "the runtime at $endpoint did not remove every pod, so their processes were killed instead"
+  for _ in first second; do
+    sandboxes=$(echo "$sandboxes" | grep -vxF -e "$spared") || :
+    [ -n "$sandboxes" ] || return 0
+    ! reason=$(cri 15 rmp --force $sandboxes 2>&1 >/dev/null) || return 0
+    sandboxes=$(cri 5 pods --quiet --no-trunc 2>/dev/null) || break
+  done
+  warn runtime-silent "$endpoint" \
+    "the runtime at $endpoint did not remove every pod, so their processes were killed instead: $(echo "$reason" | tail -n 1)"
 }
 
 # killed PID...: succeeds if there was nothing to kill.
