@@ -1,6 +1,13 @@
 package noderemove
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
 
 // Build learns the facts, makes every check and works out the steps. It changes nothing, and closes
 // what it opens. Its error holds every problem that it found.
@@ -20,21 +27,28 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 	if err := refusals.err(); err != nil {
 		return nil, interrupted(ctx, err)
 	}
-	return v.plan(p.session.Server()), nil
+	plan := v.plan(p.session.Server())
+	if cfg.expectedDigest != "" && plan.Digest != cfg.expectedDigest {
+		refusals.refuse("", reason.Mark(fmt.Errorf("%w: its digest is %s, not %s; review the new plan", ErrPlanOutdated, plan.Digest, cfg.expectedDigest), ErrPermanent))
+		return nil, refusals.err()
+	}
+	return plan, nil
 }
 
 func (v *survey) plan(server string) *Plan {
 	p := &Plan{
 		Server: server, ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
-		Warnings: warningsAbout("", v.findings), cfg: *v.cfg, confirmed: map[string]scope{},
+		Digest: v.digest(), Findings: slices.Clone(v.findings), Warnings: warningsAbout("", v.findings), cfg: *v.cfg, confirmed: map[string]scope{},
 	}
 	p.cfg.hints = v.facts.Hints
 	for _, t := range v.targets {
 		p.Targets = append(p.Targets, t.public(v.findings))
 		p.confirmed[t.name] = scopeOf(t)
+		p.Findings = slices.Concat(p.Findings, drainFindings(t), resetFindings(t.name, t.inspection.Findings, t.inspection.Warnings))
 		if t.pending(StepReferences) {
-			for _, ref := range v.facts.ReferencesTo(t.machine.Own) {
-				p.References = append(p.References, publicReference(ref, t, v.corrects(ref)))
+			redirected := text.Strings(v.redirects(t))
+			for _, ref := range v.facts.ReferencesTo(t.machine) {
+				p.References = append(p.References, publicReference(ref, t, v.corrects(ref) || slices.Contains(redirected, ref.String())))
 			}
 		}
 	}

@@ -17,8 +17,10 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -31,6 +33,8 @@ type removal struct {
 	cluster simcluster.Config
 	command func(*world) *noderemove.Builder
 	prepare func(*world)
+	// leastFaults is nine tenths of the usual count, so that the campaign cannot shrink unnoticed.
+	leastFaults int
 }
 
 var removals = []removal{
@@ -47,6 +51,13 @@ var removals = []removal{
 		command: func(w *world) *noderemove.Builder { return w.described("e1") }},
 	{name: "a control plane that is off", prepare: func(w *world) { w.Host("cp1").PowerOff() },
 		command: func(w *world) *noderemove.Builder { return w.described("cp1").NodePoweredOff(true) }},
+	{name: "a worker whose single replica surges", prepare: func(w *world) {
+		w.API.AddDeployment("shop", "w2")
+		w.API.Add(simapi.Budget("shop", 0))
+		w.API.Behave(simapi.Behavior{StartDelay: 2 * time.Second})
+	}, command: func(w *world) *noderemove.Builder {
+		return w.described("w2").DrainSurge(true).WaitForReplacements(true)
+	}},
 }
 
 // fault is one failure at the nth call of a kind. Calls side by side have no fixed order, so they
@@ -102,6 +113,12 @@ func TestCampaign(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(*seed, uint64(i)))
 			faults, want := r.undisturbed(t, random)
+			var ran atomic.Int64
+			t.Cleanup(func() {
+				if t.Logf("%d of %d faults were injected", ran.Load(), len(faults)); len(faults) < r.leastFaults || wholeCampaign() && int(ran.Load()) < r.leastFaults {
+					t.Errorf("want at least %d", r.leastFaults)
+				}
+			})
 			for _, f := range faults {
 				if !f.after && !f.fatal {
 					calls.Add(1)
@@ -110,19 +127,30 @@ func TestCampaign(t *testing.T) {
 					continue
 				}
 				simulate(t, f.String(), r.cluster, func(w *world) {
-					if r.disturbed(w, f) {
+					if r.disturbed(w, f, want) {
 						injected.Add(1)
+						ran.Add(1)
 					}
-					got := endState(w)
-					for _, key := range slices.Concat(slices.Collect(maps.Keys(got)), slices.Collect(maps.Keys(want))) {
-						a, has := got[key]
-						if b, wanted := want[key]; a != b || has != wanted {
-							w.Fatalf("%s ends as %.600q (there: %t), want %.600q (there: %t)", key, a, has, b, wanted)
-						}
-					}
+					w.wantState("after the rerun", want)
 				})
 			}
 		})
+	}
+}
+
+// wholeCampaign is false if a flag leaves faults out.
+func wholeCampaign() bool {
+	return !testing.Short() && !strings.Contains(flag.Lookup("test.run").Value.String(), "/")
+}
+
+func (w *world) wantState(when string, want map[string]string) {
+	w.Helper()
+	got := endState(w)
+	for _, key := range slices.Concat(slices.Collect(maps.Keys(got)), slices.Collect(maps.Keys(want))) {
+		a, has := got[key]
+		if b, wanted := want[key]; a != b || has != wanted {
+			w.Fatalf("%s, %s is %.600q (there: %t), want %.600q (there: %t)", when, key, a, has, b, wanted)
+		}
 	}
 }
 
@@ -157,7 +185,7 @@ func (r removal) undisturbed(t *testing.T, random *rand.Rand) (faults []fault, e
 }
 
 // disturbed reports whether the call came: a few, such as renewals of the lock, depend on timing.
-func (r removal) disturbed(w *world, f fault) (injected bool) {
+func (r removal) disturbed(w *world, f fault, want map[string]string) (injected bool) {
 	if r.prepare != nil {
 		r.prepare(w)
 	}
@@ -185,13 +213,23 @@ func (r removal) disturbed(w *world, f fault) (injected bool) {
 		}
 		return f.err(call.Part)
 	})
-	if plan, err := r.command(w).Build(ctx); err == nil {
-		_, _ = plan.Run(ctx)
-	}
+	report, err := r.command(w).Start(ctx).Wait()
 	synctest.Wait()
 	mu.Lock()
 	dead, over = false, true
 	mu.Unlock()
+
+	// A run that reports success has done the job, except on a host that its report says it could not read.
+	if err == nil {
+		expected := maps.Clone(want)
+		for key, now := range endState(w) {
+			host, _, isFile := strings.Cut(key, ":")
+			if isFile && slices.ContainsFunc(report.FollowUps, func(s string) bool { return strings.HasPrefix(s, "The files of "+host+" could not be read") }) {
+				expected[key] = now
+			}
+		}
+		w.wantState("after a run that reported success", expected)
+	}
 
 	// The next run comes at once, before the lock has run out, or after the Node has turned unreachable.
 	time.Sleep([]time.Duration{0, 5 * time.Second, time.Minute}[f.variant%3])
@@ -208,6 +246,11 @@ func (r removal) disturbed(w *world, f fault) (injected bool) {
 // endState leaves open which surviving API server has taken a target's place.
 func endState(w *world) map[string]string {
 	state := w.State()
+	pods, err := w.Admin.CoreV1().Pods("default").List(w.Context(), metav1.ListOptions{LabelSelector: "app=shop"})
+	w.must(err)
+	for _, pod := range pods.Items {
+		state["the pods of shop"] += fmt.Sprintln(pod.Status.Phase, pod.Labels, pod.Annotations, len(pod.OwnerReferences))
+	}
 	for _, h := range w.Inventory() {
 		if host := w.Host(h.Name); host.Node() != nil {
 			for _, key := range []string{"ConfigMap cluster-info", "ConfigMap kubeadm-config"} {

@@ -1,6 +1,7 @@
 package noderemove
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
 func checkIsNoJumpHost(v *survey, t *target, out *verdict) {
@@ -28,16 +30,34 @@ func checkIsNoJumpHost(v *survey, t *target, out *verdict) {
 	}
 }
 
-// checkDoesNotRunTheCaller knows its own Node by the kernel's boot ID, which a container shares, or
-// by its pod's name.
-func checkDoesNotRunTheCaller(_ *survey, t *target, out *verdict) {
+// caller is where this program runs, if that is in a pod.
+type caller struct{ namespace, pod, bootID string }
+
+func findCaller() caller {
 	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
-		return
+		return caller{}
+	}
+	read := func(path string) string {
+		content, _ := os.ReadFile(path)
+		return strings.TrimSpace(string(content))
 	}
 	hostname, _ := os.Hostname()
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	sameKernel := t.machine.Node != nil && len(boot) > 0 && t.machine.Node.Status.NodeInfo.BootID == strings.TrimSpace(string(boot))
-	if sameKernel || slices.ContainsFunc(t.preview.Pods, func(p drain.Pod) bool { return p.Name == hostname }) {
+	return caller{
+		namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), read("/var/run/secrets/kubernetes.io/serviceaccount/namespace")),
+		pod:       hostname, bootID: read("/proc/sys/kernel/random/boot_id"),
+	}
+}
+
+// checkDoesNotRunTheCaller knows its own Node by its pod, or by the kernel's boot ID, which a
+// container shares. Nodes that are containers themselves all have one boot ID, which then says nothing.
+func checkDoesNotRunTheCaller(v *survey, t *target, out *verdict) {
+	onItsKernel := v.facts.Machines.Where(func(m *topology.Machine) bool {
+		return v.caller.bootID != "" && m.Node != nil && m.Node.Status.NodeInfo.BootID == v.caller.bootID
+	})
+	isItsPod := func(p drain.Pod) bool {
+		return p.Name == v.caller.pod && p.Namespace == cmp.Or(v.caller.namespace, p.Namespace)
+	}
+	if slices.Equal(onItsKernel, topology.Machines{t.machine}) || slices.ContainsFunc(t.preview.Pods, isItsPod) {
 		out.refuse(fmt.Errorf("%w: it runs this very program's pod; run it on another node", ErrDependedOn))
 	}
 }

@@ -2,9 +2,13 @@ package noderemove
 
 import (
 	"fmt"
-	"strings"
+	"maps"
+	"slices"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
 	"github.com/kubenoderemove/kube-noderemove/internal/references"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -12,38 +16,91 @@ func checkAnotherAPIServerRemains(v *survey, out *verdict) { out.refuse(v.facts.
 
 // checkNobodyIsCutOff refuses to cut the remaining nodes off. Behind a dead target they are cut off already.
 func checkNobodyIsCutOff(v *survey, out *verdict) {
-	targets := v.facts.Targets.Where((*topology.Machine).IsControlPlaneOrEtcd)
-	gone, alive := targets.Own(), targets.Where(isAlive).Own()
-	for name, ips := range v.facts.Resolved {
-		if gone.HasAll(ips...) {
-			if gone = gone.With(name); alive.HasAny(ips...) {
-				alive = alive.With(name)
-			}
-		}
+	if !slices.ContainsFunc(v.targets, (*target).leavesService) {
+		return
 	}
-	var fatal, cutOff []string
-	for _, ref := range v.facts.ReferencesTo(gone) {
-		if kind := ref.Change.Kind; kind != references.ComponentKubeconfig && (!ref.Change.Sole || kind == references.KubeadmConfig || kind == references.Kubeconfig) {
-			continue
-		}
-		if _, onTheLiving := references.Rewrite(ref.Change.File, alive, v.facts.Successor); onTheLiving {
-			fatal = append(fatal, ref.String())
-		} else {
-			cutOff = append(cutOff, ref.String())
-		}
+	var redirected []string
+	for _, t := range v.targets {
+		redirected = append(redirected, text.Strings(v.redirects(t))...)
 	}
-	if len(fatal) > 0 {
-		out.refuse(fmt.Errorf("%w: survivors reach the cluster only through a target; point them, or the name that they use, at a load "+
-			"balancer or at a host that stays, on the workers too, and restart what reads these: %s", ErrDependedOn, strings.Join(fatal, "; ")))
-	}
-	if len(cutOff) > 0 {
-		out.warn(finding("cut-off", "other nodes reach the cluster only through a dead target, and stay cut off").remedy("correct %s", strings.Join(cutOff, "; ")))
+	dependents := slices.DeleteFunc(slices.Clone(v.facts.Dependents), func(ref topology.Reference) bool { return slices.Contains(redirected, ref.String()) })
+	out.refuse(refuseToCutOff(v.facts, dependents))
+	if len(dependents) > 0 {
+		out.warn(finding("cut-off", "other nodes reach the cluster only through a dead target, and stay cut off").
+			remedy("correct %s", text.Some(text.Strings(dependents), 10)))
 	}
 }
 
-func isAlive(m *topology.Machine) bool {
+// leavesService is false if the run only drains the target.
+func (t *target) leavesService() bool {
+	return t.pending(StepEtcd) || t.pending(StepReset) || t.pending(StepDelete)
+}
+
+func refuseToCutOff(facts *gather.Facts, dependents []topology.Reference) error {
+	var cut []string
+	remedy := "point them, or the name that they use, at a load balancer or at a host that stays, and restart what reads them"
+	for _, ref := range dependents {
+		alive := facts.Targets.Where(func(m *topology.Machine) bool {
+			return kubeletIsAlive(m) || ref.IsToEtcd() && m.HasHealthyMember() || !ref.IsToEtcd() && m.APIAnswers
+		})
+		if _, named := references.Rewrite(ref.Change.File, facts.Gone(alive...), ""); named {
+			cut = append(cut, ref.String())
+		}
+	}
+	if len(cut) == 0 {
+		return nil
+	}
+	if slices.ContainsFunc(dependents, func(ref topology.Reference) bool { return hostedit.CanRedirect(facts, ref) }) {
+		remedy += ", or set update_survivors=true to have the nodes' API proxies and kubelet.conf corrected first"
+	}
+	return fmt.Errorf("%w: other nodes would lose the cluster, since these settings lead to no other server that is serving: %s; %s",
+		ErrDependedOn, text.Some(cut, 10), remedy)
+}
+
+// kubeletIsAlive means that a component which does not answer now may only be restarting.
+func kubeletIsAlive(m *topology.Machine) bool {
 	if m.Node != nil {
 		return !m.IsUnreachable() && !m.WasDrained()
 	}
-	return m.HasHealthyMember() || m.Host != nil && m.Host.KubeletActive
+	return m.Host != nil && m.Host.KubeletActive
+}
+
+// checkDependentsAreKnown refuses nothing: a host that is down must not keep another from being removed.
+func checkDependentsAreKnown(v *survey, out *verdict) {
+	if !slices.ContainsFunc(v.targets, (*target).leavesService) {
+		return
+	}
+	unread := map[string][]string{}
+	for _, m := range v.facts.Unread {
+		why := fmt.Sprintf("only %d workers are read, unless update_survivors is set", gather.MaxLogins)
+		switch {
+		case m.Problem != nil:
+			why = "reading them failed"
+			if len(unread[why]) == 0 {
+				unread[why] = append(unread[why], fmt.Sprintf("%s (%v)", m, m.Problem))
+				continue
+			}
+		case v.cfg.connector == nil || m.Distribution() != nil:
+			why = "there is no way to log in"
+		case m.IsUnreachable():
+			why = "their Nodes are unreachable"
+		}
+		unread[why] = append(unread[why], m.Name)
+	}
+	for _, why := range slices.Sorted(maps.Keys(unread)) {
+		out.warn(finding("not-checked", "the settings of %s were not checked, because %s", text.Some(unread[why], 5), why).
+			remedy("make sure that those hosts reach the cluster without the targets"))
+	}
+	if !v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(v.facts.Resolved)) {
+		if len(v.facts.Resolved[name]) == 0 {
+			out.warn(finding("not-checked", "nodes reach the API by the name %s, which cannot be resolved from here", name).about(name).
+				remedy("make sure that it leads to a control plane that stays"))
+		}
+	}
+	for _, what := range v.facts.Cluster.Unread {
+		out.warn(finding("not-checked", "this user may not list %s, which may name a target", what).remedy("grant that right"))
+	}
 }

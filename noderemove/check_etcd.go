@@ -15,10 +15,8 @@ func checkEtcdAnswered(v *survey, out *verdict) {
 	} else if v.facts.EtcdErr != nil {
 		out.warn(finding("not-checked", "etcd was not asked whether a target is a member, and nothing else suggests it: %v", v.facts.EtcdErr))
 	}
-	if v.cfg.snapshotPath != "" && len(v.facts.Etcd) > 0 {
-		if _, can := v.facts.Etcd[0].Membership.(etcdmember.Snapshotter); !can {
-			out.refuse(reason.Invalid("etcd_snapshot_path is set, but the given EtcdMembership is no etcdmember.Snapshotter"))
-		}
+	if v.cfg.snapshotPath != "" && len(v.facts.Etcd) > 0 && v.facts.Etcd[0].Snapshotter == nil {
+		out.refuse(reason.Invalid("etcd_snapshot_path is set, but the given EtcdMembership is no etcdmember.Snapshotter"))
 	}
 }
 
@@ -60,7 +58,7 @@ func checkQuorum(v *survey, out *verdict) {
 
 func checkMembership(_ *survey, t *target, out *verdict) {
 	switch m := t.machine; {
-	case m.Clean && m.Host.HasEtcdState():
+	case m.Clean && m.Host != nil && m.Host.HasEtcdState():
 		out.warn(finding("foreign-etcd", "it has etcd's files, but no CA that shows whose they are, so they stay"))
 	case len(m.Members) == 0 || t.pending(StepEtcd):
 	case t.pending(StepReset):

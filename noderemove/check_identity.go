@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -22,6 +23,12 @@ func checkNames(v *survey, out *verdict) {
 	for _, name := range v.facts.Unknown {
 		if i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); i >= 0 {
 			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, name it", name, v.facts.Machines.Running(v.facts.Members[i])[0]))
+		} else if v.facts.MembersErr != nil {
+			near := ""
+			if names := text.Near(name, known); len(names) > 0 {
+				near = " (did you mean " + strings.Join(names, " or ") + "?)"
+			}
+			out.refuse(fmt.Errorf("no Node or described host is named %q%s, and etcd could not be asked for its members: %w", name, near, v.facts.MembersErr))
 		} else {
 			out.refuse(&UnknownNameError{Name: name, Near: text.Near(name, known)})
 		}
@@ -44,24 +51,23 @@ func checkTargetIsKnown(v *survey, t *target, out *verdict) {
 		out.warn(finding("address-differs", "it is described as %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
 			remedy("make sure that this is the Node that you mean"))
 	}
-	if m.Node == nil && !m.Described && t.pending(StepReset) {
+	if m.Node == nil && !m.Described && !m.Missing && t.pending(StepReset) {
 		out.warn(finding("name-will-be-lost", "its name goes with its etcd member").
 			remedy("to finish an interrupted reset, describe the host, as in an inventory, with the address %s", m.Address))
 	}
 }
 
-// checkRemainingHostsWereRead refuses nothing: the checks of etcd and the API see what silence means.
-func checkRemainingHostsWereRead(v *survey, out *verdict) {
-	for _, m := range v.facts.Machines.Remaining() {
-		if m.Problem != nil {
-			out.warn(finding("not-checked", "the settings of %s were not checked: %v", m, m.Problem).about(m.Name))
+func checkNodeIsTheExpectedOne(v *survey, t *target, out *verdict) {
+	for name, uid := range v.cfg.expectedUIDs {
+		if node := t.machine.Node; node != nil && t.machine.IsAmong([]string{name}) && node.UID != uid {
+			out.refuse(fmt.Errorf("%w: its UID is %s, not %s", ErrNodeReplaced, node.UID, uid))
 		}
 	}
 }
 
 func checkSameCluster(v *survey, out *verdict) {
 	if v.facts.WitnessErr != nil {
-		out.warn(finding("not-checked", "no described control plane answered, so nothing shows that the kubeconfig is this cluster's"))
+		out.warn(finding("not-checked", "nothing shows that the kubeconfig and the described hosts are of one cluster: %v", v.facts.WitnessErr))
 	} else if v.facts.Witness == hostfacts.Another {
 		out.refuse(reason.Identity("the described control planes hold another CA than the cluster; check the kubeconfig"))
 	}

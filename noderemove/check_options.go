@@ -25,15 +25,23 @@ func checkDrainCanSucceed(v *survey, t *target, out *verdict) {
 
 // checkIsReallyOff takes the caller's word only where nothing speaks against it.
 func checkIsReallyOff(v *survey, t *target, out *verdict) {
-	switch ready := topology.Readiness(t.machine.Node).Status; {
-	case !v.cfg.poweredOff:
-	case ready == corev1.ConditionTrue:
-		out.refuse(reason.Identity("node_powered_off is set, but its Node is Ready"))
-	case ready == corev1.ConditionFalse:
-		out.refuse(reason.Identity("node_powered_off is set, but its kubelet still reports; if it has just gone off, try again in a minute"))
-	case t.machine.HasHealthyMember():
-		out.refuse(reason.Identity("node_powered_off is set, but its etcd member answers"))
+	if v.cfg.poweredOff {
+		out.refuse(signOfLife(t.machine.Node, t.machine.HasHealthyMember(), v.isAnnounced(t.machine)))
 	}
+}
+
+func signOfLife(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
+	switch ready := topology.Readiness(node).Status; {
+	case ready == corev1.ConditionTrue:
+		return reason.Identity("node_powered_off is set, but its Node is Ready")
+	case ready == corev1.ConditionFalse:
+		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it has just gone off, try again in a minute")
+	case memberAnswers:
+		return reason.Identity("node_powered_off is set, but its etcd member answers")
+	case apiServerAnnounced:
+		return reason.Identity("node_powered_off is set, but its API server is still an endpoint of the Service kubernetes")
+	}
+	return nil
 }
 
 func checkHarmfulOptions(v *survey, t *target, out *verdict) {
@@ -71,7 +79,10 @@ func checkWhatIsLeftBehind(v *survey, t *target, out *verdict) {
 		if m.IsControlPlane() {
 			what, how = what+" and its API server still serves", how+" && crictl rmp --all --force"
 		}
-		out.warn(finding("not-reset", "it is not reset, %s %s", when, what).remedy("to stop that, run there: %s", how))
+		if how = "run there: " + how; m.Distribution() != nil {
+			how = m.Distribution().Cleanup
+		}
+		out.warn(finding("not-reset", "it is not reset, %s %s", when, what).remedy("to stop that, %s", how))
 	}
 	if t.pending(StepDelete) && v.facts.Cluster.Values[clusterfacts.Calico] != "" {
 		out.warn(finding("calico-record", "Calico keeps a record of it in etcd").remedy("afterwards, run calicoctl delete node %s", m.Node.Name))

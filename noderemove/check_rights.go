@@ -16,6 +16,8 @@ func checkRights(v *survey, out *verdict) {
 		out.refuse(fmt.Errorf("%w; grant this user: %s", ErrPermission, strings.Join(v.missingRights, ", ")))
 	} else if v.facts.Forbidden != nil {
 		out.refuse(fmt.Errorf("%w: %w", ErrPermission, v.facts.Forbidden))
+	} else if v.rightsErr != nil {
+		out.warn(finding("not-checked", "the API did not say whether this user has every right that the removal needs: %v", v.rightsErr))
 	}
 }
 

@@ -6,17 +6,19 @@ type check struct {
 	// Either cluster is called once, or target is called for each target.
 	cluster func(*survey, *verdict)
 	target  func(*survey, *target, *verdict)
-	// early checks also run on facts that are not whole.
+	// early checks also run on a survey that is not whole.
 	early bool
 }
 
 // checks are made by Build, and again by Run before any change.
 var checks = []check{
 	{cluster: checkNames, early: true},
+	{target: checkDistribution, early: true},
+	{target: checkNodeIsTheExpectedOne, early: true},
 	{target: checkTargetIsKnown, early: true},
 	{cluster: checkRights, early: true},
 	{cluster: checkCallersWarnings},
-	{cluster: checkRemainingHostsWereRead},
+	{cluster: checkDependentsAreKnown},
 	{cluster: checkSameCluster},
 	{cluster: checkEtcdAnswered},
 	{cluster: checkAnotherAPIServerRemains},
@@ -27,6 +29,7 @@ var checks = []check{
 	{target: checkIsReallyOff},
 	{target: checkDrainCanSucceed},
 	{target: checkMembership},
+	{target: checkAPIServerLeavesQuietly},
 	{target: checkHarmfulOptions},
 	{target: checkWhatIsLeftBehind},
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -29,10 +30,15 @@ type config struct {
 	gracePeriod, drainTimeout, drainRetryDelay, volumeTimeout time.Duration
 	loadBalancerDelay, deleteDelay, lockTimeout               time.Duration
 
-	drainRetries, deleteRetries, forks int
-	skipSelector, snapshotPath         string
-	tags, skipTags                     []string
-	reset                              reset.Options
+	surge, honorMarks, waitForReplacements, ignoreMissing, expectsDigest bool
+	waitSelector, expectedDigest                                         string
+	waitTimeout, hookTimeout                                             time.Duration
+	expectedUIDs                                                         map[string]types.UID
+
+	drainRetries, deleteRetries, forks, serial int
+	skipSelector, snapshotPath                 string
+	tags, skipTags                             []string
+	reset                                      reset.Options
 
 	client     kubernetes.Interface
 	restConfig *rest.Config
@@ -46,6 +52,13 @@ type config struct {
 	etcdConfigs []etcdmember.Config
 	resetter    reset.Resetter
 	deleter     NodeDeleter
+
+	wrapDrainer  []func(drain.Drainer) drain.Drainer
+	wrapEtcd     []func(etcdmember.EtcdMembership) etcdmember.EtcdMembership
+	wrapResetter []func(reset.Resetter) reset.Resetter
+	wrapDeleter  []func(NodeDeleter) NodeDeleter
+	customSteps  []CustomStep
+	checks       []func(context.Context, Target) error
 
 	confirmer     Confirmer
 	handlers      []func(Event)
@@ -69,6 +82,8 @@ func defaultConfig(names []string) config {
 		deleteDelay:     3 * time.Second,
 		lockTimeout:     600 * time.Second,
 		forks:           10,
+		waitTimeout:     3600 * time.Second,
+		hookTimeout:     24 * time.Hour,
 		reset:           reset.Options{Profile: reset.ProfileKubeadm},
 	}
 }
@@ -78,6 +93,9 @@ func (c *config) withLogger(ctx context.Context) context.Context {
 	c.log = cmp.Or(c.log, slog.New(slog.DiscardHandler))
 	return logr.NewContext(ctx, logr.FromSlogHandler(c.log.Handler()))
 }
+
+// isApproved means that somebody agrees to what the plan shows, so the run may lose no more than that.
+func (c *config) isApproved() bool { return !c.skipConfirmation || c.expectedDigest != "" }
 
 func (c *config) described() (machines topology.Machines) {
 	for _, h := range c.hosts {

@@ -36,7 +36,7 @@ func TestBudgetThatNeverYields(t *testing.T) {
 		}
 		w.mentions(w.said(noderemove.EventRetrying), "try 1 of 4", "try 3 of 4")
 		w.mentions(w.said(noderemove.EventProgress), "default/pinned-cp3 [budget")
-		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=failed volumes=pending etcd=pending references=pending reset=pending delete=pending")
+		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=failed volumes=pending api-server=pending etcd=pending references=pending reset=pending delete=pending")
 		w.whole("cp3")
 		w.wantMembers("cp1", "cp2", "cp3")
 		w.wantCordoned("cp3", true)

@@ -4,13 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-multierror"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
 // Reasons to refuse or stop, for [errors.Is]. The errors of the parts come through too, such as
@@ -32,9 +38,37 @@ var (
 	ErrDependedOn = reason.ErrDependedOn
 	// ErrPlanOutdated means that the cluster has changed, and a run would exceed what was confirmed.
 	ErrPlanOutdated = errors.New("the plan is out of date")
-	// ErrLock means that the lock was not had in time, or was lost.
+	// ErrLock means that the run could not get the lock in time, or has lost it.
 	ErrLock = errors.New("this run does not hold the lock")
+
+	// ErrNodeReplaced means that a later Node has taken a target's name, and was left alone. It is an [ErrPlanOutdated].
+	ErrNodeReplaced = fmt.Errorf("%w: another Node has registered under its name", ErrPlanOutdated)
+	// ErrUncordoned means that somebody uncordoned a target during the run. It is an [ErrPlanOutdated].
+	ErrUncordoned = fmt.Errorf("%w: somebody has uncordoned its Node", ErrPlanOutdated)
+	// ErrGaveUp means that a step used up its own tries or time. An error that comes from the end of
+	// the caller's context does not match it.
+	ErrGaveUp = reason.ErrGaveUp
+	// ErrPermanent makes [IsRetryable] false. Wrap it in the error of a check, step or hook of your own.
+	ErrPermanent = reason.ErrPermanent
 )
+
+// needPerson are the reasons that do not pass by themselves.
+var needPerson = []error{
+	ErrPermanent, ErrInvalid, ErrNotConfirmed, ErrPermission, ErrIdentity, ErrDependedOn, ErrNodeReplaced, ErrUncordoned, errors.ErrUnsupported,
+	drain.ErrForbidden, etcdmember.ErrLastVoter, etcdmember.ErrAmbiguous, reset.ErrRefused, executor.ErrDenied,
+}
+
+// IsRetryable reports whether building and running the same plan again may succeed later, with no
+// change by a person. It is false for nil, and if any one of several errors needs a person.
+func IsRetryable(err error) bool {
+	if blocked, ok := errors.AsType[*drain.BlockedError](err); ok &&
+		slices.ContainsFunc(blocked.Blockers, func(b drain.Blocker) bool { return b.Cause == drain.CauseSeveralBudgets }) {
+		return false
+	}
+	_, leftovers := errors.AsType[*reset.LeftoversError](err)
+	return err != nil && !leftovers && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) &&
+		!slices.ContainsFunc(needPerson, func(cause error) bool { return errors.Is(err, cause) })
+}
 
 // StepError says where a removal failed or was refused. Build and Run return every one of them in
 // a *multierror.Error.
@@ -106,7 +140,7 @@ func interrupted(ctx context.Context, err error) error {
 	if !errors.Is(cause, ErrLock) {
 		cause = ctx.Err()
 	}
-	if !failed || cause == nil || errors.Is(err, cause) {
+	if !failed || cause == nil || errors.Is(err, cause) || errors.Is(err, ErrLock) {
 		return err
 	}
 	return multierror.Append(all, &StepError{Step: StepCheck, Err: cause})

@@ -23,9 +23,13 @@ const (
 // The steps of each node, in their order.
 const (
 	StepCordon        Step = "cordon"
+	StepWait          Step = "wait"
 	StepDrain         Step = "drain"
 	StepVolumes       Step = "volumes"
+	StepReplacements  Step = "replacements"
 	StepLoadBalancers Step = "load-balancers"
+	StepRedirect      Step = "redirect"
+	StepAPIServer     Step = "api-server"
 	StepEtcd          Step = "etcd"
 	StepReferences    Step = "references"
 	StepReset         Step = "reset"
@@ -70,6 +74,8 @@ type Event struct {
 	Duration time.Duration `json:"durationNanos,omitempty"`
 	// Progress is set while pods or volumes are awaited.
 	Progress *drain.Progress `json:"progress,omitempty"`
+	// Finding is set in a warning. Message has its text.
+	Finding *Finding `json:"finding,omitempty"`
 	// Err is set when a step or a try has failed. Message has its text.
 	Err error `json:"-"`
 }
@@ -91,8 +97,8 @@ func (e Event) String() string {
 	return text.Line(fmt.Sprintf("%s %s: %s", e.Node, e.Step, line))
 }
 
-// Hook is called around a step of a node. Its error fails that step and stops that node. Hooks of
-// different nodes may run at the same time.
+// Hook is called around a step of a node, after that step's guards have passed. Its error, or its
+// panic, stops that node. Hooks of different nodes may run at the same time.
 type Hook func(ctx context.Context, at HookPoint) error
 
 // HookPoint says where a [Hook] is called.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
 // Finding is a warning as data.
@@ -44,4 +45,25 @@ func warningsAbout(node string, findings []Finding) (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+func drainFindings(t *target) (findings []Finding) {
+	for _, f := range t.preview.Findings {
+		f.Node = t.name
+		findings = append(findings, Finding(f))
+	}
+	return findings
+}
+
+// resetFindings also takes the bare warnings of a resetter that gives no findings.
+func resetFindings(node string, given []reset.Finding, warnings []string) (findings []Finding) {
+	for _, f := range given {
+		findings = append(findings, Finding{Code: f.Code, Node: node, Object: text.Line(f.Object), Message: text.Line(f.Message), Remedy: text.Line(f.Remedy)})
+	}
+	for _, warning := range warnings {
+		if len(given) == 0 {
+			findings = append(findings, Finding{Code: "resetter", Node: node, Message: text.Line(warning)})
+		}
+	}
+	return findings
 }

@@ -2,59 +2,86 @@ package noderemove
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
+	"github.com/kubenoderemove/kube-noderemove/internal/references"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-// guardAfterDrain guards a step that cannot be taken back. A drain may have taken many minutes, so
-// the facts on which the step rests are looked at once more.
-func guardAfterDrain(ctx context.Context, r *run, t *target) error {
-	if t.machine.IsControlPlane() {
-		// Another control plane may be in a short restart, or its etcd in an election.
-		if err := retry.Until(ctx, gather.ElectionTimeout, retry.Pause, func(ctx context.Context) error {
-			return r.parts.session.FindSuccessor(ctx, r.survey.facts)
-		}); err != nil {
-			return err
-		}
-	}
-	err := guardCordon(ctx, r, t)
-	if err == nil {
-		err = markDrained(ctx, r, t)
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// guardCordon heeds whoever has put the Node back to work: it may have new pods by now.
-func guardCordon(ctx context.Context, r *run, t *target) error {
+// guardNode heeds whoever has replaced the Node, or put it back to work: it may have new pods by now.
+func guardNode(ctx context.Context, r *run, t *target) error {
 	if t.machine.Node == nil {
 		return nil
 	}
 	node, err := r.parts.sameNode(ctx, t)
-	if err == nil && !node.Spec.Unschedulable && t.is(StepCordon, StatusDone) && !t.is(StepReset, StatusDone) {
-		return outdated("somebody has uncordoned its Node")
+	if t.nodeHasGone = apierrors.IsNotFound(err); t.nodeHasGone {
+		return nil
+	} else if err == nil && !node.Spec.Unschedulable && t.is(StepCordon, StatusDone) && !t.is(StepReset, StatusDone) {
+		return ErrUncordoned
 	}
 	return err
 }
 
+// guardAfterDrain guards a step that takes a target out of service. A drain may have taken many
+// minutes, so the facts on which the step rests are looked at once more.
+func guardAfterDrain(ctx context.Context, r *run, t *target) error {
+	if t.machine.IsControlPlane() {
+		if err := awaitSuccessor(ctx, r); err != nil {
+			return err
+		}
+	}
+	if err := guardDependents(ctx, r, t); err != nil {
+		return err
+	}
+	if err := guardNode(ctx, r, t); err != nil {
+		return err
+	}
+	return markDrained(ctx, r, t)
+}
+
+// awaitSuccessor allows for another control plane's short restart, or an election in its etcd.
+func awaitSuccessor(ctx context.Context, r *run) error {
+	return retry.Until(ctx, gather.ElectionTimeout, retry.Pause, func(ctx context.Context) error {
+		return r.parts.session.FindSuccessor(ctx, r.survey.facts)
+	})
+}
+
+// guardDependents holds until the target has stopped serving. Until then, a server on which another
+// node could fall back may fail.
+func guardDependents(ctx context.Context, r *run, t *target) error {
+	if !t.machine.IsControlPlaneOrEtcd() || !t.leavesService() || t.irreversible || t.exit.stopped {
+		return nil
+	}
+	facts := r.survey.facts
+	r.parts.session.FindDependents(ctx, facts)
+	return refuseToCutOff(facts, slices.DeleteFunc(slices.Clone(facts.Dependents), func(ref topology.Reference) bool {
+		_, named := references.Rewrite(ref.Change.File, facts.Gone(t.machine), "")
+		return !named || t.pending(StepRedirect) && hostedit.CanRedirect(facts, ref)
+	}))
+}
+
 // markDrained leaves the next run a note, before anything can silence the kubelet.
 func markDrained(ctx context.Context, r *run, t *target) error {
-	first := !t.beyondDrain
-	t.beyondDrain = true
-	if t.machine.Node == nil || !first || !t.machine.IsControlPlaneOrEtcd() && !t.pending(StepReset) {
+	if t.machine.Node == nil || t.marked || !t.machine.IsControlPlaneOrEtcd() && !t.pending(StepReset) && !r.cfg.hasCallersCode() {
 		return nil
 	}
 	marks := map[string]*string{topology.RolesAnnotation: new(strings.Join(t.machine.Roles, ","))}
 	if r.cfg.chooses(tagPreRemove) {
-		marks[topology.DrainedAnnotation] = new(time.Now().UTC().Format(time.RFC3339))
+		marks[topology.DrainedAnnotation] = now()
 	}
-	return r.parts.setMetadata(ctx, t, nil, marks)
+	r.journal.changed.Store(true)
+	err := r.parts.setMetadata(ctx, t, nil, marks)
+	if t.marked = err == nil || apierrors.IsNotFound(err); t.marked {
+		return nil
+	}
+	return err
 }
+
+func now() *string { return new(time.Now().UTC().Format(time.RFC3339)) }

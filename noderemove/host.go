@@ -58,8 +58,10 @@ func hostOf(m *topology.Machine) Host {
 // Connector is a way to reach hosts. It is safe for concurrent use.
 type Connector interface {
 	// Connect returns an executor that runs commands on host as root. It may connect lazily.
-	// host.Address is always set. Build and Run each connect at most once to a host, and close the
-	// executor if it is an [io.Closer]. If it is an [executor.Dialer], it serves as a tunnel.
+	// host.Address is always set. Build and Run each connect once to a host, and close the executor if
+	// it is an [io.Closer]. Only with UpdateSurvivors, in a cluster of more than 64 hosts, do they close
+	// a worker's executor after each use and connect again. If it is an [executor.Dialer], it serves
+	// as a tunnel.
 	Connect(ctx context.Context, host Host) (executor.Executor, error)
 }
 

@@ -61,9 +61,23 @@ func (j *journal) retrying(node string, step Step, err error) {
 func (j *journal) warn(node string, step Step, f Finding) {
 	f.Node = node
 	j.mu.Lock()
-	j.findings = append(j.findings, f)
-	j.mu.Unlock()
-	j.emit(Event{Kind: EventWarning, Node: node, Step: step, Message: f.String()})
+	known := slices.Contains(j.findings, f) // a step that is tried again finds the same
+	if !known {
+		j.findings = append(j.findings, f)
+	}
+	if j.mu.Unlock(); known {
+		return
+	}
+	j.emit(Event{Kind: EventWarning, Node: node, Step: step, Message: f.String(), Finding: &f})
+}
+
+// note keeps a finding of the checks. Those about a target are in the plan and its report already.
+func (j *journal) note(f Finding) {
+	if f.Node == "" {
+		j.warn("", StepCheck, f)
+	} else {
+		j.findings = append(j.findings, f)
+	}
 }
 
 func (j *journal) found() []Finding {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
-	"github.com/kubenoderemove/kube-noderemove/internal/lease"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )

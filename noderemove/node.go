@@ -28,7 +28,7 @@ type nodePatch struct {
 func (p *parts) sameNode(ctx context.Context, t *target) (*corev1.Node, error) {
 	node, err := p.session.Node(ctx, t.machine.Node.Name)
 	if err == nil && node.UID != t.machine.Node.UID {
-		return nil, errRegisteredAgain
+		return nil, ErrNodeReplaced
 	}
 	return node, err
 }

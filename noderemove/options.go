@@ -1,8 +1,12 @@
 package noderemove
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -62,7 +66,39 @@ func (b *Builder) DrainDisableEviction(on bool) *Builder {
 	return b
 }
 
-// UncordonOnFailure uncordons what the run cordoned, if nothing past the drain has begun there.
+// DrainSurge starts the replacement of a Deployment's pod before evicting it, where the eviction
+// would otherwise cause an outage or be blocked. It needs [drain.SurgePermissions]. The default is false.
+func (b *Builder) DrainSurge(on bool) *Builder {
+	b.cfg.surge = on
+	return b
+}
+
+// DrainWaitSelector is a label selector for pods that are left to finish by themselves before the drain.
+func (b *Builder) DrainWaitSelector(selector string) *Builder {
+	b.cfg.waitSelector = selector
+	return b
+}
+
+// DrainHonorMarks also waits for pods that carry a mark against eviction. The default is false.
+func (b *Builder) DrainHonorMarks(on bool) *Builder {
+	b.cfg.honorMarks = on
+	return b
+}
+
+// DrainWaitTimeout bounds the wait for pods to finish by themselves. The default is 3600 s.
+func (b *Builder) DrainWaitTimeout(d time.Duration) *Builder {
+	b.cfg.waitTimeout = d
+	return b
+}
+
+// WaitForReplacements waits after the drain, for up to DrainTimeout, until the controllers of the
+// evicted pods have as many ready pods as before. If they do not, the removal stops there.
+func (b *Builder) WaitForReplacements(on bool) *Builder {
+	b.cfg.waitForReplacements = on
+	return b
+}
+
+// UncordonOnFailure undoes what the run did to a target, unless a step has begun there that cannot be undone.
 func (b *Builder) UncordonOnFailure(on bool) *Builder {
 	b.cfg.uncordonOnFailure = on
 	return b
@@ -171,5 +207,47 @@ func (b *Builder) Tags(tags ...string) *Builder {
 // SkipTags leaves some steps out. See [Builder.Tags].
 func (b *Builder) SkipTags(tags ...string) *Builder {
 	b.cfg.skipTags = slices.Clone(tags)
+	return b
+}
+
+// Serial is how many targets are cordoned and removed at a time. The others are not touched until
+// their turn. The default, zero, means all of them.
+func (b *Builder) Serial(n int) *Builder {
+	b.cfg.serial = n
+	return b
+}
+
+// ResetGracePeriod is the most that a pod left on the host gets between its stop signal and SIGKILL.
+// The default is 15 s, or the layout's StopGracePeriod if that is longer.
+func (b *Builder) ResetGracePeriod(d time.Duration) *Builder {
+	b.cfg.reset.GracePeriod = &d
+	return b
+}
+
+// HookTimeout is the deadline of each call of a hook. The default is 24 hours.
+func (b *Builder) HookTimeout(d time.Duration) *Builder {
+	b.cfg.hookTimeout = d
+	return b
+}
+
+// IgnoreMissing treats a name that matches no Node, host or etcd member as removed already, and not
+// as a mistake. Every step of such a target is [StatusAlreadyDone]. The default is false.
+func (b *Builder) IgnoreMissing(ignore bool) *Builder {
+	b.cfg.ignoreMissing = ignore
+	return b
+}
+
+// ExpectNodeUID refuses, with [ErrNodeReplaced], to remove the named target if its Node has another UID.
+func (b *Builder) ExpectNodeUID(name string, uid types.UID) *Builder {
+	uids := map[string]types.UID{} // a copy, since plans share the old map
+	maps.Copy(uids, b.cfg.expectedUIDs)
+	uids[name], b.cfg.expectedUIDs = uid, uids
+	return b
+}
+
+// ExpectDigest makes Build refuse, with [ErrPlanOutdated], a plan that has another [Plan.Digest]. Use
+// it to run only what was approved. Once a run has done some of the steps, the digest differs.
+func (b *Builder) ExpectDigest(digest string) *Builder {
+	b.cfg.expectedDigest, b.cfg.expectsDigest = strings.TrimSpace(digest), true
 	return b
 }

@@ -3,8 +3,11 @@ package noderemove
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
@@ -24,7 +27,10 @@ type parts struct {
 func (c *config) open(ctx context.Context) (*parts, error) {
 	cfg := gather.Config{
 		Names: c.names, Described: c.described(), Layout: c.reset.Layout, LogInToTargets: c.resets(), Earlier: c.hints,
-		Client: c.client, REST: c.restConfig, Memberships: c.memberships, EtcdConfigs: c.etcdConfigs, Log: c.log,
+		AnyDistribution: c.resetter != nil, ReadAllWorkers: c.updateSurvivors, AskEveryMember: c.poweredOff,
+		IgnoreMissing: c.ignoreMissing, NodeNames: slices.Collect(maps.Keys(c.expectedUIDs)),
+		WrapEtcd: func(e etcdmember.EtcdMembership) etcdmember.EtcdMembership { return wrapped(e, c.wrapEtcd) },
+		Client:   c.client, REST: c.restConfig, Memberships: c.memberships, EtcdConfigs: c.etcdConfigs, Log: c.log,
 	}
 	if c.connector != nil {
 		cfg.Connect = func(ctx context.Context, m topology.Machine) (executor.Executor, error) {
@@ -40,8 +46,40 @@ func (c *config) open(ctx context.Context) (*parts, error) {
 	return &parts{
 		session:  session,
 		pods:     pods,
-		drainer:  cmp.Or[drain.Drainer](c.drainer, pods),
-		resetter: cmp.Or[reset.Resetter](c.resetter, reset.New()),
-		deleter:  cmp.Or(c.deleter, NewNodeDeleter(session.Client)),
+		drainer:  wrapped(cmp.Or[drain.Drainer](c.drainer, pods), c.wrapDrainer),
+		resetter: wrapped(cmp.Or[reset.Resetter](c.resetter, reset.New()), c.wrapResetter),
+		deleter:  wrapped(cmp.Or(c.deleter, NewNodeDeleter(session.Client)), c.wrapDeleter),
 	}, nil
+}
+
+func wrapped[Part any](part Part, wrappers []func(Part) Part) Part {
+	for _, wrap := range wrappers {
+		part = wrap(part)
+	}
+	return part
+}
+
+// WrapDrainer puts the caller's code around the drainer that the plan would use, which keeps the
+// plan's own connection to the cluster. Build and Run each call wrap. A later wrapper is the outer one.
+func (b *Builder) WrapDrainer(wrap func(drain.Drainer) drain.Drainer) *Builder {
+	b.cfg.wrapDrainer = append(b.cfg.wrapDrainer, wrap)
+	return b
+}
+
+// WrapEtcdMembership is [Builder.WrapDrainer] for each etcd cluster. A snapshot does not go through the wrapper.
+func (b *Builder) WrapEtcdMembership(wrap func(etcdmember.EtcdMembership) etcdmember.EtcdMembership) *Builder {
+	b.cfg.wrapEtcd = append(b.cfg.wrapEtcd, wrap)
+	return b
+}
+
+// WrapResetter is [Builder.WrapDrainer] for the resetter.
+func (b *Builder) WrapResetter(wrap func(reset.Resetter) reset.Resetter) *Builder {
+	b.cfg.wrapResetter = append(b.cfg.wrapResetter, wrap)
+	return b
+}
+
+// WrapNodeDeleter is [Builder.WrapDrainer] for the part that deletes a Node.
+func (b *Builder) WrapNodeDeleter(wrap func(NodeDeleter) NodeDeleter) *Builder {
+	b.cfg.wrapDeleter = append(b.cfg.wrapDeleter, wrap)
+	return b
 }

@@ -1,6 +1,8 @@
 package noderemove
 
 import (
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
@@ -20,10 +22,15 @@ type Plan struct {
 	Targets []Target `json:"targets"`
 	// Etcd has the clusters that lose a member.
 	Etcd []EtcdChange `json:"etcd,omitempty"`
-	// References are those in ConfigMaps and on control-plane and etcd hosts. A run looks at the
-	// workers too.
+	// References are the settings, in the cluster and on the hosts that were read, that name a target.
 	References []Reference `json:"references,omitempty"`
-	Warnings   []string    `json:"warnings,omitempty"`
+	// Findings hold every warning of the plan, those of its targets, their drains and their resets too.
+	Findings []Finding `json:"findings,omitempty"`
+	// Warnings are the findings about the run as a whole, as text.
+	Warnings []string `json:"warnings,omitempty"`
+	// Digest stands for what this plan would do: the cluster, each target's identity and steps, the
+	// options that permit harm, and the losses that it predicts. See [Builder.ExpectDigest].
+	Digest string `json:"digest"`
 
 	cfg       config
 	confirmed map[string]scope
@@ -32,10 +39,13 @@ type Plan struct {
 // Target is a machine to be removed.
 type Target struct {
 	Name string `json:"name"`
-	// NodeName is empty if it has no Node.
-	NodeName string `json:"nodeName,omitempty"`
-	Address  string `json:"address,omitempty"`
-	Roles    []Role `json:"roles"`
+	// NodeName, NodeUID, ProviderID and Labels are those of its Node, and empty if it has none.
+	NodeName   string            `json:"nodeName,omitempty"`
+	NodeUID    types.UID         `json:"nodeUID,omitempty"`
+	ProviderID string            `json:"providerID,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	Address    string            `json:"address,omitempty"`
+	Roles      []Role            `json:"roles"`
 	// Steps has every step that can apply to a host with these roles.
 	Steps    []StepState      `json:"steps"`
 	Drain    drain.Preview    `json:"drain,omitzero"`

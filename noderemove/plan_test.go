@@ -32,6 +32,14 @@ func TestBadInputIsRefusedBeforeAnyConnection(t *testing.T) {
 		"delete_node_delay_seconds": func(b builder) builder { return b.DeleteNodeDelay(-1) },
 		"load_balancer_delay":       func(b builder) builder { return b.LoadBalancerDelay(-1) },
 		"lock_timeout":              func(b builder) builder { return b.LockTimeout(-1) },
+		"serial":                    func(b builder) builder { return b.Serial(-1) },
+		"drain_wait_selector":       func(b builder) builder { return b.DrainWaitSelector("app in (") },
+		"drain_wait_timeout":        func(b builder) builder { return b.DrainWaitTimeout(0) },
+		"reset_grace_period":        func(b builder) builder { return b.ResetGracePeriod(-1) },
+		"is not a target":           func(b builder) builder { return b.ExpectNodeUID("w2", "uid-w2") },
+		"is empty":                  func(b builder) builder { return b.ExpectNodeUID("w1", "") },
+		"WithCheck":                 func(b builder) builder { return b.WithCheck(nil) },
+		"a Wrap method":             func(b builder) builder { return b.WrapDrainer(nil) },
 		"forks":                     func(b builder) builder { return b.Forks(0) },
 		"reset_profile":             func(b builder) builder { return b.ResetProfile("everything") },
 		"reset_keep_paths":          func(b builder) builder { return b.ResetKeepPaths("relative") },
@@ -91,7 +99,7 @@ func TestNames(t *testing.T) {
 		before := len(w.writes())
 		report := w.succeeds(w.described("cp3"))
 		w.wantSteps(report.Targets[0].Steps, "cordon=already-done drain=already-done volumes=already-done "+
-			"etcd=already-done references=already-done reset=already-done delete=already-done")
+			"api-server=already-done etcd=already-done references=already-done reset=already-done delete=already-done")
 		if wantList(w, "writes", w.writes()[before:]); report.Changed {
 			w.Error("the report says that something changed")
 		}

@@ -97,6 +97,8 @@ func (pg *page) target(t Target) {
 			pg.line(label, "(%s)", strings.TrimSuffix(strings.ReplaceAll(string(s.Status), "-", " ")+": "+s.Detail, ": "))
 		case s.Step == StepDrain:
 			pg.line(label, "%s; %s", text.Count(len(t.Drain.Pods), "pod"), s.Detail)
+			pg.list(below, "get their replacement first", text.Strings(t.Drain.Surge))
+			pg.list(below, "are left to finish first", text.Strings(t.Drain.Awaited))
 			pg.list(below, "will not come back", text.Strings(t.Drain.Unmanaged))
 			pg.list(below, "lose their emptyDir data", text.Strings(t.Drain.EmptyDir))
 			if pg.details {
@@ -106,6 +108,7 @@ func (pg *page) target(t Target) {
 			pg.line(label, "%s", cmp.Or(text.Some(t.Reset.Actions, fewItems), s.Detail))
 		case s.Step == StepReset:
 			pg.line(label, "%s; deletes up to %s", s.Detail, text.Count(len(t.Reset.Paths), "path"))
+			pg.list(below, "from the host's own settings", t.Reset.HostPaths)
 			if pg.details {
 				for _, action := range t.Reset.Actions {
 					pg.line(below+"- ", "%s", action)

@@ -131,3 +131,11 @@ func (w *world) wantUnchanged(before map[string]string, places ...string) {
 		}
 	}
 }
+
+func TestEvenNumberOfEtcdHosts(t *testing.T) {
+	simulate(t, "is left to do for Kubespray, and an odd one is not", usual, func(w *world) {
+		w.mentions(strings.Join(w.succeeds(w.described("cp3")).FollowUps, "\n"), "ignore_assert_errors")
+		b := w.plan("cp2").WithHosts(slices.Delete(w.Inventory(), 2, 3)...)
+		w.lacks(strings.Join(w.succeeds(b).FollowUps, "\n"), "ignore_assert_errors")
+	})
+}

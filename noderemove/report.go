@@ -17,6 +17,10 @@ type Report struct {
 	References []Reference    `json:"references,omitempty"`
 	// FollowUps are what is left to do by hand, uncorrected references included.
 	FollowUps []string `json:"followUps,omitempty"`
+	// Findings hold every warning of the run, those about its targets too.
+	Findings []Finding `json:"findings,omitempty"`
+	// Warnings are the findings about the run as a whole, as text.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // TargetReport says what a run did to one target.
@@ -39,7 +43,8 @@ type StepState struct {
 
 func (r *run) report() *Report {
 	j := r.journal
-	report := &Report{Changed: j.changed.Load(), Duration: time.Since(j.started), References: j.references}
+	report := &Report{Changed: j.changed.Load(), Duration: time.Since(j.started), References: j.references, Findings: j.found()}
+	report.Warnings = warningsAbout("", report.Findings)
 	if r.survey == nil {
 		for _, t := range r.plan.Targets {
 			report.Targets = append(report.Targets, TargetReport{Name: t.Name, Steps: slices.Clone(t.Steps)})
@@ -50,11 +55,16 @@ func (r *run) report() *Report {
 	for _, t := range r.survey.targets {
 		complete := !slices.ContainsFunc(t.steps, func(s StepState) bool { return s.Status == StatusPending || s.Status == StatusFailed })
 		report.Targets = append(report.Targets, TargetReport{Name: t.name, Complete: complete, Steps: t.steps, Warnings: warningsAbout(t.name, j.findings)})
+		for _, s := range r.cfg.steps {
+			if s.leftToDo != nil {
+				followUps = append(followUps, s.leftToDo(r.survey, t))
+			}
+		}
 		switch {
 		case !complete || !r.cfg.chooses(tagPostRemove):
 		case t.machine.Described:
 			followUps = append(followUps, "Take "+t.name+" out of the inventory.")
-		case r.problems.err() != nil:
+		case r.problems.err() != nil && !r.cfg.ignoreMissing:
 			followUps = append(followUps, "Leave "+t.name+" out of the next run: it is gone, and its name with it.")
 		}
 	}
@@ -63,8 +73,11 @@ func (r *run) report() *Report {
 			followUps = append(followUps, "In "+ref.String()+".")
 		}
 	}
+	said := map[string]bool{}
 	for _, line := range append(followUps, j.followUps...) {
-		report.FollowUps = append(report.FollowUps, text.Line(line))
+		if line = text.Line(line); line != "" && !said[line] {
+			report.FollowUps, said[line] = append(report.FollowUps, line), true
+		}
 	}
 	return report
 }

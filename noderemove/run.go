@@ -1,6 +1,7 @@
 package noderemove
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type run struct {
 	parts    *parts
 	journal  *journal
 	problems problems
+	// held is the lock, if the run needs it.
+	held *lease.Lock
 	// survey is the run's own, and nil until the checks have passed again.
 	survey *survey
 	// halted keeps any further step from starting.
@@ -33,8 +36,11 @@ type run struct {
 // Run carries the plan out, and closes what it opens. It checks everything again first, acts only
 // on the Nodes and members that the plan names, and does no more than the plan shows. The report is
 // never nil. Cancel ctx to stop; to go on after that or a failure, build and run the plan again.
-func (p *Plan) Run(ctx context.Context) (*Report, error) {
+func (p *Plan) Run(ctx context.Context) (*Report, error) { return p.run(ctx) }
+
+func (p *Plan) run(ctx context.Context, handlers ...func(Event)) (*Report, error) {
 	cfg := p.cfg
+	cfg.handlers = slices.Concat(handlers, cfg.handlers)
 	ctx, abort := context.WithCancelCause(cfg.withLogger(ctx))
 	defer abort(nil)
 	r := &run{cfg: &cfg, plan: p, journal: newJournal(&cfg)}
@@ -63,25 +69,26 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 	}
 	defer r.parts.session.Close()
 	if slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), func(s scope) bool { return s.locks }) {
-		release, err := r.lock(ctx, abort)
-		if r.failed(StepLock, err) {
+		if r.failed(StepLock, r.lock(ctx, abort)) {
 			return
 		}
-		defer release()
+		defer r.held.Release()
 	}
 	if r.checkAgain(ctx) && !r.failed(StepSnapshot, saveSnapshot(ctx, r)) {
-		r.remove(ctx, r.survey.targets)
+		for batch := range slices.Chunk(r.survey.targets, cmp.Or(r.cfg.serial, len(r.survey.targets))) {
+			r.remove(ctx, batch)
+		}
 		race.Each(r.cfg.forks, r.survey.targets, func(t *target) { r.undoIfAsked(ctx, t) })
 	}
 }
 
-func (r *run) lock(ctx context.Context, abort context.CancelCauseFunc) (release func(), err error) {
+func (r *run) lock(ctx context.Context, abort context.CancelCauseFunc) error {
 	defer r.parts.session.Hosts.Forget()
-	_, err = r.journal.timed("", StepLock, func() (_ string, err error) {
-		release, err = lease.Acquire(ctx, r.parts.session.Client, lease.Config{
+	_, err := r.journal.timed("", StepLock, func() (_ string, err error) {
+		r.held, err = lease.Hold(ctx, r.parts.session.Client, lease.Config{
 			Duration: leaseDuration, Timeout: r.cfg.lockTimeout,
 			Waiting: func(holder string) { r.journal.progress("", StepLock, "waiting for the run of %s", holder) },
-			Lost:    func(err error) { abort(fmt.Errorf("%w any more: %w", ErrLock, err)) },
+			Lost:    func(err error) { abort(lostLock(err)) },
 		})
 		switch {
 		case errors.Is(err, lease.ErrNoAPI):
@@ -92,19 +99,59 @@ func (r *run) lock(ctx context.Context, abort context.CancelCauseFunc) (release 
 		}
 		return "", err
 	})
-	return release, err
+	return err
+}
+
+func lostLock(err error) error {
+	return reason.Mark(fmt.Errorf("%w; the cluster may have changed, so run the command again to make a new plan", err), ErrLock)
+}
+
+// checkLock proves that no other run has held the lock since this one took it.
+func (r *run) checkLock(ctx context.Context) error {
+	if r.held == nil {
+		return nil
+	}
+	err := r.held.Check(ctx)
+	if errors.Is(err, lease.ErrLost) {
+		return lostLock(err)
+	}
+	return err
+}
+
+// orLostLock prefers the loss of the lock to an error that may only be the other run's doing.
+func (r *run) orLostLock(ctx context.Context, err error) error {
+	if err == nil || errors.Is(err, ErrLock) {
+		return err
+	}
+	switch lockErr := r.checkLock(ctx); {
+	case !errors.Is(lockErr, ErrLock):
+		return err
+	case errors.Is(lockErr, lease.ErrNoAPI) && !errors.Is(err, context.Canceled): // both may have one cause
+		return fmt.Errorf("%w; meanwhile, %w", err, lockErr)
+	default:
+		return lockErr
+	}
 }
 
 func (r *run) checkAgain(ctx context.Context) bool {
 	_, err := r.journal.timed("", StepCheck, func() (string, error) {
-		v := takeSurvey(ctx, r.cfg, r.parts, &r.problems, false)
-		if r.problems.err() == nil {
+		var refusals problems
+		v := takeSurvey(ctx, r.cfg, r.parts, &refusals, false)
+		if refusals.err() == nil {
 			for _, t := range v.targets {
-				r.problems.refuse(t.name, scopeOf(t).within(r.plan.confirmed[t.name]))
+				refusals.refuse(t.name, scopeOf(t).within(r.plan.confirmed[t.name]))
 			}
 		}
-		if r.problems.err() == nil {
-			r.survey, r.journal.findings = v, v.findings
+		switch err := r.orLostLock(ctx, refusals.err()); {
+		case errors.Is(err, ErrLock):
+			r.failed(StepLock, err)
+		case err != nil:
+			r.problems.all = refusals.all
+		default:
+			r.survey = v
+			for _, f := range v.findings {
+				r.journal.note(f)
+			}
 		}
 		return "", r.problems.err()
 	})

@@ -98,7 +98,7 @@ func TestHooks(t *testing.T) {
 	})
 	simulate(t, "an error after a step stops the next", usual, func(w *world) {
 		report := w.fails(w.plan("w1").WithAfterHook(vetoAt(noderemove.StepVolumes)), veto)
-		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=failed reset=pending delete=pending")
+		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=done reset=pending delete=pending")
 		w.whole("w1")
 	})
 	simulate(t, "an error before the first step is no change", usual, func(w *world) {
@@ -136,10 +136,10 @@ func TestEventsComeOneAtATimeAndInOrder(t *testing.T) {
 func TestTags(t *testing.T) {
 	simulate(t, "one at a time they add up to a removal", usual, func(w *world) {
 		for _, c := range [][2]string{
-			{"pre-remove", "cordon=done drain=done volumes=done etcd=skipped references=skipped reset=skipped delete=skipped"},
-			{"etcd", "cordon=skipped drain=skipped volumes=skipped etcd=done references=done reset=skipped delete=skipped"},
-			{"reset", "cordon=skipped drain=skipped volumes=skipped etcd=skipped references=skipped reset=done delete=skipped"},
-			{"post-remove", "cordon=skipped drain=skipped volumes=skipped etcd=skipped references=skipped reset=skipped delete=done"},
+			{"pre-remove", "cordon=done drain=done volumes=done api-server=skipped etcd=skipped references=skipped reset=skipped delete=skipped"},
+			{"etcd", "cordon=skipped drain=skipped volumes=skipped api-server=skipped etcd=done references=done reset=skipped delete=skipped"},
+			{"reset", "cordon=skipped drain=skipped volumes=skipped api-server=done etcd=skipped references=skipped reset=done delete=skipped"},
+			{"post-remove", "cordon=skipped drain=skipped volumes=skipped api-server=skipped etcd=skipped references=skipped reset=skipped delete=done"},
 		} {
 			w.wantSteps(w.succeeds(w.described("cp3").Tags(c[0])).Targets[0].Steps, c[1])
 		}
@@ -244,7 +244,7 @@ func TestInterruptedReset(t *testing.T) {
 		w.reboot("cp3")
 		time.Sleep(time.Minute)
 		w.wantSteps(w.succeeds(w.plan("cp3")).Targets[0].Steps,
-			"cordon=done drain=already-done volumes=already-done etcd=already-done references=done reset=done delete=done")
+			"cordon=done drain=already-done volumes=already-done api-server=already-done etcd=already-done references=done reset=done delete=done")
 		w.gone("cp3")
 	})
 	simulate(t, "the notes on a Node are read as the first release writes them", usual, func(w *world) {

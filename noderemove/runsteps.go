@@ -2,11 +2,14 @@ package noderemove
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 )
 
 // undoTimeout bounds what is still done after cancellation.
@@ -44,22 +47,20 @@ func (r *run) step(ctx context.Context, t *target, s step) {
 		}
 		return
 	}
-	result, err := r.journal.timed(t.name, s.name, func() (detail string, err error) {
-		if err := r.callHooks(ctx, r.cfg.before, t, s.name); err != nil {
-			return "", err
-		}
-		r.journal.changed.Store(true)
-		if s.guard != nil {
-			if err := s.guard(ctx, r, t); err != nil {
-				return "", err
-			}
-		}
-		if detail, err = s.act(ctx, r, t); err != nil {
-			return "", err
-		}
-		return detail, r.callHooks(ctx, r.cfg.after, t, s.name)
+	result, err := r.journal.timed(t.name, s.name, func() (string, error) {
+		detail, err := r.guardAndAct(ctx, t, s)
+		return detail, r.explain(ctx, err)
 	})
-	if *state = result; err != nil {
+	if *state = result; err == nil && len(r.cfg.after) > 0 {
+		// The step is done, whatever becomes of the hooks.
+		if err = guardNode(ctx, r, t); err == nil {
+			err = r.callHooks(ctx, r.cfg.after, "the hook after it", t, s.name)
+		}
+		if err = r.explain(ctx, err); err != nil {
+			r.journal.warn(t.name, s.name, finding("hook-failed", "the step %s is done, but not its hooks: %v", s.name, err))
+		}
+	}
+	if err != nil {
 		t.stopped = true
 		if r.cfg.anyErrorsFatal || ctx.Err() != nil {
 			r.halted.Store(true)
@@ -68,10 +69,54 @@ func (r *run) step(ctx context.Context, t *target, s step) {
 	}
 }
 
-func (r *run) callHooks(ctx context.Context, hooks []Hook, t *target, step Step) error {
+func (r *run) guardAndAct(ctx context.Context, t *target, s step) (string, error) {
+	guard := func() error {
+		if err := s.guard(ctx, r, t); err != nil {
+			return err
+		}
+		return r.checkLock(ctx)
+	}
+	err := guard()
+	if err == nil && len(r.cfg.before) > 0 {
+		if err = r.callHooks(ctx, r.cfg.before, "the hook before it", t, s.name); err == nil {
+			err = guard() // the hooks may have taken a long time
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	mayGo := s.onNode && r.cfg.ignoreMissing
+	if mayGo && t.nodeHasGone {
+		return "the Node has gone", nil
+	}
+	r.journal.changed.Store(true)
+	t.irreversible = t.irreversible || s.irreversible
+	detail, err := s.act(ctx, r, t)
+	if err != nil && mayGo && guardNode(ctx, r, t) == nil && t.nodeHasGone {
+		return "the Node has gone", nil
+	}
+	return detail, err
+}
+
+// explain gives the error of a step the reasons by which callers tell errors apart.
+func (r *run) explain(ctx context.Context, err error) error {
+	switch err = r.orLostLock(ctx, err); {
+	case errors.Is(err, drain.ErrNodeReplaced):
+		return reason.Mark(ErrNodeReplaced, err)
+	case errors.Is(err, drain.ErrUncordoned):
+		return reason.Mark(ErrUncordoned, err)
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		return reason.Mark(err, ErrGaveUp)
+	}
+	return err
+}
+
+func (r *run) callHooks(ctx context.Context, hooks []Hook, what string, t *target, step Step) error {
 	for _, hook := range hooks {
-		if err := hook(ctx, HookPoint{Target: t.public(r.journal.found()), Step: step}); err != nil {
-			return fmt.Errorf("hook: %w", err)
+		at := HookPoint{Target: t.public(r.journal.found()), Step: step}
+		slow := func() { r.journal.progress(t.name, step, "waiting for %s", what) }
+		if err := callCaller(ctx, r.cfg.hookTimeout, slow, func(ctx context.Context) error { return hook(ctx, at) }); err != nil {
+			return fmt.Errorf("%s failed: %w", what, err)
 		}
 	}
 	return nil
@@ -79,7 +124,7 @@ func (r *run) callHooks(ctx context.Context, hooks []Hook, t *target, step Step)
 
 // undoIfAsked goes backwards through the steps that have started. It runs after cancellation too.
 func (r *run) undoIfAsked(ctx context.Context, t *target) {
-	if !r.cfg.uncordonOnFailure || !t.stopped || t.beyondDrain {
+	if !r.cfg.uncordonOnFailure || !t.stopped || t.irreversible {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 )
 
@@ -18,11 +19,13 @@ type scope struct {
 	members   []etcdmember.ID
 	steps     []Step
 	paths     []string
+	losses    []string
+	preview   drain.Preview
 	locks     bool
 }
 
 func scopeOf(t *target) scope {
-	s := scope{paths: slices.Clone(t.inspection.Paths), locks: t.machine.IsControlPlaneOrEtcd()}
+	s := scope{paths: slices.Sorted(slices.Values(t.inspection.Paths)), losses: losses(t.preview), preview: t.preview, locks: t.machine.IsControlPlaneOrEtcd()}
 	if t.machine.Node != nil {
 		s.nodeUID, s.hasNode = t.machine.Node.UID, true
 	}
@@ -32,6 +35,7 @@ func scopeOf(t *target) scope {
 	for m := range maps.Values(t.machine.Members) {
 		s.members = append(s.members, m.ID)
 	}
+	slices.Sort(s.members)
 	for _, step := range t.steps {
 		if step.Status == StatusPending {
 			s.steps = append(s.steps, step.Step)
@@ -40,14 +44,35 @@ func scopeOf(t *target) scope {
 	return s
 }
 
+// losses are what a drain destroys for good.
+func losses(preview drain.Preview) (lost []string) {
+	for _, pod := range preview.Unmanaged {
+		lost = append(lost, "the pod "+pod.String()+", which has no controller")
+	}
+	for _, f := range preview.Findings {
+		if f.Code == drain.CodeLastCopy {
+			lost = append(lost, f.Object)
+		}
+	}
+	slices.Sort(lost)
+	return lost
+}
+
+func noFurtherLoss(now, confirmed []string) error {
+	if loss, found := firstNotIn(now, confirmed); found {
+		return outdated("the removal would also lose %s", loss)
+	}
+	return nil
+}
+
 func (s scope) within(confirmed scope) error {
 	member, newMember := firstNotIn(s.members, confirmed.members)
 	step, newStep := firstNotIn(s.steps, confirmed.steps)
 	path, newPath := firstNotIn(s.paths, confirmed.paths)
 	switch {
 	case s.hasNode && (!confirmed.hasNode || s.nodeUID != confirmed.nodeUID):
-		return errRegisteredAgain
-	case s.machineID != confirmed.machineID:
+		return ErrNodeReplaced
+	case s.machineID != confirmed.machineID && s.machineID != "":
 		return outdated("another machine answers at its address")
 	case s.locks && !confirmed.locks:
 		return outdated("it has become a control-plane or etcd host")
@@ -58,10 +83,8 @@ func (s scope) within(confirmed scope) error {
 	case newPath:
 		return outdated("the reset would also delete %s", path)
 	}
-	return nil
+	return noFurtherLoss(s.losses, confirmed.losses)
 }
-
-var errRegisteredAgain = outdated("its Node has been registered again")
 
 func outdated(format string, args ...any) error {
 	return fmt.Errorf("%w: %s; make a new one", ErrPlanOutdated, fmt.Sprintf(format, args...))

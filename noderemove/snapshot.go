@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 )
 
@@ -34,7 +33,7 @@ func writeSnapshot(ctx context.Context, etcd *gather.Etcd, path string) error {
 		return err
 	}
 	defer os.Remove(file.Name())
-	err = etcd.Membership.(etcdmember.Snapshotter).Snapshot(ctx, etcd.Request(), file)
+	err = etcd.Snapshotter.Snapshot(ctx, etcd.Request(), file)
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}

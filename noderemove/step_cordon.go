@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -22,14 +21,18 @@ func decideCordon(_ *survey, t *target) (Status, string) {
 func cordon(ctx context.Context, r *run, t *target) (string, error) {
 	t.cordonedHere = !t.machine.Node.Spec.Unschedulable
 	// A note from just before somebody uncordoned the Node would come back to life with the cordon.
-	if t.cordonedHere && t.machine.Node.Annotations[topology.DrainedAnnotation] != "" {
-		if err := r.parts.setMetadata(ctx, t, nil, map[string]*string{topology.DrainedAnnotation: nil}); err != nil {
+	stale := map[string]*string{}
+	for _, name := range topology.CordonAnnotations {
+		if t.cordonedHere && t.machine.Node.Annotations[name] != "" {
+			stale[name] = nil
+		}
+	}
+	if len(stale) > 0 {
+		if err := r.parts.setMetadata(ctx, t, nil, stale); err != nil {
 			return "", err
 		}
 	}
-	if err := retry.DoWithin(ctx, retry.CallTimeout, r.parts.drainer.Cordon, t.drainNode()); errors.Is(err, drain.ErrNodeReplaced) {
-		return "", errRegisteredAgain
-	} else if err != nil {
+	if err := retry.DoWithin(ctx, retry.CallTimeout, r.parts.drainer.Cordon, t.drainNode()); err != nil {
 		return "", err
 	}
 	node, err := r.parts.sameNode(ctx, t)

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
@@ -40,8 +41,10 @@ func deleteNode(ctx context.Context, r *run, t *target) (string, error) {
 		default:
 			err = errors.New("the Node is still there")
 		}
-		if try == r.cfg.deleteRetries || ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return "", err
+		} else if try == r.cfg.deleteRetries {
+			return "", reason.Mark(err, ErrGaveUp)
 		}
 		r.journal.retrying(t.name, StepDelete, err)
 		if err := wait.Sleep(ctx, r.cfg.deleteDelay); err != nil {

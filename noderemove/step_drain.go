@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
@@ -22,16 +25,19 @@ func drainRights(v *survey) []gather.Right {
 	if v.cfg.disableEviction {
 		rights = append(rights, gather.Right{Verb: "delete", Resource: "pods"})
 	}
+	if v.cfg.surge {
+		rights = append(rights, drain.SurgePermissions()...)
+	}
 	// A swapped drainer may act by other means; the plan still looks ahead and reads back.
 	return slices.DeleteFunc(rights, func(r gather.Right) bool { return v.cfg.drainer != nil && r.Verb != "get" && r.Verb != "list" })
 }
 
 func decideDrain(v *survey, t *target) (Status, string) {
 	switch {
+	case v.cfg.poweredOff: // an earlier run may have gone on without the taint
+		return StatusPending, "taint out-of-service, evict once, wait for no pod"
 	case t.machine.WasDrained():
 		return StatusAlreadyDone, "by an earlier run"
-	case v.cfg.poweredOff:
-		return StatusPending, "taint out-of-service, evict once, wait for no pod"
 	case t.machine.IsUnreachable():
 		return StatusPending, "evict once, wait for no pod"
 	}
@@ -53,64 +59,150 @@ func (c *config) drainTries() int {
 }
 
 func (v *survey) drainRequest(t *target) drain.Request {
-	req := drain.Request{Node: t.drainNode(), NoWait: t.machine.IsUnreachable() || v.cfg.poweredOff}
+	req := drain.Request{Node: t.drainNode(), RequireCordon: true, NoWait: t.machine.IsUnreachable() || v.cfg.poweredOff}
 	if v.cfg.gracePeriod >= 0 {
 		req.GracePeriod = new(v.cfg.gracePeriod)
 	}
-	if strings.TrimSpace(v.cfg.skipSelector) != "" { // an empty selector would select every pod
-		req.Skip, _ = labels.Parse(v.cfg.skipSelector)
+	req.Skip, req.Surge = selector(v.cfg.skipSelector), v.cfg.surge
+	if !t.waitedOut {
+		req.WaitFor, req.HonorMarks = selector(v.cfg.waitSelector), v.cfg.honorMarks
 	}
 	return req
 }
 
+// selector returns nil for a blank one, which would otherwise select every pod.
+func selector(validated string) (s labels.Selector) {
+	if strings.TrimSpace(validated) != "" {
+		s, _ = labels.Parse(validated)
+	}
+	return s
+}
+
+// undoSurge also covers a run that was killed, whatever options this one has.
+func undoSurge(ctx context.Context, r *run, t *target) error {
+	return r.parts.pods.UndoSurge(ctx, t.drainNode())
+}
+
+// guardDrain comes after the cordon, so it sees every pod that has arrived since the plan was approved.
+func guardDrain(ctx context.Context, r *run, t *target) error {
+	if err := guardNode(ctx, r, t); err != nil || !r.cfg.isApproved() {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+	defer cancel()
+	previews, err := r.parts.pods.Preview(ctx, r.survey.drainRequest(t))
+	if err != nil {
+		return err
+	}
+	return noFurtherLoss(losses(previews[0]), r.plan.confirmed[t.name].losses)
+}
+
 func drainNode(ctx context.Context, r *run, t *target) (string, error) {
+	if r.cfg.waitForReplacements {
+		if err := recordWorkloads(ctx, r, t); err != nil {
+			return "", err
+		}
+	}
 	if r.cfg.poweredOff {
-		if err := r.parts.patchNode(ctx, t, taintOutOfService); err != nil {
-			return "", fmt.Errorf("tainting it out-of-service: %w", err)
+		if err := taintIfStillOff(ctx, r, t); err != nil {
+			return "", err
 		}
 	}
 	req := r.survey.drainRequest(t)
 	req.Progress = r.journal.waitingFor(t.name, StepDrain, "pod")
-	tries, evicted := r.cfg.drainTries(), 0
-	for try := 1; ; try++ {
+	spent, err := timeSpent(ctx, r, t, topology.DrainStartedAnnotation, !req.NoWait && (r.cfg.disableEviction || r.cfg.allowUngraceful))
+	if err != nil {
+		return "", err
+	}
+	tries, period, evicted := r.cfg.drainTries(), r.cfg.drainTimeout+r.cfg.drainRetryDelay, 0
+	// Earlier runs have used up some of the tries, and a part of the next one.
+	try := min(1+int((spent+r.cfg.drainRetryDelay)/period), tries+1)
+	timeout := min(r.cfg.drainTimeout, time.Duration(try)*period-r.cfg.drainRetryDelay-spent)
+	for ; ; try, timeout = try+1, r.cfg.drainTimeout {
+		if timeout <= 0 || try > tries && !r.cfg.disableEviction {
+			timeout, req.NoWait = r.cfg.drainTimeout, r.cfg.allowUngraceful
+		}
 		// One pass has no later try to save the bypass for.
-		req.BypassBudgets = try > tries || req.NoWait && r.cfg.disableEviction
-		result, err := drainOnce(ctx, r, t, req)
+		req.BypassBudgets = r.cfg.disableEviction && (try > tries || req.NoWait)
+		result, err := drainOnce(ctx, r, t, req, timeout)
 		evicted += result.Evicted
 		switch {
 		case err == nil:
 			return text.Count(evicted, "pod") + " evicted", nil
-		case ctx.Err() != nil || errors.Is(err, drain.ErrForbidden):
+		case ctx.Err() != nil || errors.Is(err, drain.ErrForbidden) || errors.Is(err, drain.ErrNodeReplaced) || errors.Is(err, drain.ErrUncordoned):
 			return "", err
-		case errors.Is(err, drain.ErrNodeReplaced):
-			return "", errRegisteredAgain
 		case try < tries:
 			r.journal.retrying(t.name, StepDrain, fmt.Errorf("try %d of %d: %w", try, tries, err))
 			if err := wait.Sleep(ctx, r.cfg.drainRetryDelay); err != nil {
 				return "", err
 			}
 		case try == tries && r.cfg.disableEviction:
-			r.journal.retrying(t.name, StepDrain, fmt.Errorf("deleting the pods that budgets hold: %w", err))
+			r.journal.retrying(t.name, StepDrain, fmt.Errorf("deleting the pods that PodDisruptionBudgets hold: %w", err))
 		case r.cfg.allowUngraceful:
 			r.journal.warn(t.name, StepDrain, finding("pods-left", "going on after a failed drain: %v", err))
 			return text.Count(evicted, "pod") + " evicted, others stay", nil
 		default:
+			return "", reason.Mark(err, ErrGaveUp)
+		}
+		if err := guardNode(ctx, r, t); err != nil { // a swapped drainer may not watch the cordon
 			return "", err
 		}
 	}
 }
 
-func taintOutOfService(node *corev1.Node, patch *nodePatch) error {
+// timeSpent returns how long ago the first run began a wait that ends in an escalation, and notes
+// the time if this is the first. A caller who runs in short slices would otherwise never get there.
+func timeSpent(ctx context.Context, r *run, t *target, annotation string, escalates bool) (time.Duration, error) {
+	if !escalates {
+		return 0, nil
+	}
+	if began, marked := t.machine.MarkedAt(annotation); marked {
+		return max(0, time.Since(began)), nil
+	}
+	return 0, r.parts.setMetadata(ctx, t, nil, map[string]*string{annotation: new(time.Now().UTC().Format(time.RFC3339Nano))})
+}
+
+// taintIfStillOff looks again, since the taint lets volumes be torn from a machine that may be back.
+func taintIfStillOff(ctx context.Context, r *run, t *target) error {
+	memberAnswers := false
+	for _, c := range r.survey.facts.Etcd {
+		if planned, isMember := t.machine.Members[c.Name]; isMember {
+			state, err := c.Status(ctx)
+			if err != nil {
+				return err
+			}
+			member, _ := state.Member(planned.ID)
+			memberAnswers = memberAnswers || member.Healthy
+		}
+	}
+	return r.parts.patchNode(ctx, t, func(node *corev1.Node, patch *nodePatch) error {
+		taintOutOfService(node, patch)
+		return signOfLife(node, memberAnswers, false)
+	})
+}
+
+func taintOutOfService(node *corev1.Node, patch *nodePatch) {
 	taint := corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
 	if !slices.ContainsFunc(node.Spec.Taints, func(have corev1.Taint) bool { return have.MatchTaint(&taint) }) {
 		// A merge patch replaces the whole list, so it must still be the list that was read.
 		patch.Metadata.ResourceVersion, patch.Spec.Taints = node.ResourceVersion, append(slices.Clone(node.Spec.Taints), taint)
 	}
-	return nil
 }
 
-func drainOnce(ctx context.Context, r *run, t *target, req drain.Request) (drain.Result, error) {
-	result, err := retry.Within(ctx, r.cfg.drainTimeout, r.parts.drainer.Drain, req)
+func drainOnce(ctx context.Context, r *run, t *target, req drain.Request, timeout time.Duration) (drain.Result, error) {
+	result, err := retry.Within(ctx, timeout, r.parts.drainer.Drain, req)
+	planned := r.plan.confirmed[t.name].preview
+	for _, pod := range result.Unmanaged {
+		if !slices.Contains(planned.Unmanaged, pod) {
+			r.journal.warn(t.name, StepDrain, finding("unplanned-loss", "%s arrived after the plan was made, and was evicted; it has no controller, so it will not come back", pod).
+				about("Pod "+pod.String()).remedy("create it again if it is needed"))
+		}
+	}
+	for _, pod := range result.EmptyDir {
+		if !slices.Contains(planned.EmptyDir, pod) {
+			r.journal.warn(t.name, StepDrain, finding("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).about("Pod "+pod.String()))
+		}
+	}
 	if err != nil {
 		return result, err
 	}
@@ -120,7 +212,7 @@ func drainOnce(ctx context.Context, r *run, t *target, req drain.Request) (drain
 	if len(result.Returned) > 0 {
 		r.journal.warn(t.name, StepDrain, finding("pods-returned", "these pods came back in spite of the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
 	}
-	if r.cfg.drainer == nil || req.NoWait { // the library's own drainer ends with this very listing
+	if r.parts.drainer == drain.Drainer(r.parts.pods) || req.NoWait { // the library's own drainer ends with this very listing
 		return result, nil
 	}
 	left, err := retry.Within(ctx, retry.CallTimeout, r.parts.pods.Pods, req)

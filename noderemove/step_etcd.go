@@ -44,7 +44,12 @@ func leaveEtcd(ctx context.Context, r *run, t *target) (string, error) {
 	}
 	var said string
 	err := retry.Until(ctx, memberTimeout, retry.Pause, func(ctx context.Context) error {
-		err := advanceOutOfEtcd(ctx, r, t)
+		act, err := nextEtcdAction(ctx, r, t)
+		if act != nil {
+			if err = r.checkLock(ctx); err == nil { // a lost lock also ends ctx
+				err = act()
+			}
+		}
 		if err != nil && err.Error() != said && ctx.Err() == nil {
 			said = err.Error()
 			r.journal.progress(t.name, StepEtcd, "%s", said)
@@ -54,28 +59,25 @@ func leaveEtcd(ctx context.Context, r *run, t *target) (string, error) {
 	return "removed " + strings.Join(slices.Sorted(slices.Values(text.Strings(slices.Collect(maps.Values(t.machine.Members))))), " and "), err
 }
 
-func advanceOutOfEtcd(ctx context.Context, r *run, t *target) error {
-	var next func() error
-	for _, c := range r.survey.facts.Etcd { // every cluster is judged before any changes
+// nextEtcdAction judges every cluster before any changes. It returns nil once t is a member of none.
+func nextEtcdAction(ctx context.Context, r *run, t *target) (next func() error, err error) {
+	for _, c := range r.survey.facts.Etcd {
 		planned, isMember := t.machine.Members[c.Name]
 		if !isMember {
 			continue
 		}
-		state, err := c.Status(ctx)
+		state, err := c.Status(ctx, planned.ID) // what remains does not depend on its own health
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if _, err := state.Without(planned.ID); err != nil { // its quorum also proves a leader
-			return c.Wrap(err)
+			return nil, c.Wrap(err)
 		}
 		if member, found := state.Member(planned.ID); found && next == nil {
 			next = func() error { return c.Wrap(actOnMember(ctx, c, state, member)) }
 		}
 	}
-	if next == nil {
-		return nil
-	}
-	return next()
+	return next, nil
 }
 
 // actOnMember always returns an error, which says what the next look has to show.
@@ -99,4 +101,13 @@ func actOnMember(ctx context.Context, c *gather.Etcd, state etcdmember.Cluster, 
 		return fmt.Errorf("handing leadership to %s: %w", state.Members[i], err)
 	}
 	return fmt.Errorf("waiting for %s to take over as leader", state.Members[i])
+}
+
+func evenEtcdHosts(v *survey, t *target) string {
+	left := len(v.facts.Machines.Remaining().Where(func(m *topology.Machine) bool { return m.Described && m.Has(topology.Etcd) }))
+	if !t.machine.Described || !t.is(StepEtcd, StatusDone) || left == 0 || left%2 != 0 {
+		return ""
+	}
+	return fmt.Sprintf("The inventory is left with %d etcd hosts, and Kubespray's playbooks stop at an even number. "+
+		"Until that changes, run them with -e ignore_assert_errors=true.", left)
 }

@@ -3,6 +3,7 @@ package noderemove
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
@@ -30,27 +31,40 @@ func (v *survey) corrects(ref topology.Reference) bool {
 func decideReferences(v *survey, t *target) (Status, string) {
 	switch m := t.machine; {
 	case v.cfg.updateSurvivors:
-		return StatusPending, "correct the ConfigMaps and the remaining hosts"
-	case m.Node != nil || len(m.Members) > 0 || slices.ContainsFunc(v.facts.ReferencesTo(m.Own), v.corrects):
+		refs := slices.DeleteFunc(v.facts.ReferencesTo(m), func(ref topology.Reference) bool {
+			return !v.corrects(ref) || ref.Change.Kind == references.KubeletConfig // the step StepRedirect names those
+		})
+		return StatusPending, "correct the ConfigMaps and the remaining hosts" + describeRestarts(refs)
+	case m.Node != nil || len(m.Members) > 0 || slices.ContainsFunc(v.facts.ReferencesTo(m), v.corrects):
 		return StatusPending, "correct the ConfigMaps, report the rest"
 	}
 	return StatusAlreadyDone, ""
 }
 
+func describeRestarts(refs []topology.Reference) (description string) {
+	hosts := map[string][]string{}
+	for _, ref := range refs {
+		if program := hostedit.Restarts(ref); program != "" {
+			hosts[program] = append(hosts[program], ref.Host.Name)
+		}
+	}
+	for _, program := range slices.Sorted(maps.Keys(hosts)) {
+		description += fmt.Sprintf("; restarts %s on %s, one at a time", program, text.Some(hosts[program], 10))
+	}
+	return description
+}
+
 // correctReferences finds what still points at t, corrects what it may, and reports the rest.
 func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
-	facts, gone := r.survey.facts, t.machine.Own
+	facts, gone := r.survey.facts, r.survey.facts.Gone(t.machine)
 	if err := settle(ctx, r, t, StepReferences, topology.ClusterReferences(facts.Cluster, gone, facts.Successor)); err != nil {
 		return "", err
 	}
-	hosts := facts.Machines.Remaining()
-	if !t.machine.IsControlPlane() { // workers do not know where etcd is
-		hosts = facts.Machines.RemainingControlHosts()
+	hosts, read := facts.MayName(topology.Machines{t.machine}), r.parts.session.HostsToRead(facts, topology.Machines{t.machine})
+	if len(read) > 0 {
+		r.journal.progress(t.name, StepReferences, "reading the settings of %s", text.Count(len(read), "host"))
 	}
-	if r.cfg.connector != nil {
-		r.journal.progress(t.name, StepReferences, "reading the settings of %s", text.Count(len(hosts), "host"))
-	}
-	r.parts.session.ReadAgain(ctx, facts, hosts)
+	r.parts.session.ReadAgain(ctx, facts, read)
 	if unread := hosts.Where(func(m *topology.Machine) bool { return m.Host == nil }); len(unread) > 0 {
 		r.journal.followUps = append(r.journal.followUps, fmt.Sprintf("The files of %s could not be read: look there for %s, in /etc/kubernetes, "+
 			"/etc/etcd.env and the local API proxy's settings.", text.Some(text.Strings(unread), 10), text.Some(gone, 3)))
@@ -70,7 +84,7 @@ func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
 // correctEtcdManifests comes before the member leaves. The edit restarts another host's etcd, which
 // three members tolerate and the two that remain would not. A member with data ignores the setting.
 func correctEtcdManifests(ctx context.Context, r *run, t *target) error {
-	return settle(ctx, r, t, StepEtcd, slices.DeleteFunc(r.survey.facts.ReferencesTo(t.machine.Own), func(ref topology.Reference) bool {
+	return settle(ctx, r, t, StepEtcd, slices.DeleteFunc(r.survey.facts.ReferencesTo(t.machine), func(ref topology.Reference) bool {
 		return ref.Change.Kind != references.EtcdManifest
 	}))
 }
@@ -78,14 +92,10 @@ func correctEtcdManifests(ctx context.Context, r *run, t *target) error {
 // settle corrects the references that the run is to correct, and notes them for the report. What an
 // earlier step leaves, the step StepReferences finds again.
 func settle(ctx context.Context, r *run, t *target, step Step, refs []topology.Reference) (err error) {
-	editor := hostedit.Editor{
-		Session: r.parts.session, Facts: r.survey.facts, Gone: t.machine.Own,
-		Progress: func(format string, args ...any) { r.journal.progress(t.name, step, format, args...) },
-	}
 	for _, ref := range refs {
 		corrected := false
 		if r.survey.corrects(ref) {
-			corrected, err = editor.Correct(ctx, ref)
+			corrected, err = r.editor(t, step).Correct(ctx, ref)
 		}
 		if corrected || step == StepReferences {
 			r.journal.references = append(r.journal.references, publicReference(ref, t, corrected))
@@ -95,6 +105,13 @@ func settle(ctx context.Context, r *run, t *target, step Step, refs []topology.R
 		}
 	}
 	return nil
+}
+
+func (r *run) editor(t *target, step Step) hostedit.Editor {
+	return hostedit.Editor{
+		Session: r.parts.session, Facts: r.survey.facts, Gone: r.survey.facts.Gone(t.machine), Guard: r.checkLock,
+		Progress: func(format string, args ...any) { r.journal.progress(t.name, step, format, args...) },
+	}
 }
 
 func publicReference(ref topology.Reference, t *target, corrected bool) Reference {

@@ -8,8 +8,14 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/pin"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
@@ -24,21 +30,48 @@ const (
 	resetTimeout   = 30 * time.Minute
 )
 
+func resetRights(v *survey) []gather.Right {
+	if !v.cfg.resets() {
+		return nil
+	}
+	return []gather.Right{{Verb: "list", Resource: "persistentvolumes"}}
+}
+
 func decideReset(v *survey, t *target) (Status, string) {
 	switch {
 	case v.cfg.poweredOff:
 		return StatusSkipped, "node_powered_off"
 	case !v.cfg.resetNodes:
 		return StatusSkipped, "reset_nodes=false"
+	case t.machine.Clean && t.machine.Node != nil:
+		return StatusAlreadyDone, "by an earlier run"
 	case t.machine.Clean:
 		return StatusAlreadyDone, "the host holds no CA of this cluster"
 	}
 	return StatusPending, "profile " + string(v.cfg.reset.Profile)
 }
 
-func (v *survey) resetRequest(p *parts, t *target) (reset.Request, error) {
-	host, err := p.session.Hosts.Executor(t.machine)
-	return reset.Request{Host: t.name, Executor: host, Options: v.cfg.resetOptions(t.machine.Layout), WipeEtcd: !t.machine.ForeignEtcd}, err
+func (p *parts) volumePaths(ctx context.Context) (clusterfacts.Volumes, error) {
+	volumes, err := retry.Within(ctx, retry.CallTimeout, clusterfacts.VolumePaths, p.session.Client)
+	if err != nil {
+		return nil, fmt.Errorf("reading the PersistentVolumes, whose directories the reset must keep: %w", err)
+	}
+	return volumes, nil
+}
+
+func (v *survey) resetRequest(p *parts, t *target) (req reset.Request, err error) {
+	m := t.machine
+	req = reset.Request{Host: t.name, Options: v.cfg.resetOptions(m.Layout), WipeEtcd: m.Has(topology.Etcd)}
+	if m.Host != nil {
+		req.MachineID, req.BootID, req.WipeEtcd = m.Host.MachineID, m.Host.BootID, m.OwnsEtcd
+	}
+	// A Node stays Ready for a while after a reset has stopped its kubelet.
+	req.NodeAlive = m.IsReady() && !t.resetBegan && m.Node.Annotations[topology.RolesAnnotation] == ""
+	for _, volume := range t.volumes.On(m.Node) {
+		req.Volumes = append(req.Volumes, reset.Volume{Name: volume.Name, Path: volume.Path})
+	}
+	req.Executor, err = p.session.Hosts.Executor(m)
+	return req, err
 }
 
 func (v *survey) inspect(ctx context.Context, p *parts, t *target) (reset.Inspection, error) {
@@ -51,8 +84,19 @@ func (v *survey) inspect(ctx context.Context, p *parts, t *target) (reset.Inspec
 
 // guardReset asks etcd once more before its data is wiped, whatever the steps before it found.
 func guardReset(ctx context.Context, r *run, t *target) error {
-	if err := guardAfterDrain(ctx, r, t); err != nil || !t.machine.Has(topology.Etcd) {
+	if err := guardAfterDrain(ctx, r, t); err != nil {
 		return err
+	}
+	// The library's own resetter checks the machine in each command. The caller's code may not.
+	if t.machine.Host != nil && (r.cfg.resetter != nil || len(r.cfg.wrapResetter) > 0 || r.cfg.hasCallersCode()) {
+		if err := r.parts.session.ReadSameHost(ctx, r.survey.facts, t.machine); err != nil && !isDisconnection(err) {
+			return err
+		} else if err != nil {
+			t.mustBeRead = true
+		}
+	}
+	if !t.machine.Has(topology.Etcd) {
+		return nil
 	}
 	for _, c := range r.survey.facts.Etcd {
 		state, err := c.SettledStatus(ctx)
@@ -66,40 +110,51 @@ func guardReset(ctx context.Context, r *run, t *target) error {
 	return nil
 }
 
+func isDisconnection(err error) bool {
+	return errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable) || errors.Is(err, pin.ErrChanged)
+}
+
 func resetHost(ctx context.Context, r *run, t *target) (string, error) {
 	for try := 1; ; try++ {
 		err := resetOnce(ctx, r, t)
-		cutOff := errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable)
-		if !cutOff || try == resetTries || ctx.Err() != nil {
+		switch {
+		case err == nil && t.machine.Node != nil && r.cfg.hasCallersCode():
+			if err := r.parts.setMetadata(ctx, t, nil, map[string]*string{topology.ResetAnnotation: now()}); !apierrors.IsNotFound(err) {
+				return "", err
+			}
+			return "", nil
+		case !isDisconnection(err) || ctx.Err() != nil:
 			return "", err
+		case try == resetTries:
+			return "", reason.Mark(err, ErrGaveUp)
 		}
+		t.mustBeRead = true
 		r.journal.retrying(t.name, StepReset, err)
-		if err := wait.Sleep(ctx, reconnectPause); err != nil {
+		if err := cmp.Or(wait.Sleep(ctx, reconnectPause), r.checkLock(ctx)); err != nil {
 			return "", err
 		}
 	}
 }
 
-func resetOnce(ctx context.Context, r *run, t *target) error {
-	if t.machine.Host != nil { // a connection that was opened anew may lead elsewhere
-		now, err := r.parts.session.Hosts.FreshFacts(ctx, t.machine)
-		if err == nil {
-			err = r.survey.facts.Machines.CheckStillTheSameHost(t.machine, now)
-		}
-		if err != nil {
+func resetOnce(ctx context.Context, r *run, t *target) (err error) {
+	if t.mustBeRead && t.machine.Host != nil {
+		if err := r.parts.session.ReadSameHost(ctx, r.survey.facts, t.machine); err != nil {
 			return err
 		}
+	}
+	if t.volumes, err = r.parts.volumePaths(ctx); err != nil { // a volume may have been made during the drain
+		return err
 	}
 	req, err := r.survey.resetRequest(r.parts, t)
 	if err != nil {
 		return err
 	}
-	req.Progress = func(action string) { r.journal.progress(t.name, StepReset, "%s", action) }
+	t.resetBegan, req.Progress = true, func(action string) { r.journal.progress(t.name, StepReset, "%s", action) }
 	result, err := retry.Within(ctx, resetTimeout, r.parts.resetter.Reset, req)
-	for _, warning := range result.Warnings {
-		r.journal.warn(t.name, StepReset, finding("reset", "%s", warning))
+	for _, f := range resetFindings(t.name, result.Findings, result.Warnings) {
+		r.journal.warn(t.name, StepReset, f)
 	}
-	if err != nil {
+	if _, own := r.parts.resetter.(*reset.Shell); own || err != nil { // the library's own resetter ends by reading the host back
 		return err
 	}
 	after, err := r.survey.inspect(ctx, r.parts, t)

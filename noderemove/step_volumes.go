@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
@@ -12,7 +13,7 @@ import (
 // from the Node, and would be lost with it.
 func decideVolumes(v *survey, t *target) (Status, string) {
 	switch {
-	case t.machine.WasDrained():
+	case t.machine.WasDrained() && !v.cfg.poweredOff:
 		return StatusAlreadyDone, "by an earlier run"
 	case v.cfg.allowUngraceful:
 		return StatusSkipped, "allow_ungraceful_removal"
@@ -23,7 +24,7 @@ func decideVolumes(v *survey, t *target) (Status, string) {
 func waitForVolumes(ctx context.Context, r *run, t *target) (string, error) {
 	req := r.survey.drainRequest(t)
 	req.NoWait, req.Progress = false, r.journal.waitingFor(t.name, StepVolumes, "volume")
-	if err := retry.DoWithin(ctx, r.cfg.volumeTimeout, r.parts.drainer.WaitForVolumes, req); err != nil || r.cfg.drainer == nil {
+	if err := retry.DoWithin(ctx, r.cfg.volumeTimeout, r.parts.drainer.WaitForVolumes, req); err != nil || r.parts.drainer == drain.Drainer(r.parts.pods) {
 		return "", err
 	}
 	left, err := retry.Within(ctx, retry.CallTimeout, r.parts.pods.Volumes, req)

@@ -11,17 +11,46 @@ import (
 // steps is the order of a removal. The plan, the run, the tags, the rights, the report and the undo
 // are all read from it.
 var steps = []step{
-	{name: StepCordon, tag: tagPreRemove, onNode: true, allTargetsFirst: true, decide: decideCordon, act: cordon, undo: uncordon},
-	{name: StepDrain, tag: tagPreRemove, onNode: true, rights: drainRights, decide: decideDrain, act: drainNode},
-	{name: StepVolumes, tag: tagPreRemove, onNode: true, decide: decideVolumes, act: waitForVolumes},
-	{name: StepLoadBalancers, tag: tagPreRemove, onNode: true, applies: delaysForLoadBalancers, decide: decideLoadBalancers, act: waitForLoadBalancers},
-	{name: StepEtcd, tag: tagEtcd, applies: runsEtcd, decide: decideEtcd, guard: guardAfterDrain, act: leaveEtcd},
-	{name: StepReferences, tag: tagEtcd, applies: isControlPlaneOrEtcd, rights: referenceRights, decide: decideReferences, guard: guardAfterDrain, act: correctReferences},
-	{name: StepReset, tag: tagReset, decide: decideReset, guard: guardReset, act: resetHost},
-	{name: StepDelete, tag: tagPostRemove, onNode: true, rights: deleteRights, decide: decideDelete, guard: guardAfterDrain, act: deleteNode},
+	{
+		name: StepCordon, tag: tagPreRemove, onNode: true, allTargetsFirst: true,
+		decide: decideCordon, guard: guardNode, act: cordon, undo: uncordon,
+	}, {
+		name: StepWait, tag: tagPreRemove, onNode: true, applies: waitsForPods,
+		decide: decideWait, guard: guardNode, act: waitForPods,
+	}, {
+		name: StepDrain, tag: tagPreRemove, onNode: true, rights: drainRights,
+		decide: decideDrain, guard: guardDrain, act: drainNode, undo: undoSurge,
+	}, {
+		name: StepVolumes, tag: tagPreRemove, onNode: true,
+		decide: decideVolumes, guard: guardNode, act: waitForVolumes,
+	}, {
+		name: StepReplacements, tag: tagPreRemove, onNode: true, applies: waitsForReplacements,
+		decide: decideReplacements, guard: guardNode, act: waitForReplacements,
+	}, {
+		name: StepLoadBalancers, tag: tagPreRemove, onNode: true, applies: delaysForLoadBalancers,
+		decide: decideLoadBalancers, guard: guardNode, act: waitForLoadBalancers,
+	}, {
+		name: StepRedirect, tag: tagEtcd, applies: hasRedirects,
+		decide: decideRedirect, guard: guardNode, act: redirect,
+	}, {
+		name: StepAPIServer, tag: tagReset, applies: isControlPlane,
+		decide: decideAPIServer, guard: guardAPIServer, act: stopAPIServer, undo: startAPIServer, leftToDo: stoppedAPIServer,
+	}, {
+		name: StepEtcd, tag: tagEtcd, applies: runsEtcd, irreversible: true,
+		decide: decideEtcd, guard: guardAfterDrain, act: leaveEtcd, leftToDo: evenEtcdHosts,
+	}, {
+		name: StepReferences, tag: tagEtcd, applies: isControlPlaneOrEtcd, rights: referenceRights, irreversible: true,
+		decide: decideReferences, guard: guardAfterDrain, act: correctReferences,
+	}, {
+		name: StepReset, tag: tagReset, rights: resetRights, irreversible: true,
+		decide: decideReset, guard: guardReset, act: resetHost,
+	}, {
+		name: StepDelete, tag: tagPostRemove, onNode: true, rights: deleteRights, irreversible: true,
+		decide: decideDelete, guard: guardAfterDrain, act: deleteNode,
+	},
 }
 
-// step is a row of the table. It needs a name, a tag, decide and act.
+// step is a row of the table. It needs a name, a tag, decide, a guard and act.
 type step struct {
 	name Step
 	tag  string
@@ -29,17 +58,21 @@ type step struct {
 	onNode bool
 	// allTargetsFirst steps end on every target before a later step starts on any.
 	allTargetsFirst bool
+	// irreversible steps end the time in which a target's removal can be undone.
+	irreversible bool
 	// applies says whether the step is listed for a target at all.
 	applies func(*survey, *target) bool
 	rights  func(*survey) []gather.Right
 	// decide says whether there is work to do, and describes it.
 	decide func(*survey, *target) (Status, string)
-	// guard looks again at the facts on which the step rests.
+	// guard looks again at the facts on which the step rests, before any hook and just before act.
 	guard func(context.Context, *run, *target) error
 	// act does the work, and says in a few words what came of it.
 	act func(context.Context, *run, *target) (string, error)
 	// undo takes back what act did in this run.
 	undo func(context.Context, *run, *target) error
+	// leftToDo returns a sentence for the report if the step has left something for a person to do.
+	leftToDo func(*survey, *target) string
 }
 
 func (v *survey) decideSteps(t *target) (states []StepState) {
@@ -50,6 +83,8 @@ func (v *survey) decideSteps(t *target) (states []StepState) {
 			continue
 		case !v.cfg.chooses(s.tag):
 			state.Detail = "left out by tags"
+		case t.machine.Missing:
+			state.Status, state.Detail = StatusAlreadyDone, "it is gone"
 		case !s.onNode || t.machine.Node != nil:
 			state.Status, state.Detail = s.decide(v, t)
 		case slices.Equal(t.machine.Roles, []string{topology.Etcd}):

@@ -2,6 +2,7 @@ package noderemove
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
@@ -15,35 +16,45 @@ import (
 type survey struct {
 	cfg           *config
 	facts         *gather.Facts
+	caller        caller
 	missingRights []string
+	rightsErr     error
 	targets       []*target
 	findings      []Finding
 }
 
-// takeSurvey gathers the facts, lets each step decide, and makes the checks. forPlan adds what only
-// the plan needs: the review of rights, and the preview of each drain.
+// takeSurvey gathers the facts, lets each step decide, and makes the checks. Only a survey for the
+// plan reviews the user's rights.
 func takeSurvey(ctx context.Context, cfg *config, p *parts, refusals *problems, forPlan bool) *survey {
 	facts, err := p.session.Gather(ctx)
 	if refusals.refuse("", err); err != nil {
 		return nil
 	}
-	v := &survey{cfg: cfg, facts: facts}
+	v := &survey{cfg: cfg, facts: facts, caller: findCaller()}
 	for _, m := range facts.Targets {
 		t := &target{name: m.Name, machine: m}
 		t.steps, v.targets = v.decideSteps(t), append(v.targets, t)
+		t.drains = t.pending(StepDrain)
 	}
 	if forPlan || facts.Forbidden != nil {
-		v.missingRights = p.session.MissingRights(ctx, v.neededRights())
+		v.missingRights, v.rightsErr = p.session.MissingRights(ctx, v.neededRights())
 	}
 	if v.isWhole() && len(v.missingRights) == 0 {
-		v.lookAhead(ctx, p, forPlan)
+		v.lookAhead(ctx, p, forPlan || cfg.isApproved())
 	}
-	v.findings = v.check(refusals)
+	if v.findings = v.check(refusals); refusals.err() == nil {
+		v.askCaller(ctx, refusals)
+	}
 	return v
 }
 
-// isWhole is false if gathering had to stop early.
-func (v *survey) isWhole() bool { return len(v.facts.Unknown) == 0 && v.facts.Forbidden == nil }
+// isWhole is false if gathering had to stop early, or met a distribution whose facts it cannot learn.
+func (v *survey) isWhole() bool {
+	return len(v.facts.Unknown) == 0 && v.facts.Forbidden == nil && !slices.ContainsFunc(v.targets, func(t *target) bool {
+		server, reset := v.isUnsupported(t)
+		return server || reset
+	})
+}
 
 // lookAhead asks the drainer and the resetter what they would do.
 func (v *survey) lookAhead(ctx context.Context, p *parts, previews bool) {
@@ -52,10 +63,17 @@ func (v *survey) lookAhead(ctx context.Context, p *parts, previews bool) {
 	if previews {
 		wg.Go(func() { v.previewDrains(ctx, p) })
 	}
-	race.Each(v.cfg.forks, v.targets, func(t *target) {
-		if !t.pending(StepReset) || t.machine.Problem != nil {
-			return
-		}
+	resets := slices.DeleteFunc(slices.Clone(v.targets), func(t *target) bool { return !t.pending(StepReset) || t.machine.Problem != nil })
+	if len(resets) == 0 {
+		return
+	}
+	volumes, err := p.volumePaths(ctx)
+	if err != nil {
+		resets[0].inspectionErr = err
+		return
+	}
+	race.Each(v.cfg.forks, resets, func(t *target) {
+		t.volumes = volumes
 		t.inspection, t.inspectionErr = v.inspect(ctx, p, t)
 		// With no host to ask, the resetter's word is all there is.
 		if t.machine.Node == nil && v.cfg.connector == nil && len(t.inspection.Leftovers) == 0 {
@@ -68,7 +86,7 @@ func (v *survey) previewDrains(ctx context.Context, p *parts) {
 	var drained []*target
 	var reqs []drain.Request
 	for _, t := range v.targets {
-		if t.machine.Node != nil && v.cfg.chooses(tagPreRemove) && !t.machine.WasDrained() {
+		if t.drains {
 			drained, reqs = append(drained, t), append(reqs, v.drainRequest(t))
 		}
 	}

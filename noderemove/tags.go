@@ -20,9 +20,11 @@ const (
 func (c *config) badTags() error {
 	known := []string{tagAll}
 	for _, s := range c.steps {
-		known = append(known, s.tag)
+		if !slices.Contains(known, s.tag) {
+			known = append(known, s.tag)
+		}
 	}
-	known = append(slices.Compact(known), reset.Tags()...)
+	known = append(known, reset.Tags()...)
 	for _, tag := range slices.Concat(c.tags, c.skipTags) {
 		if !slices.Contains(known, tag) {
 			return fmt.Errorf("unknown tag %q; the tags are %s", tag, strings.Join(known, ", "))

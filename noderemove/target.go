@@ -1,10 +1,12 @@
 package noderemove
 
 import (
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -14,14 +16,24 @@ type target struct {
 	name    string
 	machine *topology.Machine
 	steps   []StepState
+	// drains means that the run evicts its pods.
+	drains bool
 
 	preview                   drain.Preview
 	inspection                reset.Inspection
+	volumes                   clusterfacts.Volumes
 	previewErr, inspectionErr error
 
 	// What a run has done to it so far.
-	cordonedHere, labelledHere, beyondDrain, stopped bool
-	excludedAt                                       time.Time
+	cordonedHere, labelledHere, waitedOut, marked, resetBegan bool
+	workloads                                                 []drain.Workload
+	nodeHasGone                                               bool
+	// mustBeRead means that the connection to the host has failed since it was last identified.
+	mustBeRead bool
+	exit       apiServerExit
+	// irreversible means that a step has begun which cannot be undone.
+	irreversible, stopped bool
+	excludedAt            time.Time
 }
 
 func (t *target) state(step Step) *StepState {
@@ -48,7 +60,7 @@ func (t *target) public(findings []Finding) Target {
 		Drain: t.preview, Reset: t.inspection, Warnings: warningsAbout(t.name, findings),
 	}
 	if node := t.machine.Node; node != nil {
-		p.NodeName = node.Name
+		p.NodeName, p.NodeUID, p.ProviderID, p.Labels = node.Name, node.UID, node.Spec.ProviderID, maps.Clone(node.Labels)
 	}
 	return p
 }

@@ -1,6 +1,7 @@
 package noderemove
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,13 +25,16 @@ func (c *config) validate() error {
 		p.refuse("", reason.Invalid("the name of a node to remove is missing or blank"))
 		return p.err()
 	}
-	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), []error{c.badTags(), c.missingPart(), c.badSnapshotPath()}) {
+	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), c.badExpectations(), c.addCustomSteps(), []error{c.badTags(), c.missingPart(), c.badSnapshotPath()}) {
 		if err != nil {
 			p.refuse("", reason.Invalid("%w", err))
 		}
 	}
 	if _, err := labels.Parse(c.skipSelector); err != nil {
 		p.refuse("", reason.Invalid("drain_skip_selector: %w", err))
+	}
+	if _, err := labels.Parse(c.waitSelector); err != nil {
+		p.refuse("", reason.Invalid("drain_wait_selector: %w", err))
 	}
 	if err := c.reset.Validate(); err != nil {
 		p.refuse("", reason.Invalid("%w", err))
@@ -41,6 +45,7 @@ func (c *config) validate() error {
 func (c *config) badNumbers() (errs []error) {
 	positive := map[string]bool{
 		"drain_timeout": c.drainTimeout > 0, "volume_detach_timeout": c.volumeTimeout > 0, "forks": c.forks > 0,
+		"drain_wait_timeout": c.waitTimeout > 0, "HookTimeout": c.hookTimeout > 0,
 	}
 	for _, name := range slices.Sorted(maps.Keys(positive)) {
 		if !positive[name] {
@@ -50,7 +55,7 @@ func (c *config) badNumbers() (errs []error) {
 	notNegative := map[string]bool{
 		"drain_retries": c.drainRetries >= 0, "drain_retry_delay_seconds": c.drainRetryDelay >= 0,
 		"delete_node_retries": c.deleteRetries >= 0, "delete_node_delay_seconds": c.deleteDelay >= 0,
-		"load_balancer_delay": c.loadBalancerDelay >= 0, "lock_timeout": c.lockTimeout >= 0,
+		"load_balancer_delay": c.loadBalancerDelay >= 0, "lock_timeout": c.lockTimeout >= 0, "serial": c.serial >= 0,
 	}
 	for _, name := range slices.Sorted(maps.Keys(notNegative)) {
 		if !notNegative[name] {
@@ -62,6 +67,26 @@ func (c *config) badNumbers() (errs []error) {
 		errs = append(errs, fmt.Errorf("drain_grace_period is %s, but it counts in whole seconds", c.gracePeriod))
 	}
 	return errs
+}
+
+// badExpectations refuses one that could never fail, since the caller relies on it.
+func (c *config) badExpectations() (errs []error) {
+	for _, name := range slices.Sorted(maps.Keys(c.expectedUIDs)) {
+		described := c.described().Any(func(m *topology.Machine) bool { return m.IsAmong([]string{name}) && m.IsAmong(c.names) })
+		if !described && !slices.ContainsFunc(c.names, func(target string) bool { return strings.EqualFold(target, name) }) {
+			errs = append(errs, fmt.Errorf("ExpectNodeUID: %q is not a target", name))
+		} else if c.expectedUIDs[name] == "" {
+			errs = append(errs, fmt.Errorf("ExpectNodeUID: the UID of %q is empty", name))
+		}
+	}
+	if c.expectsDigest && c.expectedDigest == "" {
+		errs = append(errs, errors.New("ExpectDigest: the digest is empty"))
+	}
+	return errs
+}
+
+func hasNil[Func ~func(Part) Part, Part any](funcs []Func) bool {
+	return slices.ContainsFunc(funcs, func(f Func) bool { return f == nil })
 }
 
 func (c *config) badHosts() (errs []error) {
@@ -97,6 +122,10 @@ func (c *config) missingPart() error {
 		return errors.New("update_survivors needs a way to reach hosts: call WithSSH or WithConnector")
 	case len(c.memberships)+len(c.etcdConfigs) > len(gather.EtcdNames):
 		return errors.New("give at most two etcd clusters: the main one, then the one for events")
+	case hasNil(c.wrapDrainer) || hasNil(c.wrapEtcd) || hasNil(c.wrapResetter) || hasNil(c.wrapDeleter):
+		return errors.New("a Wrap method was given nil")
+	case slices.ContainsFunc(c.checks, func(check func(context.Context, Target) error) bool { return check == nil }):
+		return errors.New("WithCheck was given nil")
 	case slices.Contains(c.memberships, nil):
 		return errors.New("WithEtcdMembership was given nil")
 	}

@@ -22,7 +22,11 @@ type Request struct {
 	Host string
 	// Executor runs commands on the host as root.
 	Executor executor.Executor
-	Options  Options
+	// MachineID and BootID, if set, are the contents of the host's /etc/machine-id and
+	// /proc/sys/kernel/random/boot_id. [Shell] then runs no command on another machine or after a
+	// reboot, even if the executor reconnects.
+	MachineID, BootID string
+	Options           Options
 	// WipeEtcd confirms that the host ran this cluster's etcd and is no longer a member. Without it,
 	// etcd's services, data and settings stay. Another application's etcd stays in both cases.
 	WipeEtcd bool

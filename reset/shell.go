@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/pin"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
@@ -71,6 +72,7 @@ func (h *host) inspect(ctx context.Context) error {
 	if h.req.Executor == nil {
 		return errors.New("reset: the request has no Executor")
 	}
+	h.req.Executor = pin.To(h.req.Executor, h.req.MachineID, h.req.BootID)
 	h.action, h.plan = inspectAction, newPlan(h.req, h.facts, stageCA)
 	if err := h.survey(ctx, script{}, append(h.plan.settledQueries(), h.plan.stateQueries()...), stageCA); err != nil {
 		return &ActionError{Action: inspectAction, Err: err}

@@ -1,5 +1,5 @@
 // Embed is the scale-down step of a tool that owns its machines, and so destroys them itself instead
-// of resetting them. It brings its own Drainer, a hook and an event handler.
+// of resetting them. It adds a check, a step and an event handler, and lets Jobs finish first.
 //
 //	go run ./examples/embed -kubeconfig admin.conf node5
 //
@@ -9,7 +9,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -17,7 +16,6 @@ import (
 	"os/signal"
 	"slices"
 
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -30,7 +28,10 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	cfg, err := clientcmd.BuildConfigFromFlags("", *kubeconfig)
 	if err == nil {
-		err = scaleDown(ctx, cfg, os.Stdout, flag.Args())
+		err = scaleDown(ctx, cfg, os.Stdout, flag.Args(), func(_ context.Context, t noderemove.Target) error {
+			_, err := fmt.Fprintf(os.Stderr, "A real tool would now destroy the machine %q of %s.\n", t.ProviderID, t.Name)
+			return err
+		})
 	}
 	stop()
 	if err != nil {
@@ -39,18 +40,15 @@ func main() {
 	}
 }
 
-func scaleDown(ctx context.Context, cfg *rest.Config, audit io.Writer, nodes []string) error {
-	client, err := kubernetes.NewForConfig(cfg)
-	if err != nil {
-		return err
-	}
-	log := json.NewEncoder(audit)
+func scaleDown(ctx context.Context, cfg *rest.Config, audit io.Writer, nodes []string, destroy func(context.Context, noderemove.Target) error) error {
+	events := json.NewEncoder(audit)
 	plan, err := noderemove.NewPlan(nodes...).
 		WithRESTConfig(cfg).
-		WithDrainer(newJobsFirst(client)).
-		WithBeforeHook(workersOnly).
-		WithEventHandler(func(e noderemove.Event) { _ = log.Encode(e) }).
+		WithCheck(workersOnly).
+		DrainWaitSelector("batch.kubernetes.io/job-name").
 		ResetNodes(false).
+		WithStep(noderemove.CustomStep{Name: "destroy-vm", Before: noderemove.StepDelete, Run: destroy}).
+		WithEventHandler(func(e noderemove.Event) { _ = events.Encode(e) }).
 		SkipConfirmation(true).
 		Build(ctx)
 	if err != nil {
@@ -60,10 +58,10 @@ func scaleDown(ctx context.Context, cfg *rest.Config, audit io.Writer, nodes []s
 	return err
 }
 
-// workersOnly is this tool's own policy. Its error comes before the cordon, the first change.
-func workersOnly(_ context.Context, at noderemove.HookPoint) error {
-	if !slices.Equal(at.Target.Roles, []noderemove.Role{noderemove.RoleWorker}) {
-		return errors.New("scaling down takes only workers")
+// workersOnly is this tool's own policy.
+func workersOnly(_ context.Context, t noderemove.Target) error {
+	if !slices.Equal(t.Roles, []noderemove.Role{noderemove.RoleWorker}) {
+		return fmt.Errorf("scaling down takes only workers: %w", noderemove.ErrPermanent)
 	}
 	return nil
 }

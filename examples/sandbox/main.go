@@ -15,8 +15,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
+	"github.com/kubenoderemove/kube-noderemove/noderemove/noderemovetest"
 )
 
 const introduction = `This cluster runs inside this process, and goes away with it.
@@ -40,18 +40,17 @@ func main() {
 
 func run(ctx context.Context, out io.Writer) error {
 	fmt.Fprint(out, introduction)
-	cluster, err := simcluster.New(simcluster.Config{RealEtcd: true, RealSSH: true})
+	cluster, err := noderemovetest.New(noderemovetest.Config{RealEtcd: true})
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
 
 	// Given hosts and a way to log in, the plan finds the API and etcd by itself. On a real cluster,
-	// WithSSH takes the place of WithConnector, and WithResetter is left out.
-	plan, err := noderemove.NewPlan("w1", "cp1").
-		WithHosts(cluster.Inventory()...).
-		WithConnector(cluster).
-		WithResetter(simcluster.Resetter{}).
+	// start from noderemove.NewPlan and add WithSSH.
+	plan, err := cluster.NewPlan("w1", "cp1").
+		WithRESTConfig(nil).
+		WithHosts(cluster.Hosts()...).
 		WithEventHandler(func(e noderemove.Event) {
 			if e.Kind != noderemove.EventStarted {
 				fmt.Fprintln(out, " ", e)
@@ -75,8 +74,8 @@ func run(ctx context.Context, out io.Writer) error {
 	return showWhatRemains(ctx, out, cluster)
 }
 
-func showWhatRemains(ctx context.Context, out io.Writer, cluster *simcluster.Cluster) error {
-	nodes, err := cluster.Admin.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+func showWhatRemains(ctx context.Context, out io.Writer, cluster *noderemovetest.Cluster) error {
+	nodes, err := cluster.Client().CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
@@ -84,10 +83,9 @@ func showWhatRemains(ctx context.Context, out io.Writer, cluster *simcluster.Clu
 	for _, node := range nodes.Items {
 		names = append(names, node.Name)
 	}
-	etcd := cluster.Etcd[0]
-	if err := etcd.Real.Put("sandbox", "still here"); err != nil {
+	if err := cluster.WriteToEtcd(); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "\nNodes now: %s\netcd now:  %s, and it takes writes\n", strings.Join(names, ", "), strings.Join(etcd.Members(), ", "))
+	fmt.Fprintf(out, "\nNodes now: %s\netcd now:  %s, and it takes writes\n", strings.Join(names, ", "), strings.Join(cluster.EtcdMembers(), ", "))
 	return nil
 }

@@ -98,7 +98,8 @@ func stepTime(s noderemove.StepState) string {
 }
 
 func closing(out stream, report *noderemove.Report, tagged bool) string {
-	var removed, partly, unfinished, warnings []string
+	var removed, partly, unfinished []string
+	warnings := slices.Clone(report.Warnings)
 	for _, target := range report.Targets {
 		name := text.Line(target.Name)
 		switch {

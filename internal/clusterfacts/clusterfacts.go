@@ -31,6 +31,9 @@ type Setting struct {
 	Kind                         references.Kind
 }
 
+// Deployment is the Object of a Deployment's variable.
+const Deployment = "Deployment"
+
 func (s Setting) String() string { return s.Object + " " + s.Namespace + "/" + s.Name }
 
 const (
@@ -46,10 +49,10 @@ var (
 	KubeProxy     = Setting{configMap, metav1.NamespaceSystem, "kube-proxy", "kubeconfig.conf", references.ComponentKubeconfig}
 	Calico        = Setting{configMap, metav1.NamespaceSystem, "calico-config", "etcd_endpoints", references.Addresses}
 	calicoEBPF    = Setting{configMap, metav1.NamespaceSystem, "kubernetes-services-endpoint", apiHost, references.Addresses}
-	rootCA        = Setting{Object: configMap, Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt", Key: "ca.crt"}
+	RootCA        = Setting{Object: configMap, Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt", Key: "ca.crt"}
 
 	// ConfigMaps are all that Read gets.
-	ConfigMaps = []Setting{rootCA, ClusterInfo, KubeadmConfig, KubeProxy, Calico, calicoEBPF}
+	ConfigMaps = []Setting{RootCA, ClusterInfo, KubeadmConfig, KubeProxy, Calico, calicoEBPF}
 )
 
 // Facts describe a cluster.
@@ -120,7 +123,7 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 		f.Settings, f.Values[w.setting] = append(f.Settings, w.setting), w.value
 	}
 	for i, s := range ConfigMaps {
-		if f.Values[s] = values[i]; s != rootCA {
+		if f.Values[s] = values[i]; s != RootCA {
 			f.Settings = append(f.Settings, s)
 		}
 	}
@@ -179,7 +182,7 @@ func (w *workloads) readDaemonSets(ctx context.Context, client kubernetes.Interf
 func (w *workloads) readDeployments(ctx context.Context, client kubernetes.Interface) error {
 	return eachPage(ctx, "", retried(client.AppsV1().Deployments(metav1.NamespaceSystem).List), func(page *appsv1.DeploymentList) {
 		for _, deployment := range page.Items {
-			w.add("Deployment", deployment.Name, &deployment.Spec.Template.Spec)
+			w.add(Deployment, deployment.Name, &deployment.Spec.Template.Spec)
 		}
 	})
 }
@@ -224,11 +227,11 @@ func APIEndpoints(ctx context.Context, client kubernetes.Interface) ([]string, e
 }
 
 func (f *Facts) parseCA() error {
-	if pool := x509.NewCertPool(); pool.AppendCertsFromPEM([]byte(f.Values[rootCA])) {
+	if pool := x509.NewCertPool(); pool.AppendCertsFromPEM([]byte(f.Values[RootCA])) {
 		f.CA = pool
-	} else if f.Values[rootCA] != "" {
+	} else if f.Values[RootCA] != "" {
 		return fmt.Errorf("%s in %s holds no valid certificate; correct the file that kube-controller-manager's --root-ca-file names",
-			rootCA.Key, rootCA)
+			RootCA.Key, RootCA)
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func (s *Session) FindSuccessor(ctx context.Context, f *Facts) error {
 // AnyServing returns one of the candidates whose API server is serving now.
 func (s *Session) AnyServing(ctx context.Context, f *Facts, candidates topology.Machines) (*topology.Machine, error) {
 	if len(candidates) == 0 {
-		return nil, fmt.Errorf("%w: no control plane would remain", reason.ErrLastControlPlane)
+		return nil, fmt.Errorf("%w: no control plane would remain", reason.Mark(reason.ErrLastControlPlane, reason.ErrPermanent))
 	}
 	m, err := askAny(ctx, candidates, func(ctx context.Context, m *topology.Machine) (*topology.Machine, error) {
 		return m, s.Serves(ctx, f, m)
@@ -79,6 +79,10 @@ func (s *Session) Serves(ctx context.Context, f *Facts, m *topology.Machine) err
 		direct := s.tunnelled || f.Machines.Any(func(m *topology.Machine) bool {
 			return m.APIEndpoint != "" && address.Host(m.APIEndpoint) == address.Host(s.route.Current())
 		})
+		if errors.Is(err, apiroute.ErrNoVerdict) {
+			// If the server in use gives no verdict either, this user may not ask any of them.
+			direct = errors.Is(err, apiroute.ErrUnauthorized) || !errors.Is(s.route.Serving(ctx, s.route.Current()), apiroute.ErrNoVerdict)
+		}
 		if err == nil || direct || errors.Is(err, apiroute.ErrNotReady) {
 			return err
 		}
@@ -113,9 +117,6 @@ func (s *Session) APIEndpoints(ctx context.Context) ([]string, error) {
 
 // resolveServerNames prefers a host's /etc/hosts, since a cluster's own name is often known only there.
 func (f *Facts) resolveServerNames(ctx context.Context) {
-	if !f.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
-		return
-	}
 	f.Resolved = map[string][]string{}
 	read := f.Machines.Remaining().Where(func(m *topology.Machine) bool { return m.Host != nil })
 	for _, name := range read.ServerNames(f.Cluster) {

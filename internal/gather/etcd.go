@@ -27,6 +27,8 @@ var EtcdNames = []string{"main", "events"}
 type Etcd struct {
 	Name       string
 	Membership etcdmember.EtcdMembership
+	// Snapshotter is nil if the cluster was given as a part that cannot take snapshots.
+	Snapshotter etcdmember.Snapshotter
 	// State is what the cluster looked like when the facts were gathered.
 	State etcdmember.Cluster
 
@@ -43,16 +45,19 @@ func (c *Etcd) Request() (req etcdmember.Request) {
 	return req
 }
 
-// Status returns the cluster as it is now.
-func (c *Etcd) Status(ctx context.Context) (etcdmember.Cluster, error) {
-	state, err := retry.Within(ctx, retry.CallTimeout, c.Membership.Status, c.Request())
+// Status returns the cluster as it is now. It does not wait for the unasked members, which then
+// count as unhealthy: that is safe only for members that are about to go.
+func (c *Etcd) Status(ctx context.Context, unasked ...etcdmember.ID) (etcdmember.Cluster, error) {
+	req := c.Request()
+	req.Unasked = unasked
+	state, err := retry.Within(ctx, retry.CallTimeout, c.Membership.Status, req)
 	return state, c.Wrap(err)
 }
 
 // SettledStatus waits for the end of an election before it reports a cluster without quorum.
-func (c *Etcd) SettledStatus(ctx context.Context) (state etcdmember.Cluster, err error) {
+func (c *Etcd) SettledStatus(ctx context.Context, unasked ...etcdmember.ID) (state etcdmember.Cluster, err error) {
 	_ = retry.Until(ctx, ElectionTimeout, retry.Pause, func(context.Context) error {
-		if state, err = c.Status(ctx); err == nil && !state.HasQuorum {
+		if state, err = c.Status(ctx, unasked...); err == nil && !state.HasQuorum {
 			return etcdmember.ErrQuorumLost
 		}
 		return nil
@@ -86,6 +91,11 @@ func (s *Session) openEtcd(ctx context.Context, f *Facts) (clusters []*Etcd, err
 			return nil, reason.Invalid("WithEtcd: %w", err)
 		}
 		clusters = append(clusters, &Etcd{Name: EtcdNames[i], Membership: client, facts: f, config: &cfg})
+	}
+	for _, c := range clusters {
+		if c.Snapshotter, _ = c.Membership.(etcdmember.Snapshotter); s.cfg.WrapEtcd != nil {
+			c.Membership = s.cfg.WrapEtcd(c.Membership)
+		}
 	}
 	return clusters, nil
 }

@@ -3,6 +3,7 @@ package gather
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -20,11 +22,13 @@ type Facts struct {
 	Machines topology.Machines
 	// Targets are in the order of removal.
 	Targets topology.Machines
-	// Unknown are the names that match no machine, and Members the etcd members that they were
-	// compared with. If there are any, or a read was Forbidden, nothing further is learned.
-	Unknown   []string
-	Members   []etcdmember.Member
-	Forbidden error
+	// Unknown are the names that match no machine. Members are the etcd members that they were
+	// compared with, unless MembersErr says why not. If any name is unknown, or a read was
+	// Forbidden, nothing further is learned.
+	Unknown    []string
+	Members    []etcdmember.Member
+	MembersErr error
+	Forbidden  error
 
 	// Witness says whose CA the described control planes hold, if they had to be asked.
 	Witness    hostfacts.Owner
@@ -41,6 +45,10 @@ type Facts struct {
 	APIErr error
 	// Resolved has the addresses of the names under which components know the API.
 	Resolved map[string][]string
+	// Unread are the remaining hosts whose settings may name a target, and are not known.
+	Unread topology.Machines
+	// Dependents are the settings that would lead nowhere without the targets.
+	Dependents []topology.Reference
 
 	Hints Hints
 }
@@ -66,7 +74,10 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 	s.findMembers(ctx, f)
 	f.Targets = topology.InOrderOfRemoval(f.Targets)
 	f.APIErr = s.leaveTargets(ctx, f)
-	f.resolveServerNames(ctx)
+	if f.APIErr == nil && f.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+		f.resolveServerNames(ctx)
+		s.FindDependents(ctx, f)
+	}
 	return f, nil
 }
 
@@ -83,15 +94,15 @@ func (s *Session) findTargets(ctx context.Context, f *Facts) {
 			f.Unknown = append(f.Unknown, name)
 		}
 	}
-	if len(f.Unknown) == 0 {
-		return
-	}
-	if clusters, err := s.openEtcd(ctx, f); err == nil {
-		state, _ := clusters[0].Status(ctx)
-		f.Members = state.Members
+	if slices.ContainsFunc(f.Unknown, func(name string) bool { return !slices.Contains(s.cfg.NodeNames, name) }) {
+		f.Members, f.MembersErr = s.listMembers(ctx, f)
 	}
 	f.Unknown = slices.DeleteFunc(f.Unknown, func(name string) bool {
 		i := slices.IndexFunc(f.Members, func(m etcdmember.Member) bool { return m.Name == name })
+		if i < 0 && s.cfg.IgnoreMissing && f.MembersErr == nil {
+			f.addTarget(&topology.Machine{Name: name, Missing: true})
+			return true
+		}
 		// Whoever names a member may not know that a whole Node would go with it.
 		if i < 0 || len(f.Machines.Running(f.Members[i])) > 0 {
 			return false
@@ -106,6 +117,19 @@ func (s *Session) findTargets(ctx context.Context, f *Facts) {
 	})
 }
 
+// listMembers returns none if this session has no way to etcd at all, as on a managed cluster.
+func (s *Session) listMembers(ctx context.Context, f *Facts) ([]etcdmember.Member, error) {
+	var state etcdmember.Cluster
+	clusters, err := s.openEtcd(ctx, f)
+	if err == nil {
+		state, err = clusters[0].Status(ctx)
+	}
+	if errors.Is(err, reason.ErrInvalid) || errors.Is(err, etcdmember.ErrLastVoter) {
+		return nil, nil
+	}
+	return state.Members, err
+}
+
 func (f *Facts) addTarget(m *topology.Machine) {
 	if !m.IsTarget {
 		m.IsTarget, m.Members = true, map[string]etcdmember.Member{}
@@ -113,7 +137,19 @@ func (f *Facts) addTarget(m *topology.Machine) {
 	}
 }
 
-// ReferencesTo searches the cluster's settings and the remaining hosts for these addresses.
-func (f *Facts) ReferencesTo(gone address.Set) []topology.Reference {
+// ReferencesTo searches the cluster's settings and the remaining hosts for these targets.
+func (f *Facts) ReferencesTo(targets ...*topology.Machine) []topology.Reference {
+	gone := f.Gone(targets...)
 	return append(topology.ClusterReferences(f.Cluster, gone, f.Successor), f.Machines.Remaining().References(gone, f.Successor)...)
+}
+
+// Gone are the addresses of these targets, and the names that lead to them and to no host that remains.
+func (f *Facts) Gone(targets ...*topology.Machine) address.Set {
+	gone := topology.Machines(targets).Own()
+	for name, ips := range f.Resolved {
+		if gone.HasAny(ips...) && f.Targets.Own().HasAll(ips...) {
+			gone = gone.With(name)
+		}
+	}
+	return gone
 }

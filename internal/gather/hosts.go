@@ -3,6 +3,7 @@ package gather
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
@@ -10,68 +11,113 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-// maxLogins lets every unreachable host time out at once, whatever the number of forks.
-const maxLogins = 64
+// MaxLogins bounds the hosts that are read at a time, and the workers that are read at all. So the
+// silent ones time out together, however large the cluster is.
+const MaxLogins = 64
 
 // identifyTargets ties each target's description, Node and host together.
 func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 	// Started now, a silent host that remains times out beside a silent target and not after it.
-	for _, m := range s.remainingHostsToRead(f) {
-		s.Hosts.StartProbe(m)
+	if hosts := s.HostsToRead(f, f.Targets); len(hosts) <= MaxLogins+len(f.Machines.RemainingControlHosts()) {
+		for _, m := range hosts {
+			s.Hosts.StartProbe(m)
+		}
 	}
-	if s.cfg.LogInToTargets {
-		race.Each(maxLogins, f.Targets, func(t *topology.Machine) { _, _ = s.Hosts.Facts(ctx, t) })
-	}
+	asked := f.Targets.Where(func(t *topology.Machine) bool {
+		return s.cfg.LogInToTargets && !t.Missing && (s.cfg.AnyDistribution || t.Distribution() == nil)
+	})
+	race.Each(MaxLogins, asked, func(t *topology.Machine) { _, _ = s.Hosts.Facts(ctx, t) })
 	for _, t := range f.Targets {
-		if t.Problem = f.Machines.CheckDescription(t); t.Problem == nil && s.cfg.LogInToTargets {
-			f.identify(t)(s.Hosts.Facts(ctx, t))
-			t.Clean = t.Node == nil && t.Host != nil && t.Host.ClusterOwner(f.Cluster.CA) == hostfacts.Nobody
+		if t.Problem = f.Machines.CheckDescription(t); t.Problem != nil || !slices.Contains(asked, t) {
+			continue
+		}
+		host, err := s.Hosts.Facts(ctx, t)
+		f.identify(t, host, err)
+		t.Clean = t.Node == nil && t.Host != nil && t.Host.ClusterOwner(f.Cluster.CA) == hostfacts.Nobody
+		// The caller's code may have destroyed the machine after its reset.
+		if _, wasReset := t.MarkedAt(topology.ResetAnnotation); wasReset && t.Problem != nil {
+			t.Clean, t.Problem = true, nil
 		}
 	}
 }
 
-// identify returns a function that takes a host's answer for m's, if it is shown to be that machine.
-func (f *Facts) identify(m *topology.Machine) func(*hostfacts.Facts, error) {
-	return func(host *hostfacts.Facts, err error) {
-		if err == nil {
-			err = f.Machines.CheckHost(m, host, f.Cluster.CA)
-		}
-		if m.Host, m.Problem = nil, err; err == nil {
-			m.LearnFromHost(host)
-		}
+// identify takes a host's answer for m's, if it is shown to be that machine.
+func (f *Facts) identify(m *topology.Machine, host *hostfacts.Facts, err error) {
+	if err == nil {
+		err = f.Machines.CheckHost(m, host, f.Cluster.CA)
+	}
+	if m.Host, m.Problem = nil, err; err == nil {
+		m.LearnFromHost(host)
 	}
 }
 
-// remainingHostsToRead are the other control-plane and etcd hosts, if such a host is to go.
-func (s *Session) remainingHostsToRead(f *Facts) topology.Machines {
-	if s.cfg.Connect == nil || !f.Targets.Any(func(t *topology.Machine) bool { return t.IsControlPlaneOrEtcd() || t.Host != nil && t.Host.HasEtcd() }) {
-		return nil
+// MayName are the remaining hosts whose settings may name one of these targets.
+func (f *Facts) MayName(targets topology.Machines) topology.Machines {
+	switch {
+	case targets.Any((*topology.Machine).IsControlPlane):
+		return f.Machines.Remaining()
+	case targets.Any(func(t *topology.Machine) bool { return t.Has(topology.Etcd) || t.Host != nil && t.Host.HasEtcd() }):
+		return f.Machines.RemainingControlHosts() // workers do not know where etcd is
 	}
-	return f.Machines.RemainingControlHosts().Where(func(m *topology.Machine) bool { return !m.IsUnreachable() })
+	return nil
+}
+
+// HostsToRead are those of MayName that are worth a login. Of many workers it takes an even sample.
+func (s *Session) HostsToRead(f *Facts, targets topology.Machines) topology.Machines {
+	hosts := f.MayName(targets).Where(func(m *topology.Machine) bool {
+		return s.cfg.Connect != nil && !m.IsUnreachable() && m.Distribution() == nil
+	})
+	workers := hosts.Where(func(m *topology.Machine) bool { return !m.IsControlPlaneOrEtcd() })
+	if len(workers) <= MaxLogins || s.cfg.ReadAllWorkers {
+		return hosts
+	}
+	hosts = hosts.Where((*topology.Machine).IsControlPlaneOrEtcd)
+	for i := range MaxLogins {
+		hosts = append(hosts, workers[i*len(workers)/MaxLogins])
+	}
+	return hosts
 }
 
 func (s *Session) readRemainingHosts(ctx context.Context, f *Facts) {
-	f.readHosts(ctx, s.remainingHostsToRead(f), s.Hosts.Facts)
+	s.readHosts(ctx, f, s.HostsToRead(f, f.Targets), s.Hosts.Facts)
+	f.Unread = f.MayName(f.Targets).Where(func(m *topology.Machine) bool { return m.Host == nil })
 }
 
 // ReadAgain reads the hosts' settings as they are now. Those that cannot be read lose their facts.
 func (s *Session) ReadAgain(ctx context.Context, f *Facts, hosts topology.Machines) {
-	f.readHosts(ctx, hosts, func(ctx context.Context, m *topology.Machine) (*hostfacts.Facts, error) {
-		if s.cfg.Connect == nil || m.IsUnreachable() {
-			return nil, errors.New("it was not asked")
-		}
-		return s.Hosts.FreshFacts(ctx, m)
+	s.readHosts(ctx, f, hosts, s.Hosts.FreshFacts)
+}
+
+func (s *Session) readHosts(ctx context.Context, f *Facts, hosts topology.Machines,
+	read func(context.Context, *topology.Machine) (*hostfacts.Facts, error),
+) {
+	var mu sync.Mutex
+	race.Each(MaxLogins+len(f.Machines.RemainingControlHosts()), hosts, func(m *topology.Machine) {
+		host, err := read(ctx, m)
+		s.DoneWith(f, m)
+		mu.Lock()
+		defer mu.Unlock()
+		f.identify(m, host, err)
 	})
 }
 
-func (f *Facts) readHosts(ctx context.Context, hosts topology.Machines, read func(context.Context, *topology.Machine) (*hostfacts.Facts, error)) {
-	var mu sync.Mutex
-	race.Each(maxLogins, hosts, func(m *topology.Machine) {
-		host, err := read(ctx, m)
-		mu.Lock()
-		defer mu.Unlock()
-		f.identify(m)(host, err)
-	})
+// DoneWith closes the connection to a worker if there are too many to keep them all open.
+func (s *Session) DoneWith(f *Facts, m *topology.Machine) {
+	if s.cfg.ReadAllWorkers && len(f.Machines) > MaxLogins && !m.IsControlPlaneOrEtcd() {
+		s.Hosts.Release(m)
+	}
+}
+
+// ReadSameHost reads a host again, and fails unless it is still the machine that it was shown to be.
+func (s *Session) ReadSameHost(ctx context.Context, f *Facts, m *topology.Machine) error {
+	now, err := s.Hosts.FreshFacts(ctx, m)
+	if err == nil {
+		err = f.Machines.CheckStillTheSameHost(m, now)
+	}
+	if err == nil {
+		m.Host = now
+	}
+	return err
 }
 
 // askWitness catches another cluster's kubeconfig beside an inventory, when no target has been
@@ -79,11 +125,18 @@ func (f *Facts) readHosts(ctx context.Context, hosts topology.Machines, read fun
 func (s *Session) askWitness(ctx context.Context, f *Facts) {
 	witnesses := s.cfg.describedControlPlanes()
 	proven := !f.Targets.Any(func(t *topology.Machine) bool { return t.Node != nil && t.Host == nil })
-	if proven || s.tunnelled || s.cfg.Connect == nil || f.Cluster.CA == nil || len(witnesses) == 0 {
+	if proven || s.tunnelled || s.cfg.Connect == nil || len(witnesses) == 0 {
 		return
 	}
-	var host *hostfacts.Facts
-	if host, f.WitnessErr = askAny(ctx, witnesses, s.Hosts.Facts); f.WitnessErr == nil {
-		f.Witness = host.ClusterOwner(f.Cluster.CA)
+	host, err := askAny(ctx, witnesses, s.Hosts.Facts)
+	switch {
+	case err != nil:
+		f.WitnessErr = errors.New("no described control plane answered")
+	case f.Cluster.CA == nil:
+		f.WitnessErr = errors.New("the cluster does not publish its CA")
+	default:
+		if f.Witness = host.ClusterOwner(f.Cluster.CA); f.Witness == hostfacts.Nobody {
+			f.WitnessErr = errors.New("the described control plane that answered has no CA")
+		}
 	}
 }

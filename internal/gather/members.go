@@ -20,10 +20,14 @@ func (s *Session) findMembers(ctx context.Context, f *Facts) {
 	if !f.EtcdNeeded && given == 0 && (s.cfg.Connect == nil || !f.Targets.Any((*topology.Machine).IsControlPlane)) {
 		return
 	}
+	var unasked []etcdmember.ID
+	if !s.cfg.AskEveryMember {
+		unasked = s.cfg.Earlier.downMembers
+	}
 	clusters, err := s.openEtcd(ctx, f)
 	for _, c := range clusters {
 		if err == nil {
-			c.State, err = c.SettledStatus(ctx)
+			c.State, err = c.SettledStatus(ctx, unasked...)
 		}
 	}
 	if f.EtcdErr = err; err != nil {
@@ -36,6 +40,11 @@ func (s *Session) findMembers(ctx context.Context, f *Facts) {
 			err = reason.Invalid("it also runs the events etcd: give that cluster second, to WithEtcd or WithEtcdMembership")
 		}
 		t.Problem = cmp.Or(t.Problem, err)
+		for _, member := range t.Members {
+			if !member.Healthy {
+				f.Hints.downMembers = append(f.Hints.downMembers, member.ID)
+			}
+		}
 	}
 }
 
@@ -46,12 +55,12 @@ func (f *Facts) tieToMembers(ctx context.Context, t *topology.Machine) error {
 		}
 	}
 	if t.Host != nil {
-		if err := t.JudgeEtcdFiles(f.etcdCA()); err != nil {
+		if err := t.JudgeEtcdFiles(f.etcdCA(), f.Etcd[0].State.Members); err != nil {
 			return err
 		}
 	}
 	for _, c := range f.Etcd {
-		if _, found := t.Members[c.Name]; !found && t.Has(topology.Etcd) && !t.ForeignEtcd {
+		if _, found := t.Members[c.Name]; !found && t.Has(topology.Etcd) && (t.OwnsEtcd || t.Host == nil) {
 			if err := c.confirmNoMember(ctx, t); err != nil {
 				return c.Wrap(err)
 			}

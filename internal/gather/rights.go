@@ -1,6 +1,7 @@
 package gather
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -17,25 +18,25 @@ import (
 type Right = authorizationv1.ResourceAttributes
 
 // MissingRights returns those that the API denies, worded like the arguments of kubectl auth can-i.
-// A review that cannot be had counts as a yes: the call itself will tell.
-func (s *Session) MissingRights(ctx context.Context, rights []Right) (missing []string) {
-	if s.Server() == "" {
-		return nil
+// unanswered is the error of a review that could not be had.
+func (s *Session) MissingRights(ctx context.Context, rights []Right) (missing []string, unanswered error) {
+	if s.Server() == "" { // a fake clientset has no RBAC
+		return nil, nil
 	}
 	var mu sync.Mutex
-	race.Each(maxLogins, rights, func(r Right) {
+	race.Each(MaxLogins, rights, func(r Right) {
 		review, err := retry.Get(ctx, func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {
 			return s.Client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
 				&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &r}}, metav1.CreateOptions{})
 		})
 		mu.Lock()
 		defer mu.Unlock()
-		if err == nil && !review.Status.Allowed {
+		if unanswered = cmp.Or(unanswered, err); err == nil && !review.Status.Allowed {
 			missing = append(missing, describeRight(r))
 		}
 	})
 	slices.Sort(missing)
-	return missing
+	return missing, unanswered
 }
 
 // Rights are those that gathering itself needs.

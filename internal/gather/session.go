@@ -34,13 +34,25 @@ type Config struct {
 	Layout reset.Layout
 	// LogInToTargets is false if no command may be run on a target.
 	LogInToTargets bool
+	// AnyDistribution logs in to hosts that are not laid out as kubeadm's are, too.
+	AnyDistribution bool
+	// ReadAllWorkers lifts the limit on the workers whose settings are read.
+	ReadAllWorkers bool
+	// IgnoreMissing makes a target of a name that matches nothing. NodeNames are known not to be
+	// those of etcd members.
+	IgnoreMissing bool
+	NodeNames     []string
+	// AskEveryMember waits also for a target's etcd member that was down in the earlier session.
+	AskEveryMember bool
 
 	Client      kubernetes.Interface
 	REST        *rest.Config
 	Connect     hostpool.Connect
 	Memberships []etcdmember.EtcdMembership
 	EtcdConfigs []etcdmember.Config
-	Log         *slog.Logger
+	// WrapEtcd, if set, is put around each etcd cluster's membership.
+	WrapEtcd func(etcdmember.EtcdMembership) etcdmember.EtcdMembership
+	Log      *slog.Logger
 
 	// Earlier is what an earlier session has learned about the same targets.
 	Earlier Hints
@@ -50,6 +62,8 @@ type Config struct {
 type Hints struct {
 	apiServers []string
 	avoid      address.Set
+	// downMembers are the targets' members that were not healthy.
+	downMembers []etcdmember.ID
 }
 
 // Session holds the connections of one Build or one Run.
@@ -127,6 +141,8 @@ func (s *Session) openRoute(ctx context.Context) (err error) {
 	if errors.Is(err, apiroute.ErrNotReady) && !avoid.Has(s.route.Current()) {
 		// One failing check need not keep a server from answering, unless etcd is behind it.
 		return s.lostQuorum(ctx)
+	} else if errors.Is(err, apiroute.ErrUnauthorized) {
+		return reason.Mark(fmt.Errorf("%w; log in again, or renew the certificate with kubeadm certs renew admin.conf", err), reason.ErrPermanent)
 	} else if err != nil {
 		return fmt.Errorf("cannot connect to an API server that remains; point the kubeconfig at one, or describe the control planes: %w", err)
 	}
@@ -137,7 +153,7 @@ func (s *Session) openRoute(ctx context.Context) (err error) {
 func (s *Session) adminConfig(ctx context.Context) (*rest.Config, error) {
 	remaining := s.cfg.describedControlPlanes()
 	if len(remaining) == 0 {
-		return nil, fmt.Errorf("%w: every control plane is a target", reason.ErrLastControlPlane)
+		return nil, fmt.Errorf("%w: every control plane is a target", reason.Mark(reason.ErrLastControlPlane, reason.ErrPermanent))
 	}
 	s.tunnelled = true
 	s.Hosts.TunnelThrough(remaining)

@@ -1,14 +1,11 @@
 package hostedit
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
@@ -33,6 +30,8 @@ var AlwaysCorrected = []clusterfacts.Setting{clusterfacts.ClusterInfo, clusterfa
 // CanCorrect says whether a run makes this edit itself. Without editHosts it leaves every host alone.
 func CanCorrect(f *gather.Facts, ref topology.Reference, editHosts bool) bool {
 	switch kind := ref.Change.Kind; {
+	case ref.Setting.Object == clusterfacts.Deployment:
+		return editHosts && f.Successor != ""
 	case ref.Change.Sole:
 		return false
 	case ref.Host == nil:
@@ -47,28 +46,50 @@ func CanCorrect(f *gather.Facts, ref topology.Reference, editHosts bool) bool {
 	}
 }
 
+// CanRedirect says whether a setting that would lead nowhere can be pointed at the successor.
+func CanRedirect(f *gather.Facts, ref topology.Reference) bool {
+	return f.Successor != "" && slices.Contains([]references.Kind{references.Nginx, references.HAProxy, references.KubeletConfig}, ref.Change.Kind)
+}
+
+// Restarts names the program that an edit restarts, if any.
+func Restarts(ref topology.Reference) string {
+	if ref.Change.Kind == references.KubeletConfig {
+		return "kubelet"
+	}
+	return restartedPrograms[ref.Change.Kind]
+}
+
 // Editor takes the addresses of one target out of the settings that remain.
 type Editor struct {
 	Session  *gather.Session
 	Facts    *gather.Facts
 	Gone     address.Set
 	Progress func(format string, args ...any)
+	// Guard is called just before each edit of a host.
+	Guard func(context.Context) error
 }
 
 // Correct makes one edit. On a host, it waits until the host is healthy with the new file, and puts
 // the old one back if it is not. It declines an edit whose restart the cluster could not bear now.
 func (e Editor) Correct(ctx context.Context, ref topology.Reference) (corrected bool, err error) {
-	if ref.Host == nil {
+	if ref.Setting.Object == clusterfacts.Deployment {
+		return e.correctDeployment(ctx, ref.Setting)
+	} else if ref.Host == nil {
 		err = e.correctConfigMap(ctx, ref.Setting)
 		return err == nil, err
 	}
+	defer e.Session.DoneWith(e.Facts, ref.Host)
 	if !e.awaitRoomForRestart(ctx, ref) {
 		return false, ctx.Err()
+	}
+	before, err := e.heartbeat(ctx, ref)
+	if err = cmp.Or(err, e.Guard(ctx)); err != nil {
+		return false, err
 	}
 	file := ref.Change.File
 	e.Progress("correcting %s on %s, and waiting until it is healthy", file.Path, ref.Host)
 	if err = e.replace(ctx, retry.CallTimeout, ref.Host, file, ref.Change.New); err == nil {
-		err = retry.Until(ctx, restartTimeout, 2*retry.Pause, func(ctx context.Context) error { return e.healthyAfterEdit(ctx, ref) })
+		err = retry.Until(ctx, restartTimeout, 2*retry.Pause, func(ctx context.Context) error { return e.healthyAfterEdit(ctx, ref, before) })
 	}
 	if err == nil {
 		return true, nil
@@ -81,34 +102,11 @@ func (e Editor) Correct(ctx context.Context, ref topology.Reference) (corrected 
 }
 
 func (e Editor) replace(ctx context.Context, timeout time.Duration, m *topology.Machine, file references.File, content string) error {
-	host, err := e.Session.Hosts.Executor(m)
+	host, err := e.Session.Hosts.Pinned(m)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return Replace(ctx, host, file, content)
-}
-
-// correctConfigMap ends only with a read that shows the ConfigMap without the target.
-func (e Editor) correctConfigMap(ctx context.Context, s clusterfacts.Setting) error {
-	configMaps := e.Session.Client.CoreV1().ConfigMaps(s.Namespace)
-	return retry.API(ctx, func(ctx context.Context) error {
-		cm, err := configMaps.Get(ctx, s.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		change, _ := references.Rewrite(topology.SettingFile(s, cm.Data[s.Key]), e.Gone, e.Facts.Successor)
-		if e.Facts.Cluster.Values[s] = change.Content; change.New == change.Content {
-			return nil
-		}
-		// The bootstrap signer signs cluster-info anew by itself.
-		cm.Data[s.Key] = change.New
-		if _, err := configMaps.Update(ctx, cm, metav1.UpdateOptions{}); err != nil {
-			return err
-		}
-		return errors.New("it names the target again after it was corrected")
-	})
 }

@@ -22,7 +22,7 @@ var (
 )
 
 // Replace swaps the file for content in one rename, keeping its owner and mode, unless somebody else
-// has changed it. It may be repeated. A proxy is reloaded by the same command, so that no
+// has changed it. It may be repeated. A proxy or a kubelet is reloaded by the same command, so that no
 // interruption can come between the two.
 func Replace(ctx context.Context, host executor.Executor, file references.File, content string) error {
 	script := fmt.Sprintf("file=%s old=%x new=%x\n%s",
@@ -30,6 +30,8 @@ func Replace(ctx context.Context, host executor.Executor, file references.File, 
 	switch file.Kind {
 	case references.Nginx:
 		script += "program=nginx signal=HUP inside=/etc/nginx/nginx.conf\n" + reloadScript
+	case references.KubeletConfig:
+		script += "systemctl try-restart kubelet.service\n"
 	case references.HAProxy:
 		script += "program=haproxy signal=USR2 inside=/usr/local/etc/haproxy/haproxy.cfg\n" + reloadScript
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/references"
@@ -36,11 +37,11 @@ func (e Editor) awaitRoomForRestart(ctx context.Context, ref topology.Reference)
 	}) == nil
 }
 
-// restartIsDue means that a manifest on m has been corrected, and its program has not followed yet.
+// restartIsDue means that a manifest on m has been corrected, and its program or its kubelet has not followed yet.
 func (e Editor) restartIsDue(ctx context.Context, m *topology.Machine) bool {
 	return m.Host != nil && slices.ContainsFunc(m.Host.Settings(), func(file references.File) bool {
 		_, uncorrected := references.Rewrite(file, e.Gone, "")
-		return restartedPrograms[file.Kind] != "" && !uncorrected && e.runsCorrected(ctx, m, file.Kind) != nil
+		return restartedPrograms[file.Kind] != "" && !uncorrected && (e.runsCorrected(ctx, m, file.Kind) != nil || e.kubeletHasReported(ctx, m, file.Kind) != nil)
 	})
 }
 
@@ -57,16 +58,17 @@ func (e Editor) runsCorrected(ctx context.Context, m *topology.Machine, kind ref
 	return err
 }
 
-func (e Editor) healthyAfterEdit(ctx context.Context, ref topology.Reference) error {
+func (e Editor) healthyAfterEdit(ctx context.Context, ref topology.Reference, heartbeat time.Time) error {
 	m, kind := ref.Host, ref.Change.Kind
-	host, err := e.Session.Hosts.FreshFacts(ctx, m)
-	if err != nil {
+	if err := e.Session.ReadSameHost(ctx, e.Facts, m); err != nil {
 		return err
 	}
-	if !slices.Contains(host.Settings(), references.File{Kind: kind, Path: ref.Change.Path, Content: ref.Change.New}) {
+	switch {
+	case !slices.Contains(m.Host.Settings(), references.File{Kind: kind, Path: ref.Change.Path, Content: ref.Change.New}):
 		return retry.Final(errors.New("the file does not read back as it was written"))
-	}
-	if m.Host = host; restartedPrograms[kind] == "" {
+	case kind == references.KubeletConfig && m.Node != nil && m.Host.KubeletActive:
+		return e.kubeletIsBack(ctx, m, heartbeat)
+	case restartedPrograms[kind] == "":
 		return nil
 	}
 	if err := e.runsCorrected(ctx, m, kind); err != nil {
@@ -84,5 +86,8 @@ func (e Editor) healthyAfterEdit(ctx context.Context, ref topology.Reference) er
 	if m.Node == nil || !m.IsControlPlane() {
 		return nil
 	}
-	return e.Session.Serves(ctx, e.Facts, m)
+	if err := e.Session.Serves(ctx, e.Facts, m); err != nil {
+		return err
+	}
+	return e.kubeletHasReported(ctx, m, kind)
 }

@@ -1,6 +1,7 @@
 package hostfacts
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -8,12 +9,14 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 )
 
 func (f *Facts) clusterCAPaths() []string {
@@ -95,6 +98,11 @@ func (f *Facts) AdminConfig() (*rest.Config, error) {
 	if len(cluster.CertificateAuthorityData) == 0 || len(user.ClientKeyData) == 0 && user.Token == "" {
 		return nil, fmt.Errorf("its %s has no embedded credentials", name)
 	}
+	if certs, _ := cert.ParseCertsPEM(user.ClientCertificateData); len(certs) > 0 {
+		if err := checkExpiry(certs[0], name, "kubeadm certs renew admin.conf"); err != nil {
+			return nil, err
+		}
+	}
 	return &rest.Config{Host: cluster.Server, BearerToken: user.Token, TLSClientConfig: rest.TLSClientConfig{
 		CAData: cluster.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData,
 	}}, nil
@@ -116,12 +124,25 @@ func (f *Facts) EtcdTLS(ctx context.Context, host executor.Executor, name string
 	if err != nil {
 		return nil, err
 	}
+	var expired error
 	for _, c := range candidates {
 		roots := x509.NewCertPool()
 		pair, err := tls.X509KeyPair([]byte(files[c[1]]), []byte(files[c[2]]))
-		if err == nil && roots.AppendCertsFromPEM([]byte(files[c[0]])) {
+		if err != nil || !roots.AppendCertsFromPEM([]byte(files[c[0]])) {
+			continue
+		}
+		if err = checkExpiry(pair.Leaf, c[1], "kubeadm certs renew all, or with the tool that issued it"); err == nil {
 			return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
 		}
+		expired = cmp.Or(expired, err)
 	}
-	return nil, errors.New("it has no etcd client certificate")
+	return nil, cmp.Or(expired, errors.New("it has no etcd client certificate"))
+}
+
+func checkExpiry(c *x509.Certificate, file, renewal string) error {
+	if time.Now().Before(c.NotAfter) {
+		return nil
+	}
+	return reason.Mark(fmt.Errorf("the certificate in %s expired on %s; renew it on that host with %s",
+		file, c.NotAfter.Format(time.DateOnly), renewal), reason.ErrPermanent)
 }

@@ -39,6 +39,8 @@ type Facts struct {
 	KubeletActive bool
 	// APIServer and Etcd are the flags of its static pods.
 	APIServer, Etcd staticpod.Flags
+	// APIServerStopped means that a run has set the API server's manifest aside.
+	APIServerStopped bool
 
 	layout reset.Layout
 	files  map[string]string
@@ -47,7 +49,7 @@ type Facts struct {
 // Read probes a host.
 func Read(ctx context.Context, host executor.Executor, layout reset.Layout) (*Facts, error) {
 	f := &Facts{layout: withDefaults(layout)}
-	paths := slices.Concat(f.clusterCAPaths(), f.etcdCAPaths(), f.etcdTraces(), f.proxyManifests(), []string{etcHosts})
+	paths := slices.Concat(f.clusterCAPaths(), f.etcdCAPaths(), f.etcdTraces(), f.proxyManifests(), []string{etcHosts, f.StoppedAPIServerManifest()})
 	for _, file := range f.settingsFiles() {
 		paths = append(paths, file.Path)
 	}
@@ -61,7 +63,8 @@ func Read(ctx context.Context, host executor.Executor, layout reset.Layout) (*Fa
 	f.MachineID, f.BootID = strings.TrimSpace(f.files["machine-id"]), strings.TrimSpace(f.files["boot-id"])
 	f.Addresses = interfaceAddresses(f.files["addresses"])
 	f.KubeletActive = strings.TrimSpace(f.files["kubelet"]) == "active"
-	f.APIServer = staticpod.Parse(f.files[f.manifest("kube-apiserver.yaml")])
+	f.APIServer = staticpod.Parse(cmp.Or(f.files[f.APIServerManifest()], f.files[f.StoppedAPIServerManifest()]))
+	f.APIServerStopped = f.APIServer != nil && !f.has(f.APIServerManifest())
 	f.Etcd = staticpod.Parse(f.files[f.manifest("etcd.yaml")])
 	return f, nil
 }
@@ -128,6 +131,12 @@ func withDefaults(l reset.Layout) reset.Layout {
 func (f *Facts) kube(name string) string     { return path.Join(f.layout.KubeConfigDir, name) }
 func (f *Facts) manifest(name string) string { return f.kube("manifests/" + name) }
 
+// APIServerManifest is the path of the API server's static pod.
+func (f *Facts) APIServerManifest() string { return f.manifest("kube-apiserver.yaml") }
+
+// StoppedAPIServerManifest is where that manifest is set aside. The kubelet ignores a name that begins with a dot.
+func (f *Facts) StoppedAPIServerManifest() string { return f.manifest(".kube-apiserver.yaml.stopped") }
+
 func (f *Facts) has(path string) bool {
 	_, found := f.files[path]
 	return found
@@ -139,7 +148,7 @@ func (f *Facts) proxyManifests() []string {
 
 func (f *Facts) settingsFiles() []references.File {
 	return []references.File{
-		{Kind: references.APIServerManifest, Path: f.manifest("kube-apiserver.yaml")},
+		{Kind: references.APIServerManifest, Path: f.APIServerManifest()},
 		{Kind: references.EtcdManifest, Path: f.manifest("etcd.yaml")},
 		{Kind: references.EtcdEnv, Path: etcdEnv},
 		{Kind: references.EtcdEnv, Path: etcdEventsEnv},
@@ -150,7 +159,8 @@ func (f *Facts) settingsFiles() []references.File {
 		{Kind: references.KubeadmConfig, Path: f.kube("kubeadm-controlplane.yaml")},
 		{Kind: references.Kubeconfig, Path: f.kube("admin.conf")},
 		{Kind: references.Kubeconfig, Path: f.kube("super-admin.conf")},
-		{Kind: references.ComponentKubeconfig, Path: f.kube("kubelet.conf")},
+		{Kind: references.Kubeconfig, Path: "/root/.kube/config"},
+		{Kind: references.KubeletConfig, Path: f.kube("kubelet.conf")},
 		{Kind: references.ComponentKubeconfig, Path: f.kube("controller-manager.conf")},
 		{Kind: references.ComponentKubeconfig, Path: f.kube("scheduler.conf")},
 	}

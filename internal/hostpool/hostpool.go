@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/pin"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
@@ -52,11 +53,32 @@ func (p *Pool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, get := range p.executors {
-		ex, err := get()
-		if closer, ok := ex.(io.Closer); ok && err == nil {
-			_ = closer.Close()
-		}
+		closeExecutor(get)
 	}
+}
+
+func closeExecutor(get func() (executor.Executor, error)) {
+	ex, err := get()
+	if closer, ok := ex.(io.Closer); ok && err == nil {
+		_ = closer.Close()
+	}
+}
+
+// Release closes the connection to a host that nothing is using. A later use opens another.
+func (p *Pool) Release(m *topology.Machine) {
+	p.mu.Lock()
+	get := p.executors[m.Name]
+	delete(p.executors, m.Name)
+	p.mu.Unlock()
+	if get != nil {
+		closeExecutor(get)
+	}
+}
+
+// Pinned returns an executor whose commands run only on the host that was shown to be m.
+func (p *Pool) Pinned(m *topology.Machine) (executor.Executor, error) {
+	ex, err := p.Executor(m)
+	return pin.To(ex, m.Host.MachineID, m.Host.BootID), err
 }
 
 // Executor returns the host's executor. It is nil if there is no way to reach hosts.

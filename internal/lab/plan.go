@@ -81,3 +81,9 @@ func (l *Lab) WantClean(host string) {
 		l.tb.Fatalf("%s still has:\n%s", host, left)
 	}
 }
+
+// MarkUnreachable does for a Node whose kubelet has stopped what the node controller would do in a minute.
+func (l *Lab) MarkUnreachable(node string) {
+	l.tb.Helper()
+	l.Do("kubectl", "patch", "node", node, "--subresource=status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
+}

@@ -37,15 +37,6 @@ func Hold(ctx context.Context, client kubernetes.Interface, cfg Config) (*Lock, 
 	return l, nil
 }
 
-// Acquire is [Hold] for a caller that only releases.
-func Acquire(ctx context.Context, client kubernetes.Interface, cfg Config) (release func(), err error) {
-	l, err := Hold(ctx, client, cfg)
-	if err != nil {
-		return nil, err
-	}
-	return l.Release, nil
-}
-
 // waiter is what has been seen of the Lease during the wait for it.
 type waiter struct {
 	lock            *Lock

@@ -17,6 +17,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
@@ -33,7 +34,7 @@ const (
 )
 
 var (
-	// ErrNoAPI means that the wait ended because no API server answered any more.
+	// ErrNoAPI means that the wait ended, or the lock was lost, because no API server answered any more.
 	ErrNoAPI = errors.New("no API server answers")
 	// ErrLost means that another run may have changed the cluster since the lock was taken.
 	ErrLost = errors.New("this run lost the lock")
@@ -109,7 +110,7 @@ func (l *Lock) Check(ctx context.Context) error {
 			return context.Cause(ctx)
 		case left <= 0:
 			// The cause is not wrapped, or its deadline would pass for the caller's own.
-			l.lose(fmt.Errorf("%w: %s could not be renewed: %s", ErrLost, fullName, err.Error()))
+			l.lose(reason.Mark(fmt.Errorf("%w: %s could not be renewed: %s", ErrLost, fullName, err.Error()), ErrNoAPI))
 		default:
 			_ = wait.Sleep(ctx, l.cfg.period()/4) // the next try notices if ctx has ended
 		}

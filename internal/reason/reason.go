@@ -13,7 +13,19 @@ var (
 	ErrIdentity         = errors.New("the machine's identity is in doubt")
 	ErrLastControlPlane = errors.New("no other control plane is serving")
 	ErrDependedOn       = errors.New("the target is still needed")
+	ErrGaveUp           = errors.New("the run's own tries or time ran out")
+	ErrPermanent        = errors.New("trying again does not help")
 )
+
+type marked struct {
+	error
+	marks []error
+}
+
+func (m *marked) Unwrap() []error { return append([]error{m.error}, m.marks...) }
+
+// Mark returns an error that reads like err, and also matches the marks.
+func Mark(err error, marks ...error) error { return &marked{err, marks} }
 
 // Invalid returns an ErrInvalid.
 func Invalid(format string, args ...any) error {

@@ -3,6 +3,7 @@
 package references
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,7 +25,8 @@ const (
 	KubeadmConfig                   // read at the next join or upgrade
 	Kubeconfig                      // read at the next use
 	ComponentKubeconfig             // a running component depends on it
-	Addresses                       // nothing but addresses, with commas; a running component depends on them
+	KubeletConfig                   // the kubelet depends on it, and needs a restart
+	Addresses                       // nothing but addresses, with commas; a running component depends on them// nothing but addresses, with commas; a running component depends on them
 )
 
 // File is a file, or a key of a ConfigMap.
@@ -42,6 +44,10 @@ type Change struct {
 	Edits []string
 	// Sole means that a setting names nothing but leaving hosts. That setting is not changed.
 	Sole bool
+	// Kept has, for each list that loses an item, the items that stay.
+	Kept [][]string
+	// Dropped are the items that the lists lose, or would lose if others stayed.
+	Dropped []string
 }
 
 // Rewrite takes the gone hosts out of a file. Where one stands alone for the API, successor, a
@@ -66,16 +72,34 @@ func Rewrite(file File, gone address.Set, successor string) (Change, bool) {
 		r.upstreams(haproxyServer)
 	case KubeadmConfig:
 		r.kubeadm()
-	case Kubeconfig, ComponentKubeconfig:
+	case Kubeconfig, ComponentKubeconfig, KubeletConfig:
 		r.replace(kubeconfigServer, func(_, url string) string { return r.endpoint("server", url) })
 	}
 	return r.Change, len(r.Edits) > 0
 }
 
+// Redirect is Rewrite for a setting in which nothing usable would stay: successor, a host:port,
+// takes the place of each gone host.
+func Redirect(file File, gone address.Set, successor string) Change {
+	r := rewriter{Change: Change{File: file, New: file.Content}, gone: gone, successor: successor}
+	switch file.Kind {
+	case Nginx:
+		r.redirectUpstreams(nginxServer)
+	case HAProxy:
+		r.redirectUpstreams(haproxyServer)
+	default:
+		r.Change, _ = Rewrite(file, gone, successor)
+	}
+	return r.Change
+}
+
 // Server returns the host that a kubeconfig names.
-func Server(kubeconfig string) string {
+func Server(kubeconfig string) string { return address.Host(ServerURL(kubeconfig)) }
+
+// ServerURL returns the server that a kubeconfig names, as it is written there.
+func ServerURL(kubeconfig string) string {
 	if m := kubeconfigServer.FindStringSubmatch(kubeconfig); m != nil {
-		return address.Host(m[2])
+		return m[2]
 	}
 	return ""
 }
@@ -137,6 +161,9 @@ func (r *rewriter) without(name string, items []string) []string {
 			kept = append(kept, item)
 		}
 	}
+	if len(dropped) > 0 {
+		r.Kept, r.Dropped = append(r.Kept, kept), append(r.Dropped, dropped...)
+	}
 	switch {
 	case len(dropped) == 0:
 	case len(kept) == 0:
@@ -171,20 +198,38 @@ func (r *rewriter) endpoint(name, old string) string {
 	return successor
 }
 
+// eachUpstream goes backwards, so that visit may edit r.New from the server that it is given onwards.
+func (r *rewriter) eachUpstream(pattern *regexp.Regexp, visit func(server string, start, end int)) {
+	text := r.New
+	for _, m := range slices.Backward(pattern.FindAllStringSubmatchIndex(text, -1)) {
+		if !inComment(text, m[0]) {
+			visit(string(pattern.ExpandString(nil, "${value}${inline}", text, m)), m[0], m[1])
+		}
+	}
+}
+
+// upstreams judges the servers of each port apart: a proxy may have other pools than the API's.
 func (r *rewriter) upstreams(pattern *regexp.Regexp) {
-	var servers []string
-	without := r.New
-	for _, m := range slices.Backward(pattern.FindAllStringSubmatchIndex(r.New, -1)) {
-		if inComment(r.New, m[0]) {
-			continue
+	before, byPort := r.New, map[string][]string{}
+	r.eachUpstream(pattern, func(server string, start, end int) {
+		_, port := address.Split(server)
+		if byPort[port] = append(byPort[port], server); r.gone.Has(server) {
+			r.New = r.New[:start] + r.New[end:]
 		}
-		server := string(pattern.ExpandString(nil, "${value}${inline}", r.New, m))
-		servers = append(servers, server)
+	})
+	for _, port := range slices.Sorted(maps.Keys(byPort)) {
+		r.without("the upstream servers", byPort[port])
+	}
+	if r.Sole {
+		r.New = before
+	}
+}
+
+func (r *rewriter) redirectUpstreams(pattern *regexp.Regexp) {
+	r.eachUpstream(pattern, func(server string, start, end int) {
 		if r.gone.Has(server) {
-			without = without[:m[0]] + without[m[1]:]
+			at := start + strings.LastIndex(r.New[start:end], server)
+			r.New = r.New[:at] + r.endpoint("the upstream server", server) + r.New[at+len(server):]
 		}
-	}
-	if len(r.without("the upstream servers", servers)) < len(servers) {
-		r.New = without
-	}
+	})
 }

@@ -82,3 +82,15 @@ func FuzzRewriteChangesOnlyWhatItReports(f *testing.F) {
 		}
 	})
 }
+
+func TestRedirectPutsTheSuccessorInPlaceOfAGoneUpstream(t *testing.T) {
+	gone := address.Set{"10.0.0.2"}
+	for kind, c := range map[Kind][2]string{
+		Nginx:   {"upstream a { server 10.0.0.2:6443 max_fails=0; server 10.0.0.21:6443; }", "upstream a { server [fd00::3]:6443 max_fails=0; server 10.0.0.21:6443; }"},
+		HAProxy: {"  # server x 10.0.0.2:6443\n  server 10.0.0.2:6443 10.0.0.2:6443 check\n", "  # server x 10.0.0.2:6443\n  server 10.0.0.2:6443 [fd00::3]:6443 check\n"},
+	} {
+		if got := Redirect(File{Kind: kind, Content: c[0]}, gone, "[fd00::3]:6443").New; got != c[1] {
+			t.Errorf("got %q, want %q", got, c[1])
+		}
+	}
+}

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
@@ -30,7 +31,7 @@ func Final(err error) error { return final{err} }
 func Until(ctx context.Context, timeout, pause time.Duration, try func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var reason error
+	var last error
 	for {
 		err := try(limited)
 		if stop, ok := errors.AsType[final](err); ok {
@@ -39,16 +40,16 @@ func Until(ctx context.Context, timeout, pause time.Duration, try func(context.C
 		if err == nil {
 			return nil
 		}
-		if reason == nil || limited.Err() == nil {
-			reason = err
+		if last == nil || limited.Err() == nil {
+			last = err
 		}
 		if wait.Sleep(limited, pause) == nil {
 			continue
 		}
 		if ctx.Err() != nil {
-			return fmt.Errorf("%w (%w)", context.Cause(ctx), reason)
+			return fmt.Errorf("%w (%w)", context.Cause(ctx), last)
 		}
-		return fmt.Errorf("gave up after %s: %w", timeout, reason)
+		return reason.Mark(fmt.Errorf("gave up after %s: %w", timeout, last), reason.ErrGaveUp)
 	}
 }
 

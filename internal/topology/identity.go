@@ -55,11 +55,14 @@ func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509
 	}
 	switch ca, atItsAddress := host.ClusterOwner(clusterCA), host.Addresses.HasAny(m.Own...); {
 	case m.Node != nil && !m.hasMachineID(host):
-		return reason.Identity("the host at %s has machine ID %q, but Node %s has %q; correct the address, or set reset_nodes=false",
+		return reason.Identity("the host at %s has machine ID %q, but Node %s has %q; if the address is wrong, correct it; "+
+			"if the host's machine ID was regenerated, run systemctl restart kubelet there, so that the Node reports the new one; "+
+			"if the machine was reinstalled or replaced, set reset_nodes=false",
 			m.Address, host.MachineID, m.Node.Name, m.Node.Status.NodeInfo.MachineID)
 	// A kubelet that reports from this very boot outweighs the CA, which may be in rotation.
 	case ca == hostfacts.Another && (!m.IsReady() || !m.hasBootID(host)):
-		return reason.Identity("the host at %s holds a CA that is not this cluster's; check the address and the kubeconfig", m.Address)
+		return reason.Identity("the host at %s holds a CA that is not this cluster's; check the address and the kubeconfig; "+
+			"if the CA is being rotated, start the host's kubelet; if the machine has joined another cluster, set reset_nodes=false", m.Address)
 	case m.hasBootID(host):
 	case m.Node == nil:
 		for _, other := range all {
@@ -72,7 +75,8 @@ func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509
 		return reason.Identity("its machine ID is also that of %s, and the host's boot ID is not the Node's; start its kubelet, or set reset_nodes=false",
 			strings.Join(clones, ", "))
 	case ca == hostfacts.Nobody && !atItsAddress:
-		return reason.Identity("the host at %s has the Node's machine ID, but neither its boot ID, its address nor the cluster's CA: it may be a clone", m.Address)
+		return reason.Identity("the host at %s has the Node's machine ID, but neither its boot ID, its address nor the cluster's CA: it may be a clone; "+
+			"correct the address, or set reset_nodes=false if the host has been cleaned already", m.Address)
 	}
 	return nil
 }

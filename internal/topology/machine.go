@@ -46,10 +46,14 @@ type Machine struct {
 
 	// Members are a target's etcd members, by the name of their cluster.
 	Members map[string]etcdmember.Member
-	// ForeignEtcd means that etcd's files on the host are not shown to be this cluster's.
-	ForeignEtcd bool
+	// OwnsEtcd means that etcd's files on the host are shown to be this cluster's.
+	OwnsEtcd bool
 	// Clean means that the host holds nothing of this cluster.
 	Clean bool
+	// Missing means that a target's name matches nothing any more.
+	Missing bool
+	// APIAnswers means that a target's API server was asked, and gave a sign of life.
+	APIAnswers bool
 }
 
 // Machines is a list of machines.

@@ -15,18 +15,34 @@ const (
 	RolesAnnotation = "kube-noderemove/roles"
 	// ExcludedAnnotation has the time, in RFC 3339, at which the Node left the load balancers.
 	ExcludedAnnotation = "kube-noderemove/excluded-from-load-balancers"
+	// ResetAnnotation has the time at which the host was reset, if the caller's code may then destroy it.
+	ResetAnnotation = "kube-noderemove/reset"
+	// WaitStartedAnnotation and DrainStartedAnnotation have the times from which waits count across runs.
+	WaitStartedAnnotation  = "kube-noderemove/wait-started"
+	DrainStartedAnnotation = "kube-noderemove/drain-started"
+	// WorkloadsAnnotation has, in JSON, the controllers whose pods the drain takes away.
+	WorkloadsAnnotation = "kube-noderemove/workloads"
 )
+
+// CordonAnnotations hold only as long as the cordon under which they were written.
+var CordonAnnotations = []string{DrainedAnnotation, ResetAnnotation, WaitStartedAnnotation, DrainStartedAnnotation, WorkloadsAnnotation}
+
+// MarkedAt returns the time in an annotation, unless somebody has uncordoned the Node since then.
+func (m *Machine) MarkedAt(annotation string) (at time.Time, marked bool) {
+	if m.Node == nil || !m.Node.Spec.Unschedulable {
+		return at, false
+	}
+	at, err := time.Parse(time.RFC3339, m.Node.Annotations[annotation])
+	return at, err == nil && !slices.ContainsFunc(m.Node.Spec.Taints, func(t corev1.Taint) bool {
+		// The node controller dates each cordon. The minute allows for its delay and its clock.
+		return t.Key == corev1.TaintNodeUnschedulable && t.TimeAdded != nil && t.TimeAdded.After(at.Add(time.Minute))
+	})
+}
 
 // WasMarked means that a run went past the drain here, and nobody has uncordoned the Node since.
 func (m *Machine) WasMarked() bool {
-	if m.Node == nil || !m.Node.Spec.Unschedulable {
-		return false
-	}
-	marked, err := time.Parse(time.RFC3339, m.Node.Annotations[DrainedAnnotation])
-	return err == nil && !slices.ContainsFunc(m.Node.Spec.Taints, func(t corev1.Taint) bool {
-		// The node controller dates each cordon. The minute allows for its delay and its clock.
-		return t.Key == corev1.TaintNodeUnschedulable && t.TimeAdded != nil && t.TimeAdded.After(marked.Add(time.Minute))
-	})
+	_, marked := m.MarkedAt(DrainedAnnotation)
+	return marked
 }
 
 // WasDrained adds that no kubelet is left to drain behind. With one, draining again costs nothing.

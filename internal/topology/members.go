@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
@@ -95,20 +96,24 @@ func (all Machines) TieToMember(t *Machine, name string, cluster etcdmember.Clus
 }
 
 // JudgeEtcdFiles decides whose the etcd on a target's host is. etcdCA is nil if it is not known.
-func (m *Machine) JudgeEtcdFiles(etcdCA *x509.CertPool) error {
+func (m *Machine) JudgeEtcdFiles(etcdCA *x509.CertPool, members []etcdmember.Member) error {
 	owner := hostfacts.Nobody
 	if etcdCA != nil {
 		owner = m.Host.EtcdOwner(etcdCA)
 	}
-	switch {
-	case owner == hostfacts.Another && m.Node == nil:
+	if owner == hostfacts.Another && m.Node == nil {
 		return reason.Identity("the host at %s holds an etcd CA that is not this cluster's; check the address", m.Address)
-	case owner == hostfacts.Ours && m.Host.HasEtcd():
+	}
+	// The CA alone shows only that the host is a client of etcd. A reset deletes the data first, the
+	// settings next and the CA last, so each of these holds at some point of one that was interrupted.
+	byCA := owner == hostfacts.Ours && m.Has(Etcd)
+	byPeers := owner != hostfacts.Another && slices.ContainsFunc(members, etcdmember.Host{PeerURLs: m.Host.EtcdInitialPeers()}.Runs)
+	byMark := owner == hostfacts.Nobody && m.Node != nil && m.Host.HasEtcdSettings() && strings.Contains(m.Node.Annotations[RolesAnnotation], Etcd)
+	if m.OwnsEtcd = len(m.Members) > 0 || byCA || byPeers || byMark; m.OwnsEtcd {
 		m.addRole(Etcd)
 	}
-	m.ForeignEtcd = len(m.Members) == 0 && m.Host.HasEtcd() && (owner == hostfacts.Another || !m.Has(Etcd))
 	// A member at its address proves nothing: a stranger may have got the address of a dead host.
-	configured := slices.ContainsFunc(slices.Collect(maps.Values(m.Members)), etcdmember.Host{PeerURLs: m.Host.EtcdPeerURLs()}.Runs)
+	configured := byPeers || slices.ContainsFunc(members, etcdmember.Host{PeerURLs: m.Host.EtcdPeerURLs()}.Runs)
 	m.Clean = m.Clean && owner != hostfacts.Ours && !configured
 	return nil
 }

@@ -26,6 +26,11 @@ func (ref Reference) String() string {
 	return ref.Change.Path + " on " + ref.Host.Name + ": " + ref.Edit()
 }
 
+// IsToEtcd reports whether the setting leads to etcd, and not to the API.
+func (ref Reference) IsToEtcd() bool {
+	return ref.Change.Kind == references.APIServerManifest || ref.Setting == clusterfacts.Calico
+}
+
 // SettingFile presents one of the cluster's settings as a file.
 func SettingFile(s clusterfacts.Setting, value string) references.File {
 	return references.File{Kind: s.Kind, Path: s.String(), Content: value}
@@ -58,6 +63,9 @@ func (m *Machine) settings() []references.File {
 	if m.Host != nil {
 		return m.Host.Settings()
 	}
+	if !m.IsControlPlaneOrEtcd() {
+		return nil
+	}
 	return []references.File{
 		{Kind: references.APIServerManifest, Path: "the manifest of kube-apiserver", Content: m.APIServerPod.String()},
 		{Kind: references.EtcdManifest, Path: "the manifest of etcd", Content: m.EtcdPod.String()},
@@ -67,9 +75,14 @@ func (m *Machine) settings() []references.File {
 // ServerNames are the names under which running components know the API.
 func (all Machines) ServerNames(cluster *clusterfacts.Facts) (names address.Set) {
 	names = names.With(references.Server(cluster.Values[clusterfacts.KubeProxy]))
+	for _, value := range cluster.Settings {
+		if value.Kind == references.Addresses && value != clusterfacts.Calico && !strings.Contains(cluster.Values[value], "$(") {
+			names = names.With(cluster.Values[value])
+		}
+	}
 	for _, m := range all {
 		for _, file := range m.settings() {
-			if file.Kind == references.ComponentKubeconfig {
+			if file.Kind == references.ComponentKubeconfig || file.Kind == references.KubeletConfig {
 				names = names.With(references.Server(file.Content))
 			}
 		}

@@ -37,6 +37,26 @@ func count(raw any) (any, error) {
 	return nil, errors.New("a whole number, 0 or more")
 }
 
+// batchSize is text, since Ansible also takes a percentage of the hosts.
+func batchSize(raw any) (any, error) {
+	s := trimmed(raw)
+	if _, err := count(strings.TrimSuffix(s, "%")); err != nil && s != "all" {
+		return nil, errors.New("a whole number, a percentage such as 20%, or all")
+	}
+	return s, nil
+}
+
+// batchOf returns how many of so many hosts a batchSize stands for. Zero means all.
+func batchOf(size string, hosts int) int {
+	number, isPercentage := strings.CutSuffix(size, "%")
+	parsed, _ := count(number)
+	n, _ := parsed.(int)
+	if isPercentage {
+		return max(1, hosts*min(n, 100)/100)
+	}
+	return n
+}
+
 func port(raw any) (any, error) {
 	if raw == nil || raw == "" {
 		return nil, nil

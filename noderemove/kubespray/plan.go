@@ -34,6 +34,7 @@ func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 		WithHosts(hosts...).
 		WithLayout(inv.commonLayout()).
 		WithConnector(connector{inv}).
+		Serial(batchOf(options.text(serialVar), len(inv.targets))).
 		Tags(inv.cfg.Tags...).
 		SkipTags(inv.cfg.SkipTags...)
 	if inv.cfg.Forks != 0 {
@@ -46,7 +47,16 @@ func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 }
 
 func applyOptions(b *noderemove.Builder, v values) *noderemove.Builder {
+	if v["reset_grace_period"].Value != nil {
+		b.ResetGracePeriod(v.duration("reset_grace_period"))
+	}
 	return b.
+		DrainSurge(v.flag("drain_surge")).
+		DrainWaitSelector(v.text("drain_wait_selector")).
+		DrainHonorMarks(v.flag("drain_honor_marks")).
+		DrainWaitTimeout(v.duration("drain_wait_timeout")).
+		WaitForReplacements(v.flag("wait_for_replacements")).
+		IgnoreMissing(v.flag("ignore_missing")).
 		SkipConfirmation(v.flag("skip_confirmation")).
 		ResetNodes(v.flag("reset_nodes")).
 		AllowUngracefulRemoval(v.flag("allow_ungraceful_removal")).

@@ -57,6 +57,15 @@ func TestEachOptionReachesItsMethod(t *testing.T) {
 		"node_powered_off=true":          plan().NodePoweredOff(true),
 		"lock_timeout=1h":                plan().LockTimeout(time.Hour),
 		"update_survivors=true":          plan().UpdateSurvivors(true),
+		"drain_surge=true":               plan().DrainSurge(true),
+		"drain_wait_selector=job":        plan().DrainWaitSelector("job"),
+		"drain_honor_marks=yes":          plan().DrainHonorMarks(true),
+		"drain_wait_timeout=2h":          plan().DrainWaitTimeout(2 * time.Hour),
+		"wait_for_replacements=true":     plan().WaitForReplacements(true),
+		"serial=2":                       plan().Serial(2),
+		"serial=20%":                     plan().Serial(1),
+		"reset_grace_period=0":           plan().ResetGracePeriod(0),
+		"ignore_missing=true":            plan().IgnoreMissing(true),
 		"etcd_snapshot_path=etcd.db":     plan().EtcdSnapshotPath("etcd.db"),
 	} {
 		wantBuilder(t, extra("node=w1", vars), want)
@@ -71,6 +80,9 @@ func TestABadValueNamesItsFileLineAndRemedy(t *testing.T) {
 		"reset_nodes: flase":              "true or false",
 		"skip_confirmation:":              "true or false",
 		"drain_retries: -1":               "a whole number",
+		"drain_wait_timeout: 0":           "seconds above 0",
+		"drain_wait_selector: a in":       "label selector",
+		"reset_grace_period: -1":          "seconds",
 		"drain_timeout: 0":                "seconds above 0",
 		"drain_timeout: 6 minutes":        "such as 90s",
 		"drain_grace_period: -2":          "-1 for each pod's own",
@@ -108,6 +120,17 @@ func TestWithoutAResetATargetNeedsNoLoginOrLayout(t *testing.T) {
 			t.Errorf("%s: %v", vars, err)
 		}
 	}
+}
+
+func TestSerialCountsOnlyAsAnExtraVariable(t *testing.T) {
+	ansibletest.Enter(t, cluster+"-- host_vars/w1 --\nserial: CZ2931\n-- host_vars/w2 --\nserial: 77")
+	if err := planError(t, extra("node=w1,w2")); err != nil {
+		t.Errorf("the machines' serial numbers stopped the run: %v", err)
+	}
+	if warnings := mustLoad(t, extra("node=w1,w2")).Warnings(); len(warnings) != 1 || !strings.Contains(warnings[0], "-e serial=N") {
+		t.Errorf("the warnings are %q", warnings)
+	}
+	wantInvalid(t, planError(t, extra("node=w1 serial=few")), "serial", "a whole number")
 }
 
 func TestTargetsMustAgreeOnOptions(t *testing.T) {

@@ -46,6 +46,9 @@ func (inv *Inventory) readInto(v values, host string, tables [][]variable) value
 
 func (inv *Inventory) readOne(host, name string, check kind) value {
 	raw, err := inv.ansible.Var(host, name)
+	if name == serialVar && raw.Origin > ansible.FromDefaults && raw.Origin != ansible.FromExtraVars {
+		raw, err = ansible.Var{Value: allAtOnce, Origin: ansible.FromDefaults}, nil
+	}
 	v := value{Var: raw, name: name}
 	switch {
 	case raw.Origin == ansible.Unset:

@@ -19,6 +19,10 @@ type variable struct {
 func row(name string, k kind, usual any) variable { return variable{[]string{name}, k, usual} }
 func aliases(k kind, names ...string) variable    { return variable{names, k, nil} }
 
+// serialVar counts only in -e, as it does for Kubespray's playbooks. In an inventory the name often
+// stands for a machine's serial number.
+const serialVar, allAtOnce = "serial", "all"
+
 // optionVars shape the run as a whole.
 var optionVars = []variable{
 	row("skip_confirmation", boolean, false),
@@ -45,6 +49,14 @@ var optionVars = []variable{
 	row("lock_timeout", period, "600s"),
 	row("update_survivors", boolean, false),
 	row("etcd_snapshot_path", uncommented, nil),
+	row("drain_surge", boolean, false),
+	row("drain_wait_selector", selector, nil),
+	row("drain_honor_marks", boolean, false),
+	row("drain_wait_timeout", deadline, "3600s"),
+	row("wait_for_replacements", boolean, false),
+	row(serialVar, batchSize, allAtOnce),
+	row("reset_grace_period", period, nil),
+	row("ignore_missing", boolean, false),
 }
 
 var nameVars = []variable{row("kube_override_hostname", word, "{{ inventory_hostname }}")}

@@ -42,6 +42,10 @@ func (inv *Inventory) misspeltVars() (warnings []string) {
 	for _, d := range inv.ansible.Definitions() {
 		var meant []string
 		switch lower := strings.ToLower(d.Name); {
+		case d.Name == serialVar && d.Origin != ansible.FromExtraVars && len(inv.targets) > 1:
+			if !slices.ContainsFunc(warnings, func(w string) bool { return strings.HasSuffix(w, "-e serial=N") }) {
+				warnings = append(warnings, fmt.Sprintf("%s: serial has no effect in an inventory; to remove some hosts at a time, give -e serial=N", d.Pos))
+			}
 		case slices.Contains(known, d.Name):
 		case slices.Contains(known, lower):
 			meant = []string{lower}

@@ -33,7 +33,18 @@ func NewAuthority(name string) *Authority {
 
 // Issue returns credentials that are good for these IP addresses.
 func (a *Authority) Issue(name string, ips ...string) Credentials {
-	cert, key := template(name), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	return a.issue(template(name), ips)
+}
+
+// IssueExpired returns credentials that expired in 1999.
+func (a *Authority) IssueExpired(name string) Credentials {
+	cert := template(name)
+	cert.NotAfter = time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)
+	return a.issue(cert, nil)
+}
+
+func (a *Authority) issue(cert *x509.Certificate, ips []string) Credentials {
+	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	cert.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	for _, ip := range ips {
 		cert.IPAddresses = append(cert.IPAddresses, net.ParseIP(ip))

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # `lab test`: the end-to-end suite, from nothing to nothing.
 
-# With --once, the control plane's tests are shared out between the layouts of etcd, not run on both.
+# With --once, the control plane's tests are shared out between the layouts of etcd, not run on both,
+# and those named TestSlow... are left out.
 STACKED_TESTS='OneMemberOff|ThreeShrink|KilledInEachStep'
 GO_TEST=(go test -tags e2e -vet off -p 1 -count 1 -timeout 30m -v)
 
@@ -11,7 +12,7 @@ run_suite() {
   case ${1:-} in
     '') ;;
     --wide) run_wide_suite "${@:2}"; return ;;
-    --once) on_host=(-skip "$STACKED_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;
+    --once) on_host=(-skip "$STACKED_TESTS|TestSlow") on_stacked=(-run "$STACKED_TESTS") ;;
     *) die "unknown option: $1" ;;
   esac
   prepare_suite "$e2e/..."

@@ -59,6 +59,19 @@ func (e *Etcd) Members() (names []string) {
 	return names
 }
 
+// Write fails unless the cluster takes a write.
+func (e *Etcd) Write() (err error) {
+	if e.Real != nil {
+		return e.Real.Put("probe", "written")
+	}
+	e.cluster.locked(func() {
+		if !e.hasQuorum() {
+			err = etcdmember.ErrQuorumLost
+		}
+	})
+	return err
+}
+
 // Lead makes a member of the model its leader. At the start, that is the first voter.
 func (e *Etcd) Lead(name string) { e.cluster.locked(func() { e.leader = name }) }
 

@@ -12,10 +12,13 @@ import (
 
 	"google.golang.org/grpc/test/bufconn"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/pin"
+	"github.com/kubenoderemove/kube-noderemove/internal/quietexit"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -37,6 +40,8 @@ type Machine struct {
 	Kubelet bool
 	// BrokenByEdits keeps a static pod down for as long as its manifest is not the original.
 	BrokenByEdits bool
+	// KubeletLag keeps the Node NotReady, and the mirror pod stale, for so long after a static pod is back.
+	KubeletLag time.Duration
 	// AnsweredBy names the host that answers logins at this one's address.
 	AnsweredBy string
 }
@@ -51,9 +56,11 @@ type Host struct {
 
 	state       Machine
 	off, silent bool
-	staticPods  map[string]*staticPod // by the path of the manifest
-	logins      int
-	open        int
+	// announced means that it is an endpoint of the Service kubernetes.
+	announced  bool
+	staticPods map[string]*staticPod // by the path of the manifest
+	logins     int
+	open       int
 }
 
 type staticPod struct {
@@ -84,6 +91,16 @@ func (h *Host) Machine() (m Machine) {
 func (h *Host) Logins() (all, open int) {
 	h.cluster.locked(func() { all, open = h.logins, h.open })
 	return all, open
+}
+
+// OpenLogins counts the open executors of all hosts.
+func (c *Cluster) OpenLogins() (open int) {
+	c.locked(func() {
+		for _, h := range c.hosts {
+			open += h.open
+		}
+	})
+	return open
 }
 
 // PowerOff makes a host that has been dead for a while: it refuses connections, and its Node is unreachable.
@@ -136,10 +153,17 @@ func (h *Host) Run(ctx context.Context, cmd executor.Command) (result executor.R
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
+	check, pinned := "", strings.Contains(cmd.Script, pin.Refusal)
+	if pinned {
+		check, cmd.Script, _ = strings.Cut(cmd.Script, "; exit 1; }\n")
+	}
 	answer, write := h.answerTo(cmd)
 	err = h.cluster.pass(Call{Part: PartHost, To: h.Name, What: cmd.Name, Write: write}, func() error {
 		if h.off {
 			return h.unreachable()
+		}
+		if pinned && !strings.HasPrefix(pin.Check(h.state.MachineID, h.state.BootID), check) {
+			return &executor.ExitError{Name: cmd.Name, Status: 1, Stderr: pin.Refusal}
 		}
 		out, err := answer()
 		result.Stdout = []byte(out)
@@ -164,6 +188,9 @@ func (h *Host) answerTo(cmd executor.Command) (answer func() (string, error), wr
 	}
 	if path, ok := strings.CutPrefix(cmd.Name, "replace "); ok {
 		return func() (string, error) { return "", h.replace(path, cmd) }, true
+	}
+	if cmd.Name == quietexit.StopCommand || cmd.Name == quietexit.StartCommand {
+		return func() (string, error) { h.setAPIServerAside(cmd.Name == quietexit.StopCommand); return "", nil }, true
 	}
 	if cmd.Script == simulatedScript {
 		return func() (string, error) { return h.resetStage(cmd.Name, string(cmd.Stdin) == wipeEtcd), nil }, cmd.Name != inspection
@@ -213,9 +240,43 @@ func (h *Host) replace(path string, cmd executor.Command) error {
 	if pod := h.staticPods[path]; pod != nil {
 		h.cluster.watchRestart(h, path)
 		pod.before, pod.changed = h.running(path), time.Now()
+		if h.state.KubeletLag > 0 {
+			h.cluster.later(backAfter, func() { h.cluster.markUnreachable(h) })
+		}
+		h.cluster.later(backAfter+h.state.KubeletLag, h.report)
+	} else if path == KubeletConf {
+		h.cluster.later(runsOnFor, h.report)
 	}
 	h.state.Files[path] = content
 	return nil
+}
+
+// report plays a kubelet that posts the status of its Node and its static pods.
+func (h *Host) report() {
+	if node := h.Node(); node != nil && h.state.Kubelet && !h.off {
+		node.Status.Conditions[0].Status, node.Status.Conditions[0].LastHeartbeatTime = corev1.ConditionTrue, metav1.Now()
+		h.cluster.API.Add(node)
+		h.mirrorStaticPods()
+	}
+}
+
+// setAPIServerAside moves the manifest. The server follows a moment later.
+func (h *Host) setAPIServerAside(aside bool) {
+	from, to := APIServerManifest, StoppedAPIServerManifest
+	if !aside {
+		from, to = to, from
+	}
+	pod, content := h.staticPods[APIServerManifest], h.state.Files[from]
+	if pod == nil || content == "" {
+		return
+	}
+	if aside {
+		h.cluster.watchAPIServerStop(h)
+	}
+	pod.before, pod.changed = h.running(APIServerManifest), time.Now()
+	delete(h.state.Files, from)
+	h.state.Files[to] = content
+	h.cluster.later(runsOnFor, h.cluster.announceAPIServers)
 }
 
 func (c *Cluster) markUnreachable(h *Host) {

@@ -7,16 +7,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
 // Files of a host.
 const (
-	APIServerManifest = manifestDir + "kube-apiserver.yaml"
-	EtcdManifest      = manifestDir + "etcd.yaml"
-	ClusterCA         = "/etc/kubernetes/ssl/ca.crt"
-	KubeletConf       = "/etc/kubernetes/kubelet.conf"
-	EtcdData          = "/var/lib/etcd/member"
+	APIServerManifest        = manifestDir + "kube-apiserver.yaml"
+	StoppedAPIServerManifest = manifestDir + ".kube-apiserver.yaml.stopped"
+	EtcdManifest             = manifestDir + "etcd.yaml"
+	ClusterCA                = "/etc/kubernetes/ssl/ca.crt"
+	KubeletConf              = "/etc/kubernetes/kubelet.conf"
+	EtcdData                 = "/var/lib/etcd/member"
 
 	manifestDir = "/etc/kubernetes/manifests/"
 	nginxConf   = "/etc/nginx/nginx.conf"
@@ -60,7 +62,7 @@ func (h *Host) install() {
 		h.installEtcd()
 	}
 	if h.has(noderemove.RoleControlPlane) {
-		files["/etc/kubernetes/admin.conf"] = Kubeconfig(h.APIEndpoint()) + adminCredentials()
+		files["/etc/kubernetes/admin.conf"] = Kubeconfig(h.APIEndpoint()) + adminCredentials(pki().admin)
 		h.installStaticPod("kube-apiserver", h.apiServerArgs())
 	} else if h.isNode() {
 		files[manifestDir+"nginx-proxy.yml"], files[nginxConf] = "kind: Pod\n", "stream {\n  upstream kube_apiserver {\n"
@@ -132,7 +134,14 @@ clusters:
 `, base64.StdEncoding.EncodeToString(pki().kube.PEM), endpoint)
 }
 
-func adminCredentials() string {
+// ExpireAdminConf gives a control plane an admin.conf whose certificate has expired.
+func (h *Host) ExpireAdminConf() {
+	h.Change(func(m *Machine) {
+		m.Files["/etc/kubernetes/admin.conf"] = Kubeconfig(h.APIEndpoint()) + adminCredentials(pki().kube.IssueExpired("kubernetes-admin"))
+	})
+}
+
+func adminCredentials(admin etcdtest.Credentials) string {
 	return fmt.Sprintf(`current-context: admin
 contexts:
 - name: admin
@@ -142,7 +151,7 @@ users:
   user:
     client-certificate-data: %s
     client-key-data: %s
-`, base64.StdEncoding.EncodeToString(pki().admin.Cert), base64.StdEncoding.EncodeToString(pki().admin.Key))
+`, base64.StdEncoding.EncodeToString(admin.Cert), base64.StdEncoding.EncodeToString(admin.Key))
 }
 
 // Secrets are pieces of the hosts' private keys, in the forms in which they could leak.

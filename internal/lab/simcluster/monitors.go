@@ -26,6 +26,7 @@ const (
 	LeftEtcdFirst Promise = "a host has left etcd before it is reset or its Node deleted"
 	ResetFirst    Promise = "the kubelet is stopped before its Node is deleted"
 	Availability  Promise = "etcd keeps its quorum and a leader, and an API server serves"
+	QuietExit     Promise = "an API server has left the Service kubernetes before it is killed"
 	UnderLock     Promise = "members are removed under the lock"
 )
 
@@ -115,7 +116,18 @@ func (c *Cluster) watchReset(h *Host, stage string, withEtcd bool) {
 	if withEtcd || c.cfg.Stacked {
 		c.mustHaveLeftEtcd(h, stage)
 	}
+	if stage == removePods && h.announced {
+		c.breach(QuietExit, "%s", h.Name)
+	}
 	if stage == removePods && c.find(func(other *Host) bool { return other != h && other.serving() }) == nil {
+		c.breach(Availability, "%s had the only API server that served", h.Name)
+	}
+}
+
+func (c *Cluster) watchAPIServerStop(h *Host) {
+	c.mustBeLeaving(h, "its API server was stopped")
+	c.mustBeDrained(h, "its API server was stopped")
+	if c.find(func(other *Host) bool { return other != h && other.serving() && !other.restarting(APIServerManifest) }) == nil {
 		c.breach(Availability, "%s had the only API server that served", h.Name)
 	}
 }
@@ -141,7 +153,7 @@ func (c *Cluster) watchRestart(h *Host, manifest string) {
 	if c.find(func(other *Host) bool { return steady(other) && other.serving() }) == nil {
 		c.breach(Availability, "%s restarts on %s, and no other API server is sure to serve", manifest, h.Name)
 	}
-	if main := c.Etcd[0]; manifest == EtcdManifest && !main.majority(func(m *member) bool { return steady(m.Host) && main.runs(m.Name) }) {
+	if main := c.Etcd[0]; manifest == EtcdManifest && !main.majority(func(m *member) bool { return m.Host != h && !m.restarting(EtcdManifest) && main.runs(m.Name) }) {
 		c.breach(Availability, "etcd restarts on %s, and the others are no majority", h.Name)
 	}
 }

@@ -29,11 +29,7 @@ func (c *Cluster) populate() {
 		name := h.nodeName()
 		set, daemon := simapi.DaemonPod("logs", name)
 		c.API.Add(h.newNode(), set, daemon, simapi.Pod("web-"+name, name, "web"))
-		for _, program := range []string{"kube-apiserver", "etcd"} {
-			if args := h.processArgs(program); args != "" {
-				c.API.Add(mirrorPod(program, name, strings.Split(strings.TrimSuffix(args, "\x00"), "\x00")))
-			}
-		}
+		h.mirrorStaticPods()
 	}
 	c.API.Add(simapi.Budget("web", 1))
 	if workers := c.with(noderemove.RoleWorker); len(workers) > 0 {
@@ -68,6 +64,14 @@ func (h *Host) newNode() *corev1.Node {
 	return node
 }
 
+func (h *Host) mirrorStaticPods() {
+	for _, program := range []string{"kube-apiserver", "etcd"} {
+		if args := h.processArgs(program); args != "" {
+			h.cluster.API.Add(mirrorPod(program, h.nodeName(), strings.Split(strings.TrimSuffix(args, "\x00"), "\x00")))
+		}
+	}
+}
+
 func mirrorPod(program, node string, command []string) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
@@ -84,7 +88,7 @@ func (c *Cluster) announceAPIServers() {
 		Namespace: metav1.NamespaceDefault, Name: "kubernetes", Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"},
 	}}
 	for _, h := range c.hosts {
-		if h.staticPods[APIServerManifest] != nil && !h.off {
+		if h.announced = h.staticPods[APIServerManifest] != nil && h.state.Files[APIServerManifest] != "" && !h.off; h.announced {
 			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{h.Address}})
 		}
 	}

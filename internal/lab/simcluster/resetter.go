@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/pin"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -56,14 +57,14 @@ func send(ctx context.Context, req reset.Request, name string) (executor.Result,
 	if req.WipeEtcd {
 		cmd.Stdin = []byte(wipeEtcd)
 	}
-	return req.Executor.Run(ctx, cmd)
+	return pin.To(req.Executor, req.MachineID, req.BootID).Run(ctx, cmd)
 }
 
 // resetStage is the host's side of a reset.
 func (h *Host) resetStage(stage string, withEtcd bool) (output string) {
 	c := h.cluster
 	doomed := slices.DeleteFunc(slices.Sorted(maps.Keys(h.state.Files)), func(path string) bool {
-		return !withEtcd && strings.Contains(path, "etcd")
+		return !withEtcd && strings.Contains(path, "etcd") && !strings.HasPrefix(path, "/etc/ssl/etcd/")
 	})
 	if stage == inspection {
 		if h.state.Kubelet {

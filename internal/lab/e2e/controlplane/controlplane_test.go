@@ -38,6 +38,16 @@ func TestTheFirstControlPlaneLeavesWhileItLeadsAndNothingPointsAtIt(t *testing.T
 	l.Refuses(l.Plan("cp1"), noderemove.ErrDependedOn)
 	l.Sh("cp2", fmt.Sprintf(kubeletServer, "127.0.0.1"))
 
+	t.Log("Nor are workers whose proxy has no other server, although cp1's kubelet has stopped.")
+	l.Sh("w1", `sed -i.whole 's/10.77.0.1[23]/10.77.0.99/g' /etc/nginx/nginx.conf`)
+	l.Refuses(l.Plan("cp1"), noderemove.ErrDependedOn)
+	l.Sh("cp1", "systemctl stop kubelet")
+	l.MarkUnreachable("cp1")
+	l.Refuses(l.Plan("cp1").AllowUngracefulRemoval(true), noderemove.ErrDependedOn)
+	l.Sh("cp1", "systemctl start kubelet")
+	l.Sh("w1", "mv /etc/nginx/nginx.conf{.whole,}")
+	l.Do("kubectl", "wait", "--for=condition=Ready", "node/cp1", "--timeout=60s")
+
 	var unanswered atomic.Int32
 	survivors := []kubernetes.Interface{l.Client("cp2"), l.Client("cp3")}
 	stop := longestGap(time.Minute, func(ctx context.Context) error {

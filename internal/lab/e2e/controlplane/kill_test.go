@@ -24,6 +24,10 @@ func TestMain(m *testing.M) {
 		fmt.Println("it lived:", lab.Attempt(context.Background(), doomed(noderemove.Step(step))))
 		return
 	}
+	if os.Getenv(freezeVariable) != "" {
+		fmt.Println("it ended:", lab.Attempt(context.Background(), frozenAfterTheDrain()))
+		return
+	}
 	m.Run()
 }
 
@@ -59,7 +63,7 @@ func die() {
 func TestARemovalThatIsKilledInEachStepFinishes(t *testing.T) {
 	l := lab.Use(t, "cp3")
 	for _, step := range []noderemove.Step{
-		noderemove.StepCordon, noderemove.StepDrain, noderemove.StepVolumes, noderemove.StepEtcd,
+		noderemove.StepCordon, noderemove.StepDrain, noderemove.StepVolumes, noderemove.StepAPIServer, noderemove.StepEtcd,
 		noderemove.StepReferences, noderemove.StepReset, noderemove.StepDelete,
 	} {
 		child := exec.CommandContext(t.Context(), os.Args[0])

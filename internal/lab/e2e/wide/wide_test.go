@@ -73,6 +73,9 @@ func (c *cluster) removeFirstControlPlane(t *testing.T, l *lab.Lab) {
 	if c.plainKubeadm {
 		// The load balancer is the operator's own, so it keeps running, and the report asks for the edit.
 		l.Sh("cp1", "systemctl is-active haproxy; test -f /etc/haproxy/haproxy.cfg; test -f /etc/keepalived/keepalived.conf")
+		if holds := l.Sh("cp1", "ip address"); strings.Contains(holds, lab.VirtualAddress) {
+			t.Errorf("cp1 still holds the virtual address:\n%s", holds)
+		}
 		if !strings.Contains(strings.Join(report.FollowUps, "\n"), "/etc/haproxy/haproxy.cfg") {
 			t.Errorf("the load balancer's settings are not left to do: %q", report.FollowUps)
 		}

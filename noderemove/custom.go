@@ -1,0 +1,166 @@
+package noderemove
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/race"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+)
+
+// CustomStep is a step of the caller's own, such as destroying the machine. It shows in the plan,
+// the events and the report like any other, and hooks are called around it.
+type CustomStep struct {
+	// Name must differ from that of every other step.
+	Name Step
+	// Before is the step that it precedes: one of the library's steps of a node, or a CustomStep that
+	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step.
+	//
+	// If it comes after the drain, the Node is first marked as drained, so that a later run finishes
+	// even if this step has destroyed the machine. From then on, UncordonOnFailure undoes nothing.
+	Before Step
+	// Run does the work. A later run may call it again, so it must be safe to repeat. It may be
+	// called for several targets at once. A panic in it is the step's error.
+	Run func(context.Context, Target) error
+	// Inspect, if set, tells the plan what Run would do, or that it is done already. It must change
+	// nothing. Build calls it, and so does Run before any change. Its error refuses the removal.
+	Inspect func(context.Context, Target) (detail string, done bool, err error)
+	// Timeout is the deadline of Run. Zero means 30 minutes.
+	Timeout time.Duration
+
+	_ [0]func() // fields may be added
+}
+
+const (
+	customStepTimeout = 30 * time.Minute
+	// callerPatience is how long the caller's code runs before an event says so, and how long it may
+	// go on after its context has ended before the run leaves it behind.
+	callerPatience = 5 * time.Second
+)
+
+// WithStep adds a step to the removal of each target.
+func (b *Builder) WithStep(s CustomStep) *Builder {
+	b.cfg.customSteps = append(b.cfg.customSteps, s)
+	return b
+}
+
+// WithCheck adds a check, which must change nothing. It is called for each target in Build, and
+// again in Run before any change, once the library's own checks have passed. Its error refuses the
+// removal. It has two minutes.
+func (b *Builder) WithCheck(check func(context.Context, Target) error) *Builder {
+	b.cfg.checks = append(b.cfg.checks, check)
+	return b
+}
+
+func (c *config) hasCallersCode() bool { return len(c.customSteps)+len(c.before)+len(c.after) > 0 }
+
+// addCustomSteps puts the caller's steps into this plan's table.
+func (c *config) addCustomSteps() (errs []error) {
+	c.steps = slices.Clone(c.steps)
+	place := func(name Step) int { return slices.IndexFunc(c.steps, func(s step) bool { return s.name == name }) }
+	for i, custom := range c.customSteps {
+		at := place(cmp.Or(custom.Before, StepDelete))
+		switch name := custom.Name; {
+		case strings.TrimSpace(string(name)) == "":
+			errs = append(errs, fmt.Errorf("WithStep: step number %d has no name", i+1))
+		case text.Line(string(name)) != string(name):
+			errs = append(errs, fmt.Errorf("WithStep: the name %q has control characters, or spaces around it", name))
+		case place(name) >= 0 || slices.Contains([]Step{StepConfirm, StepLock, StepCheck, StepSnapshot}, name):
+			errs = append(errs, fmt.Errorf("WithStep: the name %q is used twice", name))
+		case custom.Run == nil:
+			errs = append(errs, fmt.Errorf("WithStep: the step %q has no Run function", name))
+		case custom.Timeout < 0:
+			errs = append(errs, fmt.Errorf("WithStep: the step %q has a negative Timeout", name))
+		case at < 0:
+			errs = append(errs, fmt.Errorf("WithStep: the step %q is to run before %q, which is not a step of a node", name, custom.Before))
+		default:
+			c.steps = slices.Insert(c.steps, at, custom.row(c.steps[at], at > place(StepDrain)))
+		}
+	}
+	return errs
+}
+
+func (custom CustomStep) row(next step, afterDrain bool) step {
+	row := step{
+		name: custom.Name, tag: next.tag, allTargetsFirst: next.allTargetsFirst, irreversible: afterDrain, guard: guardNode,
+		decide: func(*survey, *target) (Status, string) { return StatusPending, "" },
+		act: func(ctx context.Context, r *run, t *target) (string, error) {
+			target := t.public(r.journal.found())
+			slow := func() { r.journal.progress(t.name, custom.Name, "waiting for the step to end") }
+			return "", callCaller(ctx, cmp.Or(custom.Timeout, customStepTimeout), slow, func(ctx context.Context) error { return custom.Run(ctx, target) })
+		},
+	}
+	if afterDrain {
+		row.guard = guardAfterDrain
+	}
+	return row
+}
+
+// askCaller lets the caller's steps describe themselves, and then makes the caller's checks.
+func (v *survey) askCaller(ctx context.Context, refusals *problems) {
+	ask := func(t *target, what string, call func(context.Context, Target) error) bool {
+		target := t.public(v.findings)
+		err := callCaller(ctx, retry.CallTimeout, func() {}, func(ctx context.Context) error { return call(ctx, target) })
+		if err != nil {
+			refusals.refuse(t.name, fmt.Errorf("%s: %w", what, err))
+		}
+		return err == nil
+	}
+	race.Each(v.cfg.forks, v.targets, func(t *target) {
+		for _, custom := range v.cfg.customSteps {
+			var detail string
+			var done bool
+			if custom.Inspect != nil && t.pending(custom.Name) && ask(t, "inspecting the step "+string(custom.Name), func(ctx context.Context, target Target) (err error) {
+				detail, done, err = custom.Inspect(ctx, target)
+				return err
+			}) {
+				state := t.state(custom.Name)
+				if state.Detail = text.Line(detail); done {
+					state.Status = StatusAlreadyDone
+				}
+			}
+		}
+		for _, check := range v.cfg.checks {
+			if !t.machine.Missing {
+				ask(t, "a check refused it", check)
+			}
+		}
+	})
+}
+
+// callCaller runs the caller's code under a deadline that holds even if the code ignores it.
+func callCaller(ctx context.Context, timeout time.Duration, slow func(), code func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() {
+		err := errors.New("it ended its goroutine without returning")
+		defer func() {
+			if panicked := recover(); panicked != nil {
+				err = reason.Mark(fmt.Errorf("panic: %v", panicked), ErrPermanent)
+			}
+			ended <- err
+		}()
+		err = code(ctx)
+	}()
+	for done, patience := ctx.Done(), time.After(callerPatience); ; {
+		select {
+		case err := <-ended:
+			return err
+		case <-done:
+			done, patience = nil, time.After(callerPatience)
+		case <-patience:
+			if done == nil {
+				return fmt.Errorf("it is still running, although its context has ended: %w", context.Cause(ctx))
+			}
+			slow()
+		}
+	}
+}

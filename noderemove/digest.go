@@ -1,0 +1,30 @@
+package noderemove
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+)
+
+// digest leaves out what changes by itself: other Nodes, replaceable pods, etcd's leader, and so the
+// order of the targets.
+func (v *survey) digest() string {
+	c := v.cfg
+	lines := []string{
+		fmt.Sprintf("cluster %q %q", v.facts.Cluster.Name, v.facts.Cluster.Values[clusterfacts.RootCA]),
+		fmt.Sprintf("drain %v %v %v %v %q", c.allowUngraceful, c.disableEviction, c.poweredOff, c.gracePeriod, c.skipSelector),
+		fmt.Sprintf("change %v %v", c.updateSurvivors, c.surge),
+	}
+	for _, t := range v.targets {
+		s := scopeOf(t)
+		lines = append(lines, fmt.Sprintf("target %q %q %q %v %q %q %q", t.name, s.nodeUID, s.machineID, s.members, s.steps, s.paths, s.losses))
+		if o := c.resetOptions(t.machine.Layout); t.pending(StepReset) {
+			lines = append(lines, fmt.Sprintf("reset %q %q %q %v %v %v %q %q", t.name, o.Profile, o.KeepPaths, o.KeepRuntime, o.KeepFirewall, o.KeepNetwork, o.Tags, o.SkipTags))
+		}
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%.10x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
+}

@@ -1,0 +1,107 @@
+// Package noderemovetest is a simulated cluster for the tests of programs that embed package noderemove.
+//
+// Its API server speaks real HTTP and serves watches. Evicted pods really leave and are replaced on
+// other Nodes, and PodDisruptionBudgets hold them back. Its hosts keep their files in memory and
+// execute nothing, so a reset changes nothing on this machine. Unless [Config.RealEtcd] is set, it
+// opens no socket, and so also runs under testing/synctest.
+package noderemovetest
+
+import (
+	"cmp"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+// Config describes a cluster. The zero value is the control planes cp1, cp2 and cp3, each with an
+// etcd member, and the workers w1 and w2.
+type Config struct {
+	// ControlPlanes and Workers are how many there are, named cp1, cp2, ... and w1, w2, ...
+	// Zero means three control planes and two workers.
+	ControlPlanes, Workers int
+	// StackedEtcd runs etcd as static pods, as kubeadm does, and not as a service of the hosts.
+	StackedEtcd bool
+	// RealEtcd runs embedded etcd members with mutual TLS in place of a model, and reaches them and
+	// the hosts through SSH servers on loopback. It takes some seconds longer.
+	RealEtcd bool
+
+	_ [0]func() // fields may be added
+}
+
+// Cluster is a running cluster. Its methods are safe for concurrent use. Those that take the name of
+// a host panic if there is no such host.
+//
+// In the namespace "default", each Node starts out with a pod of the DaemonSet "logs" and a pod of
+// "web", whose PodDisruptionBudget lets one go at a time. w1 also has the pod db-0, with an attached volume.
+type Cluster struct {
+	sim    *simcluster.Cluster
+	client kubernetes.Interface
+}
+
+// New starts a cluster. Close it after use.
+func New(cfg Config) (*Cluster, error) {
+	const most = 200
+	if min(cfg.ControlPlanes, cfg.Workers) < 0 || cfg.ControlPlanes+cfg.Workers > most {
+		return nil, fmt.Errorf("noderemovetest: ControlPlanes and Workers must not be negative, and may add up to %d", most)
+	}
+	sim, err := simcluster.New(simcluster.Config{
+		Hosts:   simcluster.Hosts(cmp.Or(cfg.ControlPlanes, 3), cmp.Or(cfg.Workers, 2), 0),
+		Stacked: cfg.StackedEtcd, RealEtcd: cfg.RealEtcd, RealSSH: cfg.RealEtcd,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{sim, sim.API.PipeClient()}, nil
+}
+
+// Close ends all that the cluster runs.
+func (c *Cluster) Close() { c.sim.Close() }
+
+// NewPlan is [noderemove.NewPlan] with the ways to this cluster's API, etcd and hosts, and a simulated reset.
+func (c *Cluster) NewPlan(names ...string) *noderemove.Builder {
+	return c.sim.NewPlan(names...).WithRESTConfig(c.RESTConfig())
+}
+
+// RESTConfig is aimed at the API server of cp1, and can reach the others.
+func (c *Cluster) RESTConfig() *rest.Config { return c.sim.RESTConfig("cp1") }
+
+// Client reaches the API whichever control planes are left.
+func (c *Cluster) Client() kubernetes.Interface { return c.client }
+
+// Hosts describes every host as it was at the start, for [noderemove.Builder.WithHosts].
+func (c *Cluster) Hosts() []noderemove.Host { return c.sim.Inventory() }
+
+// Add stores objects as they are, status included, in place of any of the same name.
+func (c *Cluster) Add(objects ...runtime.Object) { c.sim.API.Add(objects...) }
+
+// AddDeployment adds a Deployment and a Service to the namespace "default", with the label app=NAME.
+// Each of the nodes gets a ready pod, named NAME-0, NAME-1 and so on.
+func (c *Cluster) AddDeployment(name string, nodes ...string) {
+	c.sim.API.AddDeployment(name, nodes...)
+}
+
+// SetBudget adds or replaces the PodDisruptionBudget of the pods with the label app=NAME.
+func (c *Cluster) SetBudget(name string, maxUnavailable int32) {
+	c.sim.API.Add(simapi.Budget(name, maxUnavailable))
+}
+
+// PowerOff makes a host refuse connections, and its Node unreachable.
+func (c *Cluster) PowerOff(host string) { c.sim.Host(host).PowerOff() }
+
+// IsReset reports whether a reset has taken everything off a host.
+func (c *Cluster) IsReset(host string) bool {
+	m := c.sim.Host(host).Machine()
+	return !m.Kubelet && len(m.Files) == 0
+}
+
+// EtcdMembers names the members of etcd, which are named after their hosts.
+func (c *Cluster) EtcdMembers() []string { return c.sim.Etcd[0].Members() }
+
+// WriteToEtcd fails unless etcd takes a write.
+func (c *Cluster) WriteToEtcd() error { return c.sim.Etcd[0].Write() }

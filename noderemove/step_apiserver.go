@@ -1,0 +1,170 @@
+package noderemove
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/quietexit"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+const (
+	// handoverTimeout is how long a virtual address may take to reach another host.
+	handoverTimeout = 45 * time.Second
+	// endpointTimeout outlasts the 15 s in which even a killed server leaves the endpoints.
+	endpointTimeout = time.Minute
+)
+
+// apiServerExit is what a run has stopped on a control plane.
+type apiServerExit struct {
+	stopped bool
+	// released are virtual addresses, and restart the shell commands that would offer them again.
+	released, restart []string
+}
+
+func isControlPlane(_ *survey, t *target) bool { return t.machine.IsControlPlane() }
+
+func (v *survey) isAnnounced(m *topology.Machine) bool {
+	return m.Own.HasAny(v.facts.Cluster.APIEndpoints...)
+}
+
+func decideAPIServer(v *survey, t *target) (Status, string) {
+	switch host := t.machine.Host; {
+	case host == nil:
+		return StatusSkipped, "the run does not log in to the host"
+	case host.APIServer == nil && v.isAnnounced(t.machine):
+		return StatusSkipped, "it is not a static pod"
+	case host.APIServer == nil || host.APIServerStopped && !v.isAnnounced(t.machine):
+		return StatusAlreadyDone, "it is stopped"
+	}
+	return StatusPending, "stop it gracefully, and wait until it has left the Service kubernetes"
+}
+
+func checkAPIServerLeavesQuietly(v *survey, t *target, out *verdict) {
+	if t.is(StepAPIServer, StatusSkipped) && v.isAnnounced(t.machine) && (t.pending(StepEtcd) || t.pending(StepReset)) {
+		out.warn(finding("api-server-not-stopped", "its API server is not stopped first (%s), so clients may see requests fail", t.state(StepAPIServer).Detail).
+			remedy("stop it yourself before the removal, by moving kube-apiserver.yaml out of the kubelet's manifests"))
+	}
+}
+
+// guardAPIServer keeps the server running if etcd would then refuse to let its member go.
+func guardAPIServer(ctx context.Context, r *run, t *target) error {
+	if t.pending(StepEtcd) {
+		if err := retry.Until(ctx, memberTimeout, retry.Pause, func(ctx context.Context) error {
+			_, err := nextEtcdAction(ctx, r, t)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	return guardAfterDrain(ctx, r, t)
+}
+
+func stopAPIServer(ctx context.Context, r *run, t *target) (string, error) {
+	session, m := r.parts.session, t.machine
+	if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil { // a virtual address may have come to it meanwhile
+		return "", err
+	}
+	host, err := session.Hosts.Pinned(m)
+	if err != nil {
+		return "", err
+	}
+	for _, endpoint := range session.VirtualEndpoints(r.survey.facts, m) {
+		if err := handOverAddress(ctx, r, t, host, endpoint); err != nil {
+			return "", err
+		}
+	}
+	if len(t.exit.released) > 0 { // that took time, in which another server may have failed
+		if err := guardAfterDrain(ctx, r, t); err != nil {
+			return "", err
+		}
+	}
+	t.exit.stopped = true
+	if err := quietexit.Stop(ctx, host, m.Host); err != nil {
+		return "", err
+	}
+	r.journal.progress(t.name, StepAPIServer, "waiting until it has left the endpoints of the Service kubernetes")
+	err = retry.Until(ctx, endpointTimeout, retry.Pause, func(ctx context.Context) error {
+		announced, err := session.APIEndpoints(ctx)
+		if err == nil && m.Own.HasAny(announced...) {
+			return errors.New("it is still an endpoint")
+		}
+		return err
+	})
+	// A kubelet that is stuck must not keep the host in the cluster: the reset stops the server in any case.
+	if errors.Is(err, ErrGaveUp) {
+		r.journal.warn(t.name, StepAPIServer, finding("api-server-not-stopped", "its API server did not leave the Service kubernetes, so clients may see requests fail: %v", err))
+		return "it did not stop in time", nil
+	}
+	return "", err
+}
+
+// handOverAddress takes the address back if it led to the API before, and does not afterwards.
+func handOverAddress(ctx context.Context, r *run, t *target, host executor.Executor, endpoint string) error {
+	session, m, ip := r.parts.session, t.machine, address.Host(endpoint)
+	served := session.ServesAt(ctx, endpoint)
+	restart, err := quietexit.Release(ctx, host, m.Host, ip)
+	if err != nil {
+		return err
+	}
+	if restart == "" || !served {
+		r.journal.warn(t.name, StepAPIServer, finding("not-checked", "it holds %s, an address of the API, and the run cannot see another host take it over", ip).
+			about(ip).remedy("make sure that %s still leads to an API server", endpoint))
+	}
+	if restart == "" {
+		return nil
+	}
+	t.exit.released, t.exit.restart = append(t.exit.released, ip), append(t.exit.restart, strings.Split(restart, "\n")...)
+	r.journal.progress(t.name, StepAPIServer, "waiting until another host has taken over %s", ip)
+	err = retry.Until(ctx, handoverTimeout, retry.Pause, func(ctx context.Context) error {
+		if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil || m.Host.Addresses.Has(ip) {
+			return cmp.Or(err, fmt.Errorf("the host still holds %s", ip))
+		}
+		if served && !session.ServesAt(ctx, endpoint) {
+			return fmt.Errorf("%w: no other host serves the API at %s; let another control plane take over that address", ErrDependedOn, endpoint)
+		}
+		return nil
+	})
+	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+		defer cancel()
+		return errors.Join(err, startAPIServer(ctx, r, t))
+	}
+	return nil
+}
+
+func startAPIServer(ctx context.Context, r *run, t *target) error {
+	host, err := r.parts.session.Hosts.Pinned(t.machine)
+	if err == nil && t.exit.stopped {
+		err = quietexit.Start(ctx, host, t.machine.Host)
+	}
+	for _, ip := range t.exit.released {
+		if err == nil {
+			err = quietexit.Offer(ctx, host, t.machine.Host, ip)
+		}
+	}
+	if err == nil {
+		t.exit = apiServerExit{}
+	}
+	return err
+}
+
+func stoppedAPIServer(_ *survey, t *target) string {
+	host := t.machine.Host
+	switch {
+	case t.is(StepReset, StatusDone) && slices.Contains(t.exit.restart, "systemctl start keepalived"):
+		return "keepalived is stopped on " + t.name + ", but would start at the next boot. Disable it there, and take the host out of the load balancer's settings."
+	case host == nil || !t.exit.stopped && !host.APIServerStopped || t.resetBegan || t.is(StepEtcd, StatusDone) || t.is(StepEtcd, StatusAlreadyDone):
+		return ""
+	}
+	return fmt.Sprintf("The API server of %s is stopped. To start it again instead of finishing the removal, run there: %s",
+		t.name, strings.Join(append([]string{quietexit.StartByHand(host)}, t.exit.restart...), " && "))
+}
