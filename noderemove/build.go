@@ -13,6 +13,9 @@ import (
 // what it opens. Its error holds every problem that it found.
 func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 	cfg := b.cfg
+	if cfg.hasResetGrace {
+		cfg.reset.GracePeriod = new(cfg.resetGrace)
+	}
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}

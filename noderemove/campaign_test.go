@@ -79,6 +79,9 @@ func (f fault) String() string {
 // replacedPod matches the names of pods that a controller has made, which depend on timing.
 var replacedPod = regexp.MustCompile(`-new-\d+`)
 
+// alike matches calls that are made dozens of times in one way. The first three get faults, and every fifth.
+var alike = regexp.MustCompile(`selfsubjectaccessreviews|update leases|/readyz`)
+
 // kindOf does not tell API servers apart: which one is asked depends on the faults.
 func kindOf(call simcluster.Call) string {
 	if call.Part == simcluster.PartAPI {
@@ -173,6 +176,9 @@ func (r removal) undisturbed(t *testing.T, random *rand.Rand) (faults []fault, e
 		}
 		for _, call := range slices.Sorted(maps.Keys(made)) {
 			for i := range 4 * made[call] {
+				if nth := i / 4; alike.MatchString(call) && nth > 2 && nth%5 != 0 {
+					continue
+				}
 				// A death at a read leaves what a death at the write before it does.
 				if f := (fault{call: call, nth: i/4 + 1, after: i&1 != 0, fatal: i&2 != 0, variant: random.IntN(6)}); !f.fatal || writes[call] {
 					faults = append(faults, f)

@@ -30,10 +30,10 @@ type config struct {
 	gracePeriod, drainTimeout, drainRetryDelay, volumeTimeout time.Duration
 	loadBalancerDelay, deleteDelay, lockTimeout               time.Duration
 
-	surge, honorMarks, waitForReplacements, ignoreMissing, expectsDigest bool
-	waitSelector, expectedDigest                                         string
-	waitTimeout, hookTimeout                                             time.Duration
-	expectedUIDs                                                         map[string]types.UID
+	surge, honorMarks, waitForReplacements, ignoreMissing, expectsDigest, hasResetGrace bool
+	waitSelector, expectedDigest                                                        string
+	waitTimeout, hookTimeout, resetGrace                                                time.Duration
+	expectedUIDs                                                                        map[string]types.UID
 
 	drainRetries, deleteRetries, forks, serial int
 	skipSelector, snapshotPath                 string

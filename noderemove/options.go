@@ -220,7 +220,7 @@ func (b *Builder) Serial(n int) *Builder {
 // ResetGracePeriod is the most that a pod left on the host gets between its stop signal and SIGKILL.
 // The default is 15 s, or the layout's StopGracePeriod if that is longer.
 func (b *Builder) ResetGracePeriod(d time.Duration) *Builder {
-	b.cfg.reset.GracePeriod = &d
+	b.cfg.resetGrace, b.cfg.hasResetGrace = d, true
 	return b
 }
 
