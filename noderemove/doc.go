@@ -17,6 +17,10 @@
 // [Plan.Run] asks for confirmation, checks everything again, and then acts. After a failure or an
 // interruption, build and run the same plan again: what is done is found to be done.
 //
+// A program adds its own rules with [Builder.WithCheck] and its own work with [Builder.WithStep].
+// A controller uses [Builder.Start], [Builder.ExpectNodeUID], [Builder.IgnoreMissing] and
+// [IsRetryable]. Package noderemovetest is a simulated cluster for its tests.
+//
 // The parts that act can be swapped: [drain.Drainer], [etcdmember.EtcdMembership],
 // [reset.Resetter] and [NodeDeleter]. Order, retries, the quorum decision and reading each result
 // back stay with the plan. Package kubespray makes a builder from an inventory.

@@ -81,3 +81,20 @@ func TestNamedTestsExist(t *testing.T) {
 		}
 	})
 }
+
+func TestEveryCodeOfAFindingIsDocumented(t *testing.T) {
+	page, found := files(t, ".md")["docs/findings.md"], 0
+	for name, source := range files(t, ".go") {
+		if path.Dir(name) != "noderemove" || strings.HasSuffix(name, "_test.go") {
+			continue
+		}
+		for _, groups := range regexp.MustCompile(`(?:finding\(|Code: |\{(?:!?live|c\.)[^"\n]*)"([a-z-]+)"`).FindAllStringSubmatch(source, -1) {
+			if found++; !strings.Contains(page, "`"+groups[1]+"`") {
+				t.Errorf("%s has the code %s, which is not documented", name, groups[1])
+			}
+		}
+	}
+	if found == 0 {
+		t.Error("no code was found")
+	}
+}
