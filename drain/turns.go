@@ -44,9 +44,10 @@ func (t *turns) take(ctx context.Context) (done func(), err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	began, pass := time.Now(), sync.OnceFunc(func() { <-t.writing })
-	asleep := time.AfterFunc(max(2*t.fastest, conflictSleep/20), pass)
+	// The write to the budget comes early in a request, so by then it is over or has lost.
+	timer := time.AfterFunc(max(t.fastest, conflictSleep/20), pass)
 	return func() {
-		asleep.Stop()
+		timer.Stop()
 		t.mu.Lock()
 		t.fastest = min(t.fastest, time.Since(began))
 		t.mu.Unlock()
