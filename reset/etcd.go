@@ -22,8 +22,6 @@ var (
 
 	etcdCertSetting = regexp.MustCompile(`(?:--cert-file|ETCD_CERT_FILE)=` + flagValue)
 	etcdWithoutTLS  = regexp.MustCompile(`(--advertise-client-urls|ETCD_ADVERTISE_CLIENT_URLS)=["']?http://`)
-	// installersEtcdCert is how Kubespray and kubeadm name a member's certificate.
-	installersEtcdCert = regexp.MustCompile(`/member-[^/]+\.pem$|/etcd/server\.crt$`)
 )
 
 // etcdOnHost sorts a host's etcds into the cluster's, which go, and those that stay. The name of a
@@ -45,7 +43,7 @@ func (p *plan) findEtcd() etcdOnHost {
 	for _, file := range slices.Concat(f.settings[topicEtcdEnv], f.settings[topicEtcdManifest]) {
 		static := path.Ext(file.path) == ".yaml"
 		dirs := etcdDirs(file, static)
-		if p.wipeEtcd && !p.contradictsInstaller(file) {
+		if p.wipeEtcd && p.setUpByInstaller(file, static) {
 			e.settings, e.dirs = append(e.settings, file.path), append(e.dirs, dirs...)
 			continue
 		}
@@ -93,16 +91,24 @@ func (p *plan) sortEtcdUnits(e *etcdOnHost) {
 			break
 		}
 	}
-	if len(e.others) > 0 && !slices.Contains(e.units, "etcd.service") {
-		e.needsCerts = e.needsCerts || slices.ContainsFunc(f.settings[topicOtherEtcd], p.mentionsEtcdCerts)
+	for _, file := range f.settings[topicOtherEtcd] {
+		ours := slices.ContainsFunc(e.units, func(unit string) bool { return strings.Contains(file.path, "/"+unit) })
+		e.needsCerts = e.needsCerts || len(e.others) > 0 && !ours && p.mentionsEtcdCerts(file)
 	}
 }
 
-// contradictsInstaller reports whether settings show an etcd that neither Kubespray nor kubeadm set up.
-func (p *plan) contradictsInstaller(file settingsFile) bool {
-	return len(file.values(etcdWithoutTLS)) > 0 || slices.ContainsFunc(file.values(etcdCertSetting), func(cert string) bool {
-		return !installersEtcdCert.MatchString(cert)
-	})
+// setUpByInstaller reports whether settings show an etcd of Kubespray's or kubeadm's. A static pod is
+// among the cluster's manifests. Anyone may write /etc/etcd.env, so there the certificate must show it.
+func (p *plan) setUpByInstaller(file settingsFile, static bool) bool {
+	certs := file.values(etcdCertSetting)
+	kubeDirs := []string{kubeadmConfigDir, path.Clean(p.layout.KubeConfigDir), path.Clean(p.layout.KubeCertDir)}
+	for _, cert := range certs {
+		kubeadms := strings.HasSuffix(cert, "/etcd/server.crt") && (static || withinAny(cert, kubeDirs))
+		if !kubeadms && !matchesAny(path.Base(cert), "member-*.pem") {
+			return false
+		}
+	}
+	return (static || len(certs) > 0) && len(file.values(etcdWithoutTLS)) == 0
 }
 
 func (p *plan) mentionsEtcdCerts(file settingsFile) bool {

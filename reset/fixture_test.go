@@ -128,7 +128,10 @@ func (m machine) plan(t testing.TB, req Request) *plan {
 	}
 }
 
-const usualEtcdEnv = "ETCD_DATA_DIR=/var/lib/etcd"
+const (
+	memberCert   = "ETCD_CERT_FILE=/etc/ssl/etcd/ssl/member-cp1.pem\n"
+	usualEtcdEnv = memberCert + "ETCD_DATA_DIR=/var/lib/etcd"
+)
 
 // node is a control plane as Kubespray leaves it, with more files.
 func node(more map[string]string) machine {

@@ -90,3 +90,43 @@ func TestTheManualExplainsEveryCode(t *testing.T) {
 		t.Errorf("found only %d codes", len(codes))
 	}
 }
+
+func TestAnEtcdWhoseSettingsDoNotShowAnInstallerStaysBesideAStackedEtcd(t *testing.T) {
+	for cert, ours := range map[string]bool{
+		"":                                    false,
+		"ETCD_CERT_FILE=/etc/etcd/server.crt": false,
+		"ETCD_CERT_FILE=/etc/kubernetes/pki/etcd/server.crt": true,
+		"ETCD_CERT_FILE=/etc/ssl/etcd/ssl/member-cp1.pem":    true,
+	} {
+		t.Run(cert, func(t *testing.T) {
+			p := node(map[string]string{
+				"/etc/kubernetes/manifests/etcd.yaml": etcdManifest, "/srv/restored/member/db": "", etcdEnv: "ETCD_DATA_DIR=/var/lib/etcd\n" + cert,
+			}).plan(t, everything)
+			wantDeleted(t, p, true, "/srv/restored/member/db")
+			wantDeleted(t, p, ours, "/var/lib/etcd/member/db", etcdEnv, "/etc/systemd/system/etcd.service")
+			if units := p.etcdUnitsToStop(); len(units) > 0 != ours {
+				t.Errorf("stops %q", units)
+			}
+		})
+	}
+}
+
+func TestASharedKubeletRootKeepsWhatOnlyLooksLikeTheKubeletsState(t *testing.T) {
+	others := []string{"/data/terraform_state/prod", "/data/model_checkpoint/weights", "/data/checkpoints/epoch-1.pt"}
+	kubelets := []string{"/data/cpu_manager_state", "/data/allocated_pods_state", "/data/checkpoints/checkpoint-web_default-app-1.tar", "/data/pods/0a1b/file"}
+	m := node(files(slices.Concat(others, kubelets)...))
+	m.files["/etc/default/kubelet"] = "KUBELET_EXTRA_ARGS=--root-dir=/data"
+	p := m.plan(t, everything)
+	wantDeleted(t, p, false, others...)
+	wantDeleted(t, p, true, kubelets...)
+}
+
+func TestKubeadmRunsOnAKubeletsOwnDiskUnlessFilesWereRecoveredThere(t *testing.T) {
+	for entry, runs := range map[string]bool{"/var/lib/kubelet/lost+found/": true, "/var/lib/kubelet/lost+found/#12": false} {
+		m := node(files(entry))
+		m.mounts = []string{"1 8:2 / /var/lib/kubelet ext4"}
+		if p := m.plan(t, everything); slices.Contains(actionNames(p), "run kubeadm reset") != runs {
+			t.Errorf("%s: %q, %q", entry, actionNames(p), p.warnings())
+		}
+	}
+}

@@ -196,8 +196,11 @@ func (p *plan) kubeadmTargets() (targets []target, obstacle string) {
 		if i < 0 {
 			return nil, at
 		}
-		if held := inside(p.targets[i].real, spared); len(held) > 0 {
-			return nil, held[0]
+		for _, held := range inside(p.targets[i].real, spared) {
+			// Every ext4 disk has this directory, and fsck makes it again if it needs it.
+			if path.Base(held) != lostAndFound || p.look(held).kind != kindDirectory || len(p.list(held)) > 0 {
+				return nil, held
+			}
 		}
 		targets = append(targets, p.targets[i])
 	}

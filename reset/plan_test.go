@@ -43,7 +43,7 @@ func TestWhatEachProfileDeletes(t *testing.T) {
 
 func TestDataGoesBeforeTheSettingsThatNameItAndTheCALast(t *testing.T) {
 	p := node(map[string]string{
-		"/etc/etcd.env":                       "ETCD_DATA_DIR=/srv/etcd",
+		"/etc/etcd.env":                       memberCert + "ETCD_DATA_DIR=/srv/etcd",
 		"/etc/kubernetes/manifests/etcd.yaml": etcdManifest,
 		"/var/lib/kubelet/kubeadm-flags.env":  `KUBELET_KUBEADM_ARGS="--root-dir=/srv/kubelet"`,
 		"/etc/containerd/config.toml":         `root = "/srv/kubelet/containerd"`,
@@ -162,7 +162,7 @@ func TestRefusals(t *testing.T) {
 		"/var/lib/etcd is or holds":                 mounted("1 8:1 /usr /var/lib/etcd ext4"),
 		"network mount (nfs4 at /var/lib/etcd)":     mounted("1 0:5 / /var/lib/etcd nfs4"),
 		"/root/.kube is on a network mount":         mounted("1 0:5 / /root fuse.glusterfs"),
-		"/var/lib is or holds":                      {files: map[string]string{"/etc/etcd.env": "ETCD_DATA_DIR=/var/lib/"}},
+		"/var/lib is or holds":                      {files: map[string]string{"/etc/etcd.env": memberCert + "ETCD_DATA_DIR=/var/lib/"}},
 		"etcd.yaml is not a pod's manifest":         {files: map[string]string{"/etc/kubernetes/manifests/etcd.yaml": "spec: ["}},
 		"not as root":                               {more: []record{rec("user", "1000")}},
 		"lacks unshare":                             {more: []record{rec("tool", "unshare", "")}},

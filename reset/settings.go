@@ -33,6 +33,7 @@ const (
 // settingsQueries asks for the files that say where the host keeps its data, and whose it is.
 func settingsQueries(l Layout) []call {
 	const kubeletLines, dockerLines, whole = `root-dir|container-runtime-endpoint|containerRuntimeEndpoint`, `data-root`, `^`
+	const certLines = `\.(pem|crt)`
 	config := func(names ...string) []string {
 		var paths []string
 		for _, name := range names {
@@ -51,9 +52,9 @@ func settingsQueries(l Layout) []call {
 		append(call{"settings", topicEtcdManifest, whole}, config("manifests/etcd.yaml")...),
 		{"unit_settings", topicEtcdUnit, `^EnvironmentFile`, "etcd.service"},
 		{"unit_settings", topicEtcdUnit, `^EnvironmentFile`, "etcd-events.service"},
-		{"unit_settings", topicOtherEtcd, `\.(pem|crt)`, "etcd.service"},
-		{"settings", topicOtherEtcd, `\.(pem|crt)`, "/etc/default/etcd", "/etc/sysconfig/etcd", "/etc/etcd/etcd.conf", "/etc/etcd/etcd.conf.yml"},
-		{"etcd_units"},
+		{"unit_settings", topicOtherEtcd, certLines, "etcd.service"},
+		{"settings", topicOtherEtcd, certLines, "/etc/default/etcd", "/etc/sysconfig/etcd", "/etc/etcd/etcd.conf", "/etc/etcd/etcd.conf.yml"},
+		{"etcd_units", topicOtherEtcd, certLines},
 		append(call{"settings", topicProxyPod, `path`}, config("manifests/nginx-proxy.yml")...),
 		{"settings", topicProxyConfig, `upstream kube_apiserver`, path.Join(l.NginxConfigDir, "nginx.conf")},
 		append(call{"settings", topicKubeVIPPod, whole}, config(

@@ -21,8 +21,8 @@ func TestPathsAreReadFromTheHostsSettings(t *testing.T) {
 		read        func(*facts) []string
 		want        []string
 	}{
-		{topicEtcdEnv, "# ETCD_DATA_DIR=/old\r\nETCD_DATA_DIR=/srv/a b \r\nETCD_WAL_DIR='/srv/wal'", etcd, []string{"/srv/a b", "/srv/wal"}},
-		{topicEtcdEnv, "ETCD_DATA_DIR=\nETCD_DATA_DIR=\"\"\nETCD_DATA_DIR=default.etcd\nOLD_ETCD_DATA_DIR=/old", etcd, nil},
+		{topicEtcdEnv, memberCert + "# ETCD_DATA_DIR=/old\r\nETCD_DATA_DIR=/srv/a b \r\nETCD_WAL_DIR='/srv/wal'", etcd, []string{"/srv/a b", "/srv/wal"}},
+		{topicEtcdEnv, memberCert + "ETCD_DATA_DIR=\nETCD_DATA_DIR=\"\"\nETCD_DATA_DIR=default.etcd\nOLD_ETCD_DATA_DIR=/old", etcd, nil},
 		{topicEtcdManifest, etcdManifest, etcd, []string{"/srv/restored"}},
 		{topicEtcdManifest, `spec: {containers: [{args: [--data-dir, /d/etcd, --wal-dir=/w], volumeMounts: [{name: d, mountPath: /d/, subPath: s}, {name: w, mountPath: /w}]}],
   volumes: [{name: d, hostPath: {path: /srv}}, {name: w, emptyDir: {}}]}`, etcd, []string{"/srv/s/etcd"}},

@@ -17,9 +17,11 @@ const (
 // What the cluster puts into the directories that it may share, as patterns for the entries' names.
 // Any other entry stays.
 const (
-	kubeletState = `pods plugins plugins_registry device-plugins pod-resources checkpoints image_manager pki *_state *_checkpoint`
-	kubeletFiles = kubeletState + ` config.yaml config.yaml.* instance-config.yaml kubeadm-flags.env kubeadm-flags.env.* kubeconfig
-		config.json seccomp volumeplugins volume-plugins csi-plugins ` + packagePlaceholder
+	// kubeletState is for a root that may be any directory, so it has no pattern that fits others' names.
+	kubeletState = `pods plugins plugins_registry device-plugins pod-resources image_manager pki cpu_manager_state memory_manager_state
+		dra_manager_state pod_status_manager_state actuated_pods_state allocated_pods_state graceful_node_shutdown_state`
+	kubeletFiles = kubeletState + ` checkpoints *_state *_checkpoint config.yaml config.yaml.* instance-config.yaml kubeadm-flags.env
+		kubeadm-flags.env.* kubeconfig config.json seccomp volumeplugins volume-plugins csi-plugins ` + packagePlaceholder
 	manifestFiles = `*.yaml *.yml *.json *.manifest *.yaml.* *.yml.* ` + packagePlaceholder
 	certFiles     = `*.crt *.key *.pub *.pem *.csr *.srl *.crt.* *.key.* *.pub.* secrets_encryption.yaml* etcd`
 	configFiles   = manifestFiles + ` *.conf *.conf.* *.env *.env.* *.crt *.pem cloud_config* cloud-config* *_cloud_config*
@@ -61,6 +63,7 @@ type row struct {
 var table = []row{
 	{partNode, stageData, shapeData, `{moved_kubelet_root}`, kubeletState},
 	{partNode, stageData, shapeTree, `{moved_kubelet_root}/pki`, `kubelet*`},
+	{partNode, stageData, shapeTree, `{moved_kubelet_root}/checkpoints`, `checkpoint-*.tar`},
 	{partNode, stageData, shapeFile, `{root_kubeconfig}`, ``},
 	{partNode, stageFiles, shapeData, `/var/lib/kubelet`, kubeletFiles},
 	{partNode, stageFiles, shapeData, `/var/lib/dockershim`, `sandbox`},

@@ -5,7 +5,11 @@
 rewrite() {
   content=$(cat "$1" && echo .)
   [ "${content%.}" = "$2" ] || fail problem "$1 has changed since it was read: run again"
+  printf '%s' "$3" 2>/dev/null >"$1" && return 0
+  # Administrators make resolv.conf immutable to keep DHCP from replacing it, so the flag goes back.
+  chattr -i "$1" 2>/dev/null || :
   printf '%s' "$3" >"$1"
+  chattr +i "$1"
 }
 
 # distrust FILE: empties a CA's copy. The empty file stays until the bundle has been rebuilt, so

@@ -155,10 +155,12 @@ emptied() {
   done
 }
 
-# etcd_units: the units of the host's own making that start an etcd.
+# etcd_units TOPIC PATTERN: the units of the host's own making that start an etcd, and their settings.
+# shellcheck disable=SC2086 # a unit's name has no blank
 etcd_units() {
   units=$(grep -slE '^ExecStart=(.*[ /])?etcd( |$)' /etc/systemd/system/*.service) || [ $? -le 2 ]
   say etcd-units "$units"
+  settings "$1" "$2" $units
 }
 
 show_units() {

@@ -24,6 +24,7 @@ const plantHostEtcd = `
 put /srv/etcd{,-events}/member/db /etc/ssl/etcd/ssl/{ca.pem,member-key.pem} /usr/local/bin/etcdctl
 echo 'ETCD_DATA_DIR=/srv/etcd' >/etc/etcd.env
 echo 'ETCD_DATA_DIR="/srv/etcd-events"' >/etc/etcd-events.env
+echo 'ETCD_CERT_FILE=/etc/ssl/etcd/ssl/member-w1.pem' | tee -a /etc/etcd{,-events}.env
 printf '[Service]\nEnvironmentFile=/etc/etcd.env\nExecStart=/bin/sleep inf\n[Install]\nWantedBy=multi-user.target\n' >/etc/systemd/system/etcd.service
 systemctl enable --now etcd
 `

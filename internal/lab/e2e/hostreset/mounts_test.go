@@ -102,13 +102,16 @@ timeout 20 sh -c 'until mountpoint -q ` + dir + `; do sleep 0.1; done'`)
 	req := w.request(kubespray)
 	req.WipeEtcd = true
 
-	w.sh(`ln -s /usr /var/lib/etcd; echo ETCD_DATA_DIR=/var/lib/etcd >/etc/etcd.env`)
+	etcdDataIn := func(dir string) string {
+		return `printf '%s\n' ETCD_CERT_FILE=/etc/ssl/etcd/ssl/member-w1.pem ETCD_DATA_DIR=` + dir + ` >/etc/etcd.env`
+	}
+	w.sh(`ln -s /usr /var/lib/etcd; ` + etcdDataIn("/var/lib/etcd"))
 	w.refuses(req, "/var/lib/etcd leads to /usr")
 	w.sh(`rm /var/lib/etcd; mkdir /var/lib/etcd; mount --bind /home /var/lib/etcd`)
 	w.refuses(req, "/var/lib/etcd is or holds a system or home directory")
-	w.sh(`umount /var/lib/etcd; echo ETCD_DATA_DIR=/var/lib >/etc/etcd.env`)
+	w.sh(`umount /var/lib/etcd; ` + etcdDataIn("/var/lib"))
 	w.refuses(req, "/var/lib is or holds")
-	w.sh(`echo ETCD_DATA_DIR=/var/lib/etcd >/etc/etcd.env`)
+	w.sh(etcdDataIn("/var/lib/etcd"))
 	serve("/var/lib/etcd")
 	w.refuses(req, "network mount (fuse.sshfs at /var/lib/etcd)")
 

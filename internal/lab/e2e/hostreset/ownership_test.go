@@ -3,6 +3,8 @@
 package hostreset
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -124,6 +126,12 @@ gone /var/lib/etcd/member /etc/etcd.env /etc/systemd/system/etcd.service /etc/ss
 			w.sh(noCredentials + `gone /srv/restored /etc/kubernetes; there /var/lib/etcd/member/snap/db /etc/etcd.env /etc/systemd/system/etcd.service /usr/local/bin/etcd`)
 		}
 	})
+	onThrowaway(t, "an etcd under another unit name keeps the certificates that it uses", func(w *worker) {
+		w.sh(`put /etc/ssl/etcd/ssl/member-shop{,-key}.pem
+printf '[Service]\nExecStart=/usr/bin/etcd --cert-file=/etc/ssl/etcd/ssl/member-shop.pem\n' >/etc/systemd/system/shop-db.service`)
+		w.mentions(w.reset(w.request(kubespray)), "etcd stays", "shop-db.service")
+		w.sh(noCredentials + `there /etc/ssl/etcd/ssl/{ca,member-shop,member-shop-key}.pem`)
+	})
 	onThrowaway(t, "data that a running etcd has open is not deleted", func(w *worker) {
 		w.sh(kubesprayEtcd + `cp /bin/sleep /tmp/etcd; /tmp/etcd 1000 </var/lib/etcd/member/snap/db >/dev/null 2>&1 &`)
 		if _, err := reset.New().Reset(w.Context(), w.wipingEtcd(kubeadm)); err == nil || !strings.Contains(err.Error(), "still uses /var/lib/etcd/member/snap/db") {
@@ -175,6 +183,12 @@ printf '%s\n' '127.0.0.1 localhost' '# Ansible inventory hosts BEGIN' '192.0.2.1
 		w.sh(`test "$(cat /etc/resolv.conf)" = $'search example.org\nnameserver 192.0.2.53\n# mine'
 test "$(cat /etc/hosts)" = $'127.0.0.1 localhost\n192.0.2.9 nas'`)
 	})
+	onThrowaway(t, "an immutable resolv.conf is edited and stays immutable", func(w *worker) {
+		w.sh(`printf '%s\n' '# Ansible entries BEGIN' 'nameserver 10.96.0.10' 'nameserver 192.0.2.53' '# Ansible entries END' >/run/resolv.conf
+chattr +i /run/resolv.conf; mount --bind /run/resolv.conf /etc/resolv.conf`)
+		w.reset(w.request(kubespray))
+		w.sh(noCredentials + `test "$(cat /etc/resolv.conf)" = 'nameserver 192.0.2.53'; not test -w /etc/resolv.conf`)
+	})
 	onThrowaway(t, "the trust bundle is rebuilt and copies of credentials go", func(w *worker) {
 		w.sh(`cp /etc/ssl/etcd/ssl/ca.pem /usr/local/share/ca-certificates/etcd-ca.crt; cp /etc/ssl/etcd/ssl/ca.pem /tmp/ca.pem
 sed -i '6,$d' /etc/ca-certificates.conf; update-ca-certificates --fresh; openssl verify /tmp/ca.pem
@@ -197,4 +211,32 @@ iptables-nft-save >/tmp/saved 2>&1 || :; grep -q incompatible /tmp/saved`)
 		w.sh(`rm /usr/sbin/nft; printf '#!/bin/sh\necho "table is incompatible, use nft" >&2; exit 1\n' >/usr/local/sbin/iptables-nft-save; chmod +x /usr/local/sbin/*`)
 		w.mentions(w.reset(w.request(kubeadm)), "cannot list all rules with iptables")
 	})
+}
+
+func TestManifestsThatWereSetAside(t *testing.T) {
+	for _, options := range []reset.Options{kubeadm, kubespray} {
+		onThrowaway(t, "they go without a finding, also after an interruption, in the profile "+string(options.Profile), func(w *worker) {
+			w.sh(`cd /etc/kubernetes/manifests; put ./.kube-apiserver.yaml.stopped
+echo 'spec: {containers: [{env: [{name: address, value: 192.0.2.100}]}]}' >.kube-vip.yaml.stopped
+ip address add 192.0.2.11/24 dev lo; ip address add 192.0.2.100/32 dev lo
+printf '#!/bin/sh\n' >/tmp/kubeadm; install /tmp/kubeadm /usr/local/bin/kubeadm`)
+			ctx, cancel := context.WithCancel(w.Context())
+			defer cancel()
+			interrupted := w.request(options)
+			interrupted.Progress = func(action string) {
+				if action == "delete files" {
+					cancel()
+				}
+			}
+			result, err := reset.New().Reset(ctx, interrupted)
+			if !errors.Is(err, context.Canceled) {
+				w.Fatalf("got %v, want the cancellation", err)
+			}
+			if warnings := append(result.Warnings, w.reset(w.request(options))...); len(warnings) > 0 {
+				w.Errorf("warnings: %q", warnings)
+			}
+			w.sh(noCredentials + `gone /etc/kubernetes/manifests/.kube-{apiserver,vip}.yaml.stopped
+test -z "$(ip -o address show to 192.0.2.100)"; test -n "$(ip -o address show to 192.0.2.11)"`)
+		})
+	}
 }
