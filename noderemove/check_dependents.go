@@ -7,7 +7,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -43,7 +42,7 @@ func refuseToCutOff(facts *gather.Facts, dependents []topology.Reference) error 
 		alive := facts.Targets.Where(func(m *topology.Machine) bool {
 			return kubeletIsAlive(m) || ref.IsToEtcd() && m.HasHealthyMember() || !ref.IsToEtcd() && m.APIAnswers
 		})
-		if _, named := references.Rewrite(ref.Change.File, facts.Gone(alive...), ""); named {
+		if facts.Names(ref, alive...) {
 			cut = append(cut, ref.String())
 		}
 	}
@@ -91,14 +90,12 @@ func checkDependentsAreKnown(v *survey, out *verdict) {
 		out.warn(finding("not-checked", "the settings of %s were not checked, because %s", text.Some(unread[why], 5), why).
 			remedy("make sure that those hosts reach the cluster without the targets"))
 	}
+	for _, name := range v.facts.Unresolved() {
+		out.warn(finding("not-checked", "nodes reach the cluster by the name %s, which cannot be resolved from here", name).about(name).
+			remedy("make sure that it leads to a host that stays"))
+	}
 	if !v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
 		return
-	}
-	for _, name := range slices.Sorted(maps.Keys(v.facts.Resolved)) {
-		if len(v.facts.Resolved[name]) == 0 {
-			out.warn(finding("not-checked", "nodes reach the API by the name %s, which cannot be resolved from here", name).about(name).
-				remedy("make sure that it leads to a control plane that stays"))
-		}
 	}
 	for _, what := range v.facts.Cluster.Unread {
 		out.warn(finding("not-checked", "this user may not list %s, which may name a target", what).remedy("grant that right"))

@@ -46,7 +46,7 @@ func checkQuorum(v *survey, out *verdict) {
 			out.warn(finding("etcd-single-member", "etcd (%s) will have a single voter: if that fails, only a snapshot brings it back", c.Name).
 				about(c.Name).remedy("add two more members"))
 		case voters%2 == 0:
-			out.warn(finding("etcd-even-members", "etcd (%s) will have %d voters, and stops if %d of them fail", c.Name, voters, voters/2).
+			out.warn(finding("etcd-even-members", "etcd (%s) will have %d voters, and stops once it has lost %d of them", c.Name, voters, voters/2).
 				about(c.Name).remedy("add a member, or remove one more"))
 		}
 		for _, alarm := range c.State.Alarms {

@@ -42,6 +42,10 @@ func checkTargetIsKnown(v *survey, t *target, out *verdict) {
 	} else {
 		out.refuse(cmp.Or(m.Problem, t.previewErr, t.inspectionErr))
 	}
+	if m.Unreached {
+		out.warn(finding("not-checked", "it has no Node and does not answer, so it is taken to be gone; whether it was reset is not known").
+			remedy("if the machine comes back, run the removal again"))
+	}
 	undescribed := v.facts.Machines.Where(func(m *topology.Machine) bool { return m.Node != nil && !m.Described })
 	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(topology.Worker) || m.IsControlPlane()) {
 		out.warn(finding("no-node", "it has no Node %s", m.WantedNodeName()).

@@ -23,8 +23,9 @@ type CustomStep struct {
 	// Before is the step that it precedes: one of the library's steps of a node, or a CustomStep that
 	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step.
 	//
-	// If it comes after the drain, the Node is first marked as drained, so that a later run finishes
-	// even if this step has destroyed the machine. From then on, UncordonOnFailure undoes nothing.
+	// If it comes after the drain, the Node is first marked as drained, and UncordonOnFailure then
+	// undoes nothing. A step that destroys the machine belongs after the reset, unless there is none:
+	// a later run can then finish without the machine.
 	Before Step
 	// Run does the work. A later run may call it again, so it must be safe to repeat. It may be
 	// called for several targets at once. A panic in it is the step's error.

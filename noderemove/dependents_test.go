@@ -95,9 +95,8 @@ func TestWorkersAreNotCutOff(t *testing.T) {
 		w.mentions(w.marshal(report), "stay cut off", `"code":"cut-off"`)
 	})
 	simulate(t, "a name that cannot be resolved is not passed in silence", usual, func(w *world) {
-		// No resolver sends a query for a name with an empty label.
-		w.API.Add(simcluster.ConfigMap("kube-system", "kube-proxy", "kubeconfig.conf", simcluster.Kubeconfig("api..invalid:6443")))
-		w.mentions(w.marshal(w.build(w.plan("cp1"))), `"code":"not-checked"`, "api..invalid")
+		w.API.Add(simcluster.ConfigMap("kube-system", "kube-proxy", "kubeconfig.conf", simcluster.Kubeconfig("api.invalid:6443")))
+		w.mentions(w.marshal(w.build(w.plan("cp1"))), `"code":"not-checked"`, "api.invalid")
 	})
 	simulate(t, "an API server that answers its probe with 429 does not count as serving", sized(2, 1, 1), func(w *world) {
 		w.failing("api cp2: get /readyz", always, apierrors.NewTooManyRequests("busy", 0))

@@ -10,7 +10,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -56,15 +55,23 @@ func awaitSuccessor(ctx context.Context, r *run) error {
 // guardDependents holds until the target has stopped serving. Until then, a server on which another
 // node could fall back may fail.
 func guardDependents(ctx context.Context, r *run, t *target) error {
-	if !t.machine.IsControlPlaneOrEtcd() || !t.leavesService() || t.irreversible || t.exit.stopped {
+	if !t.machine.IsControlPlaneOrEtcd() || !t.leavesService() || t.exit.stopped || t.is(StepEtcd, StatusDone) || t.resetBegan {
 		return nil
 	}
 	facts := r.survey.facts
-	r.parts.session.FindDependents(ctx, facts)
+	findDependents(ctx, r, t)
 	return refuseToCutOff(facts, slices.DeleteFunc(slices.Clone(facts.Dependents), func(ref topology.Reference) bool {
-		_, named := references.Rewrite(ref.Change.File, facts.Gone(t.machine), "")
-		return !named || t.pending(StepRedirect) && hostedit.CanRedirect(facts, ref)
+		return !facts.Names(ref, t.machine) || t.pending(StepRedirect) && hostedit.CanRedirect(facts, ref)
 	}))
+}
+
+// findDependents reads the remaining hosts once more after a target's drain.
+func findDependents(ctx context.Context, r *run, t *target) {
+	if !t.refreshed {
+		t.refreshed = true
+		r.parts.session.Refresh(ctx, r.survey.facts)
+	}
+	r.parts.session.FindDependents(ctx, r.survey.facts)
 }
 
 // markDrained leaves the next run a note, before anything can silence the kubelet.

@@ -139,7 +139,7 @@ func (r *run) checkAgain(ctx context.Context) bool {
 		v := takeSurvey(ctx, r.cfg, r.parts, &refusals, false)
 		if refusals.err() == nil {
 			for _, t := range v.targets {
-				refusals.refuse(t.name, scopeOf(t).within(r.plan.confirmed[t.name]))
+				refusals.refuse(t.name, cmp.Or(scopeOf(t).within(r.plan.confirmed[t.name]), v.leavesNoMemberBehind(t, r.plan.confirmed[t.name])))
 			}
 		}
 		switch err := r.orLostLock(ctx, refusals.err()); {

@@ -13,7 +13,7 @@ import (
 )
 
 // undoTimeout bounds what is still done after cancellation.
-const undoTimeout = 15 * time.Second
+const undoTimeout = time.Minute
 
 // remove takes the targets through the table of steps: workers side by side, then the others one by one.
 func (r *run) remove(ctx context.Context, targets []*target) {
@@ -29,6 +29,10 @@ func (r *run) remove(ctx context.Context, targets []*target) {
 	race.Each(r.cfg.forks, targets, through(r.cfg.steps[:first]))
 	workers := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.machine.IsControlPlaneOrEtcd() })
 	race.Each(r.cfg.forks, workers, through(r.cfg.steps[first:]))
+	for _, t := range workers {
+		// A worker whose removal has failed stays, and must not be cut off either.
+		t.machine.IsTarget = !t.stopped || t.resetBegan
+	}
 	race.Each(1, targets[len(workers):], through(r.cfg.steps[first:]))
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 )
 
 // scope is how far a removal of one target reaches. A run stays within the one that was confirmed.
@@ -95,4 +96,17 @@ func firstNotIn[T comparable](items, allowed []T) (item T, found bool) {
 		return items[i], true
 	}
 	return item, false
+}
+
+// leavesNoMemberBehind catches a Node that somebody has deleted since the plan, whose etcd member has another name.
+func (v *survey) leavesNoMemberBehind(t *target, confirmed scope) error {
+	if !t.machine.Missing || len(confirmed.members) == 0 {
+		return nil
+	}
+	for _, member := range v.facts.Members {
+		if slices.Contains(confirmed.members, member.ID) {
+			return reason.Mark(fmt.Errorf("%w: its Node has gone, but not its etcd member; to finish, remove %s", ErrPlanOutdated, member), ErrPermanent)
+		}
+	}
+	return v.facts.MembersErr
 }

@@ -77,15 +77,10 @@ func stopAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, endpoint := range session.VirtualEndpoints(r.survey.facts, m) {
-		if err := handOverAddress(ctx, r, t, host, endpoint); err != nil {
-			return "", err
-		}
-	}
-	if len(t.exit.released) > 0 { // that took time, in which another server may have failed
-		if err := guardAfterDrain(ctx, r, t); err != nil {
-			return "", err
-		}
+	if err := handOverAddresses(ctx, r, t, host); err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+		defer cancel()
+		return "", errors.Join(err, startAPIServer(ctx, r, t))
 	}
 	t.exit.stopped = true
 	if err := quietexit.Stop(ctx, host, m.Host); err != nil {
@@ -107,10 +102,24 @@ func stopAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 	return "", err
 }
 
-// handOverAddress takes the address back if it led to the API before, and does not afterwards.
+func handOverAddresses(ctx context.Context, r *run, t *target, host executor.Executor) error {
+	endpoints := r.parts.session.VirtualEndpoints(r.survey.facts, t.machine)
+	for _, endpoint := range endpoints {
+		if err := handOverAddress(ctx, r, t, host, endpoint); err != nil {
+			return err
+		}
+	}
+	if len(endpoints) == 0 {
+		return nil
+	}
+	return guardAfterDrain(ctx, r, t) // that took time, in which another server may have failed
+}
+
+// handOverAddress fails if the address led to the API before, and does not afterwards.
 func handOverAddress(ctx context.Context, r *run, t *target, host executor.Executor, endpoint string) error {
 	session, m, ip := r.parts.session, t.machine, address.Host(endpoint)
 	served := session.ServesAt(ctx, endpoint)
+	t.exit.released = append(t.exit.released, ip) // beforehand, since the answer may be lost
 	restart, err := quietexit.Release(ctx, host, m.Host, ip)
 	if err != nil {
 		return err
@@ -122,9 +131,9 @@ func handOverAddress(ctx context.Context, r *run, t *target, host executor.Execu
 	if restart == "" {
 		return nil
 	}
-	t.exit.released, t.exit.restart = append(t.exit.released, ip), append(t.exit.restart, strings.Split(restart, "\n")...)
+	t.exit.restart = append(t.exit.restart, strings.Split(restart, "\n")...)
 	r.journal.progress(t.name, StepAPIServer, "waiting until another host has taken over %s", ip)
-	err = retry.Until(ctx, handoverTimeout, retry.Pause, func(ctx context.Context) error {
+	return retry.Until(ctx, handoverTimeout, retry.Pause, func(ctx context.Context) error {
 		if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil || m.Host.Addresses.Has(ip) {
 			return cmp.Or(err, fmt.Errorf("the host still holds %s", ip))
 		}
@@ -133,12 +142,6 @@ func handOverAddress(ctx context.Context, r *run, t *target, host executor.Execu
 		}
 		return nil
 	})
-	if err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-		defer cancel()
-		return errors.Join(err, startAPIServer(ctx, r, t))
-	}
-	return nil
 }
 
 func startAPIServer(ctx context.Context, r *run, t *target) error {
@@ -151,6 +154,19 @@ func startAPIServer(ctx context.Context, r *run, t *target) error {
 			err = quietexit.Offer(ctx, host, t.machine.Host, ip)
 		}
 	}
+	if err == nil && t.exit.stopped && t.machine.Node != nil {
+		r.journal.progress(t.name, StepAPIServer, "waiting until its API server serves again")
+		if err = retry.Until(ctx, undoTimeout, 2*retry.Pause, func(ctx context.Context) error {
+			announced, err := r.parts.session.APIEndpoints(ctx)
+			if err == nil && len(announced) > 0 && !t.machine.Own.HasAny(announced...) {
+				return errors.New("it is not among the endpoints of the Service kubernetes")
+			}
+			return cmp.Or(err, r.parts.session.Serves(ctx, r.survey.facts, t.machine))
+		}); err != nil {
+			err = fmt.Errorf("the API server's manifest is back, but the server does not serve; make sure that the host's kubelet runs: %w", err)
+		}
+		t.exit = apiServerExit{} // no command is left to run
+	}
 	if err == nil {
 		t.exit = apiServerExit{}
 	}
@@ -162,6 +178,8 @@ func stoppedAPIServer(_ *survey, t *target) string {
 	switch {
 	case t.is(StepReset, StatusDone) && slices.Contains(t.exit.restart, "systemctl start keepalived"):
 		return "keepalived is stopped on " + t.name + ", but would start at the next boot. Disable it there, and take the host out of the load balancer's settings."
+	case !t.exit.stopped && len(t.exit.restart) > 0:
+		return fmt.Sprintf("%s no longer offers the API's virtual address. To offer it again, run there: %s", t.name, strings.Join(t.exit.restart, " && "))
 	case host == nil || !t.exit.stopped && !host.APIServerStopped || t.resetBegan || t.is(StepEtcd, StatusDone) || t.is(StepEtcd, StatusAlreadyDone):
 		return ""
 	}

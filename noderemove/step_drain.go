@@ -48,7 +48,15 @@ func decideDrain(v *survey, t *target) (Status, string) {
 	if v.cfg.drainTries() > 1 {
 		tries = fmt.Sprintf("%d tries", v.cfg.drainTries())
 	}
-	return StatusPending, fmt.Sprintf("%s, %s of %gs", grace, tries, v.cfg.drainTimeout.Seconds())
+	detail := fmt.Sprintf("%s, %s of %gs", grace, tries, v.cfg.drainTimeout.Seconds())
+	if began, marked := t.machine.MarkedAt(topology.DrainStartedAnnotation); marked && (v.cfg.disableEviction || v.cfg.allowUngraceful) {
+		used := time.Since(began).Round(time.Second).String()
+		if time.Since(began) >= time.Duration(v.cfg.drainTries())*(v.cfg.drainTimeout+v.cfg.drainRetryDelay)-v.cfg.drainRetryDelay {
+			used = "all"
+		}
+		detail += "; earlier runs have used up " + used + " of that time (uncordon the Node to start anew)"
+	}
+	return StatusPending, detail
 }
 
 func (c *config) drainTries() int {

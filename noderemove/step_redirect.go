@@ -14,8 +14,7 @@ import (
 // redirects are the settings that the run points at another API server before the target's stops.
 func (v *survey) redirects(t *target) []topology.Reference {
 	return slices.DeleteFunc(slices.Clone(v.facts.Dependents), func(ref topology.Reference) bool {
-		_, named := references.Rewrite(ref.Change.File, v.facts.Gone(t.machine), "")
-		return !named || !v.cfg.updateSurvivors || !v.cfg.chooses(tagEtcd) || !hostedit.CanRedirect(v.facts, ref)
+		return !v.facts.Names(ref, t.machine) || !v.cfg.updateSurvivors || !v.cfg.chooses(tagEtcd) || !hostedit.CanRedirect(v.facts, ref)
 	})
 }
 
@@ -31,12 +30,12 @@ func redirect(ctx context.Context, r *run, t *target) (string, error) {
 	if err := awaitSuccessor(ctx, r); err != nil {
 		return "", err
 	}
-	r.parts.session.FindDependents(ctx, facts)
+	findDependents(ctx, r, t)
 	refs := r.survey.redirects(t)
 	for _, ref := range refs {
 		// All the targets go at once, so that no file is left naming only another of them.
-		ref.Change = references.Redirect(ref.Change.File, facts.Gone(facts.Targets.Where((*topology.Machine).IsControlPlane)...), facts.Successor)
-		corrected, err := r.editor(t, StepRedirect).Correct(ctx, ref)
+		ref.Change = references.Redirect(ref.Change.File, facts.Gone(ref.Host, facts.Targets.Where((*topology.Machine).IsControlPlane)...), facts.Successor)
+		corrected, err := r.editor(t, StepRedirect, ref).Correct(ctx, ref)
 		if r.journal.references = append(r.journal.references, publicReference(ref, t, corrected)); err != nil {
 			return "", fmt.Errorf("%s: %w", ref, err)
 		}

@@ -56,7 +56,7 @@ func describeRestarts(refs []topology.Reference) (description string) {
 
 // correctReferences finds what still points at t, corrects what it may, and reports the rest.
 func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
-	facts, gone := r.survey.facts, r.survey.facts.Gone(t.machine)
+	facts, gone := r.survey.facts, r.survey.facts.Gone(nil, t.machine)
 	if err := settle(ctx, r, t, StepReferences, topology.ClusterReferences(facts.Cluster, gone, facts.Successor)); err != nil {
 		return "", err
 	}
@@ -69,7 +69,8 @@ func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
 		r.journal.followUps = append(r.journal.followUps, fmt.Sprintf("The files of %s could not be read: look there for %s, in /etc/kubernetes, "+
 			"/etc/etcd.env and the local API proxy's settings.", text.Some(text.Strings(unread), 10), text.Some(gone, 3)))
 	}
-	if err := settle(ctx, r, t, StepReferences, hosts.References(gone, facts.Successor)); err != nil {
+	onHosts := slices.DeleteFunc(facts.ReferencesTo(t.machine), func(ref topology.Reference) bool { return ref.Host == nil })
+	if err := settle(ctx, r, t, StepReferences, onHosts); err != nil {
 		return "", err
 	}
 	corrected := map[bool]int{}
@@ -95,7 +96,7 @@ func settle(ctx context.Context, r *run, t *target, step Step, refs []topology.R
 	for _, ref := range refs {
 		corrected := false
 		if r.survey.corrects(ref) {
-			corrected, err = r.editor(t, step).Correct(ctx, ref)
+			corrected, err = r.editor(t, step, ref).Correct(ctx, ref)
 		}
 		if corrected || step == StepReferences {
 			r.journal.references = append(r.journal.references, publicReference(ref, t, corrected))
@@ -107,9 +108,9 @@ func settle(ctx context.Context, r *run, t *target, step Step, refs []topology.R
 	return nil
 }
 
-func (r *run) editor(t *target, step Step) hostedit.Editor {
+func (r *run) editor(t *target, step Step, ref topology.Reference) hostedit.Editor {
 	return hostedit.Editor{
-		Session: r.parts.session, Facts: r.survey.facts, Gone: r.survey.facts.Gone(t.machine), Guard: r.checkLock,
+		Session: r.parts.session, Facts: r.survey.facts, Gone: r.survey.facts.Gone(ref.Host, t.machine), Guard: r.checkLock,
 		Progress: func(format string, args ...any) { r.journal.progress(t.name, step, format, args...) },
 	}
 }

@@ -43,6 +43,8 @@ func decideReset(v *survey, t *target) (Status, string) {
 		return StatusSkipped, "node_powered_off"
 	case !v.cfg.resetNodes:
 		return StatusSkipped, "reset_nodes=false"
+	case t.machine.Unreached:
+		return StatusSkipped, "the host does not answer, and has no Node"
 	case t.machine.Clean && t.machine.Node != nil:
 		return StatusAlreadyDone, "by an earlier run"
 	case t.machine.Clean:
@@ -66,7 +68,7 @@ func (v *survey) resetRequest(p *parts, t *target) (req reset.Request, err error
 		req.MachineID, req.BootID, req.WipeEtcd = m.Host.MachineID, m.Host.BootID, m.OwnsEtcd
 	}
 	// A Node stays Ready for a while after a reset has stopped its kubelet.
-	req.NodeAlive = m.IsReady() && !t.resetBegan && m.Node.Annotations[topology.RolesAnnotation] == ""
+	req.NodeAlive = m.IsReady() && !t.resetBegan && !m.WasMarked()
 	for _, volume := range t.volumes.On(m.Node) {
 		req.Volumes = append(req.Volumes, reset.Volume{Name: volume.Name, Path: volume.Path})
 	}
@@ -118,7 +120,7 @@ func resetHost(ctx context.Context, r *run, t *target) (string, error) {
 	for try := 1; ; try++ {
 		err := resetOnce(ctx, r, t)
 		switch {
-		case err == nil && t.machine.Node != nil && r.cfg.hasCallersCode():
+		case err == nil && t.machine.Node != nil && r.cfg.hasCallersCode() && r.cfg.resetsWhole():
 			if err := r.parts.setMetadata(ctx, t, nil, map[string]*string{topology.ResetAnnotation: now()}); !apierrors.IsNotFound(err) {
 				return "", err
 			}

@@ -56,3 +56,7 @@ func (c *config) resetOptions(layout reset.Layout) reset.Options {
 func resetTagsAmong(tags []string) []string {
 	return slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return !slices.Contains(reset.Tags(), tag) })
 }
+
+func (c *config) resetsWhole() bool {
+	return c.selects(tagReset) && len(resetTagsAmong(c.skipTags)) == 0
+}

@@ -25,9 +25,9 @@ type target struct {
 	previewErr, inspectionErr error
 
 	// What a run has done to it so far.
-	cordonedHere, labelledHere, waitedOut, marked, resetBegan bool
-	workloads                                                 []drain.Workload
-	nodeHasGone                                               bool
+	cordonedHere, labelledHere, waitedOut, refreshed, marked, resetBegan bool
+	workloads                                                            []drain.Workload
+	nodeHasGone                                                          bool
 	// mustBeRead means that the connection to the host has failed since it was last identified.
 	mustBeRead bool
 	exit       apiServerExit

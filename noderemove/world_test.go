@@ -1,9 +1,11 @@
 package noderemove_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -21,6 +23,9 @@ import (
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(800) // thousands of short-lived clusters, on a small heap
+	// No test asks a real name server. The first lookup makes a channel, which must not belong to one test's clock.
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }}
+	_, _ = net.DefaultResolver.LookupHost(context.Background(), "first.invalid")
 	goleak.VerifyTestMain(m)
 }
 

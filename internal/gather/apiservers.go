@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,8 +15,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
-
-const lookupTimeout = 2 * time.Second
 
 // leaveTargets finds an API server that remains, and moves the client off the targets.
 func (s *Session) leaveTargets(ctx context.Context, f *Facts) error {
@@ -113,26 +108,4 @@ func (s *Session) Node(ctx context.Context, name string) (*corev1.Node, error) {
 // APIEndpoints reads the endpoints of the Service kubernetes as they are now.
 func (s *Session) APIEndpoints(ctx context.Context) ([]string, error) {
 	return retry.Get(ctx, func(ctx context.Context) ([]string, error) { return clusterfacts.APIEndpoints(ctx, s.Client) })
-}
-
-// resolveServerNames prefers a host's /etc/hosts, since a cluster's own name is often known only there.
-func (f *Facts) resolveServerNames(ctx context.Context) {
-	f.Resolved = map[string][]string{}
-	read := f.Machines.Remaining().Where(func(m *topology.Machine) bool { return m.Host != nil })
-	for _, name := range read.ServerNames(f.Cluster) {
-		if i := slices.IndexFunc(read, func(m *topology.Machine) bool { return len(m.Host.HostsEntries(name)) > 0 }); i >= 0 {
-			f.Resolved[name] = read[i].Host.HostsEntries(name)
-		} else {
-			f.Resolved[name] = lookUp(ctx, name)
-		}
-	}
-}
-
-// lookUp returns nothing for what is no name, or cannot be resolved.
-func lookUp(ctx context.Context, server string) []string {
-	if server == "" || address.IsIP(server) || address.IsLocal(server) {
-		return nil
-	}
-	ips, _ := retry.Within(ctx, lookupTimeout, net.DefaultResolver.LookupHost, address.Host(server))
-	return ips
 }

@@ -102,7 +102,7 @@ func (s *Session) VirtualEndpoints(f *Facts, t *topology.Machine) (endpoints []s
 		references.ServerURL(f.Cluster.Values[clusterfacts.ClusterInfo]), references.ServerURL(f.Cluster.Values[clusterfacts.KubeProxy]), s.Server(),
 	} {
 		host, port := address.Split(server)
-		for _, ip := range append([]string{host}, f.Resolved[host]...) {
+		for _, ip := range append([]string{host}, slices.Concat(f.resolutions(host, nil)...)...) {
 			if endpoint := net.JoinHostPort(ip, cmp.Or(port, "443")); t.Host.Addresses.Has(ip) && !t.Own.Has(ip) && !slices.Contains(endpoints, endpoint) {
 				endpoints = append(endpoints, endpoint)
 			}

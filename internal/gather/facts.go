@@ -43,8 +43,8 @@ type Facts struct {
 	Successor string
 	// APIErr says why the cluster, or this session, has no API server without the targets.
 	APIErr error
-	// Resolved has the addresses of the names under which components know the API.
-	Resolved map[string][]string
+	// dns has the names under which components know the API or etcd, with what DNS says of them.
+	dns map[string][]string
 	// Unread are the remaining hosts whose settings may name a target, and are not known.
 	Unread topology.Machines
 	// Dependents are the settings that would lead nowhere without the targets.
@@ -75,6 +75,7 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 	f.Targets = topology.InOrderOfRemoval(f.Targets)
 	f.APIErr = s.leaveTargets(ctx, f)
 	if f.APIErr == nil && f.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+		f.findUnreportedAddresses()
 		f.resolveServerNames(ctx)
 		s.FindDependents(ctx, f)
 	}
@@ -94,12 +95,13 @@ func (s *Session) findTargets(ctx context.Context, f *Facts) {
 			f.Unknown = append(f.Unknown, name)
 		}
 	}
-	if slices.ContainsFunc(f.Unknown, func(name string) bool { return !slices.Contains(s.cfg.NodeNames, name) }) {
-		f.Members, f.MembersErr = s.listMembers(ctx, f)
+	if len(f.Unknown) == 0 {
+		return
 	}
+	f.Members, f.MembersErr = s.listMembers(ctx, f)
 	f.Unknown = slices.DeleteFunc(f.Unknown, func(name string) bool {
 		i := slices.IndexFunc(f.Members, func(m etcdmember.Member) bool { return m.Name == name })
-		if i < 0 && s.cfg.IgnoreMissing && f.MembersErr == nil {
+		if i < 0 && s.cfg.IgnoreMissing && (f.MembersErr == nil || slices.Contains(s.cfg.NodeNames, name)) {
 			f.addTarget(&topology.Machine{Name: name, Missing: true})
 			return true
 		}
@@ -135,21 +137,4 @@ func (f *Facts) addTarget(m *topology.Machine) {
 		m.IsTarget, m.Members = true, map[string]etcdmember.Member{}
 		f.Targets = append(f.Targets, m)
 	}
-}
-
-// ReferencesTo searches the cluster's settings and the remaining hosts for these targets.
-func (f *Facts) ReferencesTo(targets ...*topology.Machine) []topology.Reference {
-	gone := f.Gone(targets...)
-	return append(topology.ClusterReferences(f.Cluster, gone, f.Successor), f.Machines.Remaining().References(gone, f.Successor)...)
-}
-
-// Gone are the addresses of these targets, and the names that lead to them and to no host that remains.
-func (f *Facts) Gone(targets ...*topology.Machine) address.Set {
-	gone := topology.Machines(targets).Own()
-	for name, ips := range f.Resolved {
-		if gone.HasAny(ips...) && f.Targets.Own().HasAll(ips...) {
-			gone = gone.With(name)
-		}
-	}
-	return gone
 }

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -35,8 +38,12 @@ func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 		f.identify(t, host, err)
 		t.Clean = t.Node == nil && t.Host != nil && t.Host.ClusterOwner(f.Cluster.CA) == hostfacts.Nobody
 		// The caller's code may have destroyed the machine after its reset.
-		if _, wasReset := t.MarkedAt(topology.ResetAnnotation); wasReset && t.Problem != nil {
+		_, wasReset := t.MarkedAt(topology.ResetAnnotation)
+		switch unreachable := errors.Is(t.Problem, executor.ErrUnreachable); {
+		case wasReset && (unreachable || errors.Is(t.Problem, reason.ErrIdentity)):
 			t.Clean, t.Problem = true, nil
+		case unreachable && t.Node == nil && s.cfg.IgnoreMissing:
+			t.Unreached, t.Problem = true, nil
 		}
 	}
 }
@@ -106,6 +113,18 @@ func (s *Session) DoneWith(f *Facts, m *topology.Machine) {
 	if s.cfg.ReadAllWorkers && len(f.Machines) > MaxLogins && !m.IsControlPlaneOrEtcd() {
 		s.Hosts.Release(m)
 	}
+}
+
+// Refresh reads the hosts that were read before. One that does not answer soon keeps its old facts.
+func (s *Session) Refresh(ctx context.Context, f *Facts) {
+	const patience = 4 * time.Second
+	race.Each(MaxLogins+len(f.Machines.RemainingControlHosts()), f.readHosts(), func(m *topology.Machine) {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		_ = s.ReadSameHost(ctx, f, m)
+		s.DoneWith(f, m)
+	})
+	f.resolveServerNames(ctx)
 }
 
 // ReadSameHost reads a host again, and fails unless it is still the machine that it was shown to be.

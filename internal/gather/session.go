@@ -38,8 +38,8 @@ type Config struct {
 	AnyDistribution bool
 	// ReadAllWorkers lifts the limit on the workers whose settings are read.
 	ReadAllWorkers bool
-	// IgnoreMissing makes a target of a name that matches nothing. NodeNames are known not to be
-	// those of etcd members.
+	// IgnoreMissing makes a target of a name that matches nothing. NodeNames are known to have
+	// been Nodes, and so count as missing even if etcd cannot be asked.
 	IgnoreMissing bool
 	NodeNames     []string
 	// AskEveryMember waits also for a target's etcd member that was down in the earlier session.

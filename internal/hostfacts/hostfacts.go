@@ -37,6 +37,8 @@ type Facts struct {
 	// Addresses are on its interfaces.
 	Addresses     address.Set
 	KubeletActive bool
+	// MovesAddresses means that it runs a program which hands virtual addresses from host to host.
+	MovesAddresses bool
 	// APIServer and Etcd are the flags of its static pods.
 	APIServer, Etcd staticpod.Flags
 	// APIServerStopped means that a run has set the API server's manifest aside.
@@ -62,6 +64,7 @@ func Read(ctx context.Context, host executor.Executor, layout reset.Layout) (*Fa
 	}
 	f.MachineID, f.BootID = strings.TrimSpace(f.files["machine-id"]), strings.TrimSpace(f.files["boot-id"])
 	f.Addresses = interfaceAddresses(f.files["addresses"])
+	f.MovesAddresses = f.files["announcers"] != ""
 	f.KubeletActive = strings.TrimSpace(f.files["kubelet"]) == "active"
 	f.APIServer = staticpod.Parse(cmp.Or(f.files[f.APIServerManifest()], f.files[f.StoppedAPIServerManifest()]))
 	f.APIServerStopped = f.APIServer != nil && !f.has(f.APIServerManifest())

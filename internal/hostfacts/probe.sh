@@ -13,6 +13,7 @@ fact machine-id machine_id
 fact boot-id cat /proc/sys/kernel/random/boot_id
 fact addresses ip -o address show scope global
 fact kubelet systemctl is-active kubelet.service
+fact announcers grep -shxE 'kube-vip|keepalived|pacemakerd|vip-manager' /proc/[0-9]*/comm
 while IFS= read -r path; do
   if [ -d "$path" ]; then
     fact "$path" true

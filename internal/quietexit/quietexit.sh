@@ -20,12 +20,21 @@ stop_api_server() {
 
 keepalived_names() { grep -rqswF -e "$1" /etc/keepalived; }
 
+# terminate_in_pod PROGRAM: does what a kubelet that is not running would have done.
+terminate_in_pod() {
+  for comm in $(grep -slx "$1" /proc/[0-9]*/comm); do
+    process=${comm%/comm}
+    if grep -qs kubepods "$process/cgroup"; then kill -s TERM "${process#/proc/}" || :; fi
+  done
+}
+
 # release_address ADDRESS
 release_address() {
   for name in $announcers; do
     [ -f "$manifests/$name" ] || continue
     case $name in keepalived.*) keepalived_names "$1" || continue ;; esac
     set_aside "$name"
+    systemctl is-active --quiet kubelet.service || terminate_in_pod "${name%.*}"
     echo "mv $manifests/.$name.stopped $manifests/$name"
   done
   if keepalived_names "$1" && systemctl is-active --quiet keepalived.service; then

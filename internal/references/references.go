@@ -93,6 +93,32 @@ func Redirect(file File, gone address.Set, successor string) Change {
 	return r.Change
 }
 
+// Endpoints returns the servers, as they are written, through which a running component reaches the API or etcd.
+func Endpoints(file File) (endpoints []string) {
+	r := rewriter{Change: Change{New: file.Content}}
+	switch file.Kind {
+	case Nginx, HAProxy, ForeignProxy:
+		for _, pattern := range []*regexp.Regexp{nginxServer, haproxyServer} {
+			r.eachUpstream(pattern, func(server string, _, _ int) {
+				if _, port := address.Split(server); port != "" && !strings.HasPrefix(server, "unix:") {
+					endpoints = append(endpoints, server)
+				}
+			})
+		}
+	case APIServerManifest:
+		for _, m := range etcdServersFlags.FindAllStringSubmatch(file.Content, -1) {
+			endpoints = append(endpoints, etcdURL.FindAllString(m[2], -1)...)
+		}
+	case ComponentKubeconfig, KubeletConfig:
+		endpoints = []string{ServerURL(file.Content)}
+	case Addresses:
+		if !strings.Contains(file.Content, "$(") { // the kubelet would expand it
+			endpoints = strings.Split(file.Content, ",")
+		}
+	}
+	return endpoints
+}
+
 // Server returns the host that a kubeconfig names.
 func Server(kubeconfig string) string { return address.Host(ServerURL(kubeconfig)) }
 
@@ -109,6 +135,7 @@ var (
 	etcdServersFlags   = regexp.MustCompile(`(?P<name>--etcd-servers(?:-overrides)?)=(?P<value>[^\s"']+)`)
 	initialClusterFlag = regexp.MustCompile(`(?P<name>--initial-cluster)=(?P<value>[^\s"']+)`)
 	initialClusterEnv  = regexp.MustCompile(`(?m)^\s*(?P<name>ETCD_INITIAL_CLUSTER)\s*=\s*["']?(?P<value>[^\s"']+)`)
+	etcdURL            = regexp.MustCompile(`https?://[^,;]+`)
 	wholeValue         = regexp.MustCompile(`(?P<name>)(?P<value>\S+)`)
 	kubeconfigServer   = regexp.MustCompile(`(?P<name>\bserver)"?:\s*["']?(?P<value>[^\s"',}]+)`)
 

@@ -52,6 +52,10 @@ type Machine struct {
 	Clean bool
 	// Missing means that a target's name matches nothing any more.
 	Missing bool
+	// Unreached means that a target has no Node, and its host is taken to be gone because it does not answer.
+	Unreached bool
+	// Unreported are a target's further addresses, which leave with it because nothing hands them over.
+	Unreported address.Set
 	// APIAnswers means that a target's API server was asked, and gave a sign of life.
 	APIAnswers bool
 }

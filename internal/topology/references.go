@@ -46,13 +46,11 @@ func ClusterReferences(cluster *clusterfacts.Facts, gone address.Set, successor 
 	return found
 }
 
-// References searches what is known of the machines' files for the gone addresses.
-func (all Machines) References(gone address.Set, successor string) (found []Reference) {
-	for _, m := range all {
-		for _, file := range m.settings() {
-			if change, named := references.Rewrite(file, gone, successor); named {
-				found = append(found, Reference{Change: change, Host: m})
-			}
+// References searches what is known of the machine's files for the gone addresses.
+func (m *Machine) References(gone address.Set, successor string) (found []Reference) {
+	for _, file := range m.settings() {
+		if change, named := references.Rewrite(file, gone, successor); named {
+			found = append(found, Reference{Change: change, Host: m})
 		}
 	}
 	return found
@@ -72,20 +70,22 @@ func (m *Machine) settings() []references.File {
 	}
 }
 
-// ServerNames are the names under which running components know the API.
-func (all Machines) ServerNames(cluster *clusterfacts.Facts) (names address.Set) {
-	names = names.With(references.Server(cluster.Values[clusterfacts.KubeProxy]))
-	for _, value := range cluster.Settings {
-		if value.Kind == references.Addresses && value != clusterfacts.Calico && !strings.Contains(cluster.Values[value], "$(") {
-			names = names.With(cluster.Values[value])
-		}
+// ServerNames are the names, other than the machines' own, under which running components know the
+// API or etcd. Of a host's own proxy, only the pool on the API's port counts.
+func (all Machines) ServerNames(cluster *clusterfacts.Facts, apiPort string) (names address.Set) {
+	var files []references.File
+	for _, s := range cluster.Settings {
+		files = append(files, SettingFile(s, cluster.Values[s]))
 	}
-	for _, m := range all {
-		for _, file := range m.settings() {
-			if file.Kind == references.ComponentKubeconfig || file.Kind == references.KubeletConfig {
-				names = names.With(references.Server(file.Content))
+	for _, m := range all.Remaining() {
+		files = append(files, m.settings()...)
+	}
+	for _, file := range files {
+		for _, endpoint := range references.Endpoints(file) {
+			if _, port := address.Split(endpoint); !address.IsIP(endpoint) && (file.Kind != references.ForeignProxy || port == apiPort) {
+				names = names.With(endpoint)
 			}
 		}
 	}
-	return slices.DeleteFunc(names, address.IsIP)
+	return slices.DeleteFunc(names, func(name string) bool { return all.Any(func(m *Machine) bool { return slices.Contains(m.Own, name) }) })
 }
