@@ -130,7 +130,7 @@ func (p *plan) findRuntimeUser() string {
 	case p.etcd.needsRuntime:
 		return "etcd runs in it"
 	case len(others) > 0:
-		return "it runs containers that are not the cluster's: " + text.Some(others, 5)
+		return "it has containers that are not the cluster's: " + text.Some(others, 5)
 	case manager != docker && f.units[manager+".service"].packaged():
 		return "Kubespray did not install it: its unit is " + f.units[manager+".service"].file
 	case manager == containerd && f.units["docker.service"].running:

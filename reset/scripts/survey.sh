@@ -234,12 +234,12 @@ show_packaged() {
   done
 }
 
-# show_docker_containers DIRECTORY: the names of those that run.
+# show_docker_containers DIRECTORY: their names. A stopped one has data too.
 show_docker_containers() {
   client=$1/docker
   [ -x "$client" ] || client=docker
   [ -S /run/docker.sock ] || return 0
-  if names=$(within 5 "$client" --host unix:///run/docker.sock ps --format '{{.Names}}' 2>/dev/null); then
+  if names=$(within 5 "$client" --host unix:///run/docker.sock ps --all --format '{{.Names}}' 2>/dev/null); then
     say docker-containers "$names"
   else
     say unread-containers

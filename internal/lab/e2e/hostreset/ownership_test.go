@@ -168,6 +168,15 @@ printf '"root" = """/srv/real"""\nnote = """\nstate = "/srv/quoted"\n"""\n' >/et
 		w.reset(w.request(kubespray))
 		w.sh(`there /srv/quoted/tmpmounts/file; gone /srv/real`)
 	})
+	onThrowaway(t, "another application's stopped container keeps Docker and its unnamed volume", func(w *worker) {
+		volume := "/var/lib/docker/volumes/" + strings.Repeat("a", 64) + "/_data/rows"
+		w.sh(`put ` + volume + `; python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("/run/docker.sock")'
+printf '#!/bin/sh\necho k8s_POD_web\ncase "$*" in *--all*) echo shop-db ;; esac\n' >/usr/bin/docker; chmod +x /usr/bin/docker; rm /usr/local/bin/kubeadm`)
+		req := w.request(kubespray)
+		req.Options.Layout.ContainerManager = "docker"
+		w.mentions(w.reset(req), "not the cluster's: shop-db")
+		w.sh(noCredentials + `there ` + volume)
+	})
 	onThrowaway(t, "a path on a read-only file system stays", func(w *worker) {
 		w.sh(`put /usr/libexec/kubernetes/plugin; mount --bind -o ro /usr/libexec /usr/libexec`)
 		w.mentions(w.inspect(w.request(kubespray)).Warnings, "/usr/libexec is mounted read-only: /usr/libexec/kubernetes")
