@@ -35,6 +35,8 @@ type etcdOnHost struct {
 	// needsRuntime means that an etcd that stays runs in a container, and needsCerts that one may
 	// use the cluster's etcd certificates.
 	needsRuntime, needsCerts bool
+	// podStays means that an etcd that stays is a static pod.
+	podStays bool
 }
 
 func (p *plan) findEtcd() etcdOnHost {
@@ -48,7 +50,8 @@ func (p *plan) findEtcd() etcdOnHost {
 			continue
 		}
 		e.keptPaths = append(append(e.keptPaths, file.path), dirs...)
-		e.needsRuntime = e.needsRuntime || static || p.layout.ContainerManager == docker
+		e.podStays = e.podStays || static
+		e.needsRuntime = e.podStays || p.layout.ContainerManager == docker
 		e.needsCerts = e.needsCerts || !p.wipeEtcd || p.mentionsEtcdCerts(file)
 	}
 	p.sortEtcdUnits(&e)

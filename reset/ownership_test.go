@@ -130,3 +130,16 @@ func TestKubeadmRunsOnAKubeletsOwnDiskUnlessFilesWereRecoveredThere(t *testing.T
 		}
 	}
 }
+
+func TestAStackedEtcdsPodStopsThoughAnotherEtcdKeepsDocker(t *testing.T) {
+	m := node(map[string]string{"/etc/kubernetes/manifests/etcd.yaml": etcdManifest, etcdEnv: "ETCD_ADVERTISE_CLIENT_URLS=http://localhost:3379"})
+	m.more = append(m.more, pods("7 1 etcd aaaaaaaa 1"))
+	req := everything
+	req.Options.Layout.ContainerManager = docker
+	for wipe, spared := range map[bool]string{true: "", false: "aaaaaaaa"} {
+		req.WipeEtcd = wipe
+		if got := m.plan(t, req).sparedPod(); got != spared {
+			t.Errorf("WipeEtcd is %v, and the spared pod is %q", wipe, got)
+		}
+	}
+}

@@ -115,7 +115,7 @@ func podWave(pod []container) wave {
 // sparedPod is the UID of a stacked etcd's pod, if that must stay.
 func (p *plan) sparedPod() string {
 	for _, c := range p.facts.containers {
-		if p.etcd.needsRuntime && c.static() && c.runs("etcd") {
+		if p.etcd.podStays && c.static() && c.runs("etcd") {
 			return c.podUID
 		}
 	}
