@@ -147,15 +147,14 @@ func (s *Session) askWitness(ctx context.Context, f *Facts) {
 	if proven || s.tunnelled || s.cfg.Connect == nil || len(witnesses) == 0 {
 		return
 	}
-	host, err := askAny(ctx, witnesses, s.Hosts.Facts)
-	switch {
-	case err != nil:
-		f.WitnessErr = errors.New("no described control plane answered")
-	case f.Cluster.CA == nil:
+	if f.Cluster.CA == nil {
 		f.WitnessErr = errors.New("the cluster does not publish its CA")
-	default:
-		if f.Witness = host.ClusterOwner(f.Cluster.CA); f.Witness == hostfacts.Nobody {
-			f.WitnessErr = errors.New("the described control plane that answered has no CA")
-		}
+		return
+	}
+	host, err := askAny(ctx, witnesses, s.Hosts.Facts)
+	if err != nil {
+		f.WitnessErr = errors.New("no described control plane answered")
+	} else if f.Witness = host.ClusterOwner(f.Cluster.CA); f.Witness == hostfacts.Nobody {
+		f.WitnessErr = errors.New("the described control plane that answered has no CA")
 	}
 }
