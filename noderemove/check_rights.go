@@ -12,11 +12,12 @@ import (
 
 // checkRights lists every missing right, so that none is found halfway through a run.
 func checkRights(v *survey, out *verdict) {
-	if len(v.missingRights) > 0 {
+	switch {
+	case len(v.missingRights) > 0:
 		out.refuse(fmt.Errorf("%w; grant this user: %s", ErrPermission, strings.Join(v.missingRights, ", ")))
-	} else if v.facts.Forbidden != nil {
+	case v.facts.Forbidden != nil:
 		out.refuse(fmt.Errorf("%w: %w", ErrPermission, v.facts.Forbidden))
-	} else if v.rightsErr != nil {
+	case v.rightsErr != nil:
 		out.warn(finding("not-checked", "the API did not say whether this user has every right that the removal needs: %v", v.rightsErr))
 	}
 }

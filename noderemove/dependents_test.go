@@ -23,8 +23,8 @@ func (w *world) write(host, path, content string) {
 	w.Host(host).Change(func(m *simcluster.Machine) { m.Files[path] = content })
 }
 
-func (w *world) proxyTo(host string, upstreams ...string) {
-	w.write(host, nginxConf, "upstream kube_apiserver {\n  server "+strings.Join(upstreams, ";\n  server ")+";\n}\n")
+func (w *world) proxyOfW1(upstreams ...string) {
+	w.write("w1", nginxConf, "upstream kube_apiserver {\n  server "+strings.Join(upstreams, ";\n  server ")+";\n}\n")
 }
 
 func (w *world) api(host string) string { return w.Host(host).APIEndpoint() }
@@ -41,12 +41,12 @@ func (w *world) lacks(text string, words ...string) {
 func TestWorkersAreNotCutOff(t *testing.T) {
 	const gone = "127.10.9.9:6443"
 	simulate(t, "a proxy that lists only the target and addresses that are gone is refused", usual, func(w *world) {
-		w.proxyTo("w1", w.api("cp1"), gone)
+		w.proxyOfW1(w.api("cp1"), gone)
 		w.refuses(w.plan("cp1"), noderemove.ErrDependedOn, "nginx.conf on w1", "update_survivors")
 		w.succeeds(w.plan("cp2"))
 	})
 	simulate(t, "an upstream that is dead, or is another target, does not count", sized(5, 1, 0), func(w *world) {
-		w.proxyTo("w1", w.api("cp1"), w.api("cp4"), w.api("cp5"))
+		w.proxyOfW1(w.api("cp1"), w.api("cp4"), w.api("cp5"))
 		w.Host("cp4").PowerOff()
 		w.refuses(w.plan("cp1", "cp5"), noderemove.ErrDependedOn, "nginx.conf on w1")
 		w.succeeds(w.plan("cp1"))
@@ -56,7 +56,7 @@ func TestWorkersAreNotCutOff(t *testing.T) {
 		w.refuses(w.plan("cp1"), noderemove.ErrDependedOn, "kubelet.conf on w2")
 	})
 	simulate(t, "update_survivors corrects both before the target stops serving", usual, func(w *world) {
-		w.proxyTo("w1", w.api("cp1"), gone)
+		w.proxyOfW1(w.api("cp1"), gone)
 		w.write("w2", simcluster.KubeletConf, simcluster.Kubeconfig(w.api("cp1")))
 		w.mentions(w.build(w.plan("cp1").UpdateSurvivors(true)).String(), "restarts kubelet on w2")
 		w.succeeds(w.plan("cp1").UpdateSurvivors(true))
@@ -65,14 +65,14 @@ func TestWorkersAreNotCutOff(t *testing.T) {
 		wantList(w, "what names cp1", w.naming("cp1"))
 	})
 	simulate(t, "the only other upstream dies during the drain", sized(5, 1, 0), func(w *world) {
-		w.proxyTo("w1", w.api("cp1"), w.api("cp4"))
+		w.proxyOfW1(w.api("cp1"), w.api("cp4"))
 		w.after("eviction", w.Host("cp4").PowerOff)
 		w.fails(w.plan("cp1"), noderemove.ErrDependedOn, "nginx.conf on w1")
 		w.whole("cp1")
 	})
 	simulate(t, "a host's own proxy for something else is no reason to refuse", usual, func(w *world) {
 		w.Host("w1").Change(func(m *simcluster.Machine) { delete(m.Files, "/etc/kubernetes/manifests/nginx-proxy.yml") })
-		w.proxyTo("w1", w.Host("cp1").Address+":30080")
+		w.proxyOfW1(w.Host("cp1").Address+":30080")
 		w.succeeds(w.plan("cp1"))
 	})
 	simulate(t, "an API server whose other etcd endpoints are gone is refused", usual, func(w *world) {

@@ -104,7 +104,7 @@ func TestCustomStep(t *testing.T) {
 		w.whole("w1")
 	})
 	simulate(t, "that ignores its deadline is left behind, and so is a hook", usual, func(w *world) {
-		hang := func() error { <-w.Context().Done(); return nil }
+		hang := func() error { <-w.Context().Done(); return w.Context().Err() }
 		began := time.Now()
 		w.fails(w.plan("w1").WithStep(noderemove.CustomStep{Name: "hang", Before: noderemove.StepCordon, Timeout: time.Minute,
 			Run: func(context.Context, noderemove.Target) error { return hang() }}), noderemove.ErrGaveUp, "w1: hang")

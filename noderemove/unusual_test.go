@@ -83,7 +83,7 @@ func TestNobodyIsCutOffInAnUnusualCluster(t *testing.T) {
 	})
 	simulate(t, "a worker's proxy knows only the target, by a name", usual, func(w *world) {
 		w.write("w1", "/etc/hosts", w.Host("cp1").Address+" first.invalid\n")
-		w.proxyTo("w1", "first.invalid:6443")
+		w.proxyOfW1("first.invalid:6443")
 		w.keepsServing(w.plan("cp1"))
 	})
 	simulate(t, "the nodes use the target's second interface", usual, func(w *world) {
@@ -93,16 +93,16 @@ func TestNobodyIsCutOffInAnUnusualCluster(t *testing.T) {
 		w.keepsServing(w.plan("cp1").WithConnector(second.connector(w)))
 	})
 	simulate(t, "the only other upstream dies during a step of the caller's", sized(5, 1, 0), func(w *world) {
-		w.proxyTo("w1", w.api("cp1"), w.api("cp4"))
+		w.proxyOfW1(w.api("cp1"), w.api("cp4"))
 		w.keepsServing(w.plan("cp1").WithStep(noderemove.CustomStep{Name: "backup", Before: noderemove.StepAPIServer,
 			Run: func(context.Context, noderemove.Target) error { w.Host("cp4").PowerOff(); return nil }}))
 	})
 	simulate(t, "a worker is pointed at the target during the drain", usual, func(w *world) {
-		w.after("eviction", func() { w.proxyTo("w1", w.api("cp1")) })
+		w.after("eviction", func() { w.proxyOfW1(w.api("cp1")) })
 		w.keepsServing(w.plan("cp1"))
 	})
 	simulate(t, "a worker that was to go too has failed, and stays", usual, func(w *world) {
-		w.proxyTo("w1", w.api("cp1"))
+		w.proxyOfW1(w.api("cp1"))
 		w.pin("w1")
 		w.keepsServing(impatient(w.plan("w1", "cp1")).AnyErrorsFatal(false))
 	})

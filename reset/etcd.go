@@ -64,8 +64,8 @@ func (p *plan) findEtcd() etcdOnHost {
 	}
 	for _, dir := range []string{usualEtcdDir, usualEtcdEventsDir, path.Clean(p.layout.EtcdDataDir), path.Clean(p.layout.EtcdEventsDataDir)} {
 		entries := slices.DeleteFunc(slices.Clone(p.list(dir)), func(name string) bool { return name == lostAndFound })
-		real := p.look(dir).real()
-		if len(entries) > 0 && !slices.ContainsFunc(e.dirs, func(ours string) bool { return within(p.look(ours).real(), real) }) {
+		resolved := p.look(dir).real()
+		if len(entries) > 0 && !slices.ContainsFunc(e.dirs, func(ours string) bool { return within(p.look(ours).real(), resolved) }) {
 			e.keptPaths = append(e.keptPaths, dir)
 		}
 	}

@@ -176,8 +176,8 @@ func (p *plan) volumeDirs() (dirs, spared []string) {
 				continue
 			}
 			// The kubelet mounts volumes only below these two. The rest of its root may be shared.
-			if real := p.look(dir).real(); !isSystemPath(real) {
-				dirs = append(dirs, real+"/pods", real+"/plugins")
+			if resolved := p.look(dir).real(); !isSystemPath(resolved) {
+				dirs = append(dirs, resolved+"/pods", resolved+"/plugins")
 			}
 		}
 	}

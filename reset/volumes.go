@@ -60,21 +60,21 @@ func (p *plan) spareVolumes() {
 }
 
 // placeVolume returns the names that a volume's data has in the targets, and a target that the volume holds.
-func (p *plan) placeVolume(real string) (inside []string, holds string) {
+func (p *plan) placeVolume(volume string) (inside []string, holds string) {
 	mounts := p.facts.mounts
-	locations := mounts.locateAll([]string{real})
+	locations := mounts.locateAll([]string{volume})
 	for _, t := range p.targets {
 		dir := p.locationOf(t)
-		if within(real, t.real) {
-			inside = []string{real}
-		} else if t.present && holds == "" && (within(t.real, real) || dir != locations[0] && dir.within(locations[0])) {
+		if within(volume, t.real) {
+			inside = []string{volume}
+		} else if t.present && holds == "" && (within(t.real, volume) || dir != locations[0] && dir.within(locations[0])) {
 			holds = t.real
 		}
 	}
 	if holds == "" {
 		// What is mounted in a volume is part of it.
 		for _, m := range mounts.all {
-			if below(m.point, real) {
+			if below(m.point, volume) {
 				locations = append(locations, m.locate(m.point))
 			}
 		}

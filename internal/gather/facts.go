@@ -67,7 +67,7 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 		return f, nil
 	}
 	if s.identifyTargets(ctx, f); f.Forbidden != nil {
-		return f, nil
+		return f, nil //nolint:nilerr // The checks report it, together with every other missing right.
 	}
 	s.readRemainingHosts(ctx, f)
 	s.askWitness(ctx, f)

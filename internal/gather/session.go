@@ -137,13 +137,13 @@ func (s *Session) openRoute(ctx context.Context) (err error) {
 			avoid = avoid.With(m.ClusterAddresses...)
 		}
 	}
-	err = s.route.Use(ctx, servers, avoid)
-	if errors.Is(err, apiroute.ErrNotReady) && !avoid.Has(s.route.Current()) {
+	switch err = s.route.Use(ctx, servers, avoid); {
+	case errors.Is(err, apiroute.ErrNotReady) && !avoid.Has(s.route.Current()):
 		// One failing check need not keep a server from answering, unless etcd is behind it.
 		return s.lostQuorum(ctx)
-	} else if errors.Is(err, apiroute.ErrUnauthorized) {
+	case errors.Is(err, apiroute.ErrUnauthorized):
 		return reason.Mark(fmt.Errorf("%w; log in again, or renew the certificate with kubeadm certs renew admin.conf", err), reason.ErrPermanent)
-	} else if err != nil {
+	case err != nil:
 		return fmt.Errorf("cannot connect to an API server that remains; point the kubeconfig at one, or describe the control planes: %w", err)
 	}
 	return nil

@@ -92,7 +92,7 @@ func newCgroup(t *testing.T) int {
 	if unified == nil {
 		t.Fatalf("cgroup2 is not mounted: %v", err)
 	}
-	name, err := os.MkdirTemp(string(unified[1]), "noderemove-throwaway-")
+	name, err := os.MkdirTemp(string(unified[1]), "noderemove-throwaway-") //nolint:usetesting // A cgroup must be made in the cgroup file system.
 	if err != nil {
 		t.Fatalf("a throwaway host needs root: %v", err)
 	}

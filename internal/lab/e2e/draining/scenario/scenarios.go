@@ -208,7 +208,7 @@ func criticalPodsPassHeldOnes(s *Stage) {
 	s.Pod("storage")
 	s.Pod("user", withApp("user"), func(pod *corev1.Pod) { pod.Spec.PriorityClassName = "system-cluster-critical" })
 	s.Budget("strict", 1, 1)
-	s.start(drain.Request{}).waitsFor(drain.CauseBudget).giveUp()
+	_ = s.start(drain.Request{}).waitsFor(drain.CauseBudget).giveUp()
 	s.wantUntouched("storage")
 }
 
