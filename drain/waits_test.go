@@ -3,6 +3,7 @@ package drain_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -107,7 +108,7 @@ func TestAWorkloadThatStaysShortIsNamed(t *testing.T) {
 		w.AddDeployment("web", "w1", "w2")
 		w.allowOnly(drain.Permissions()...)
 		// A later try counts fewer ready pods. The first count holds.
-		workloads := append(w.drains(counting, 1, 0).Workloads, drain.Workload{Kind: "Deployment", Namespace: "default", Name: "web", Ready: 1})
+		workloads := slices.Concat(w.drains(counting, 1, 0).Workloads, []drain.Workload{{Kind: "Deployment", Namespace: "default", Name: "web", Ready: 1}})
 		w.blocked(w.drainer.WaitForReplacements(w.ctx(), counting, workloads), context.DeadlineExceeded,
 			"evicted from w1 have not been replaced", "Deployment default/web [replacement: 1 of 2 pods are ready; web-", "is not ready]")
 	})
@@ -166,7 +167,7 @@ func TestWebhooksThatCannotBeReadGiveOneFindingAndStopNothing(t *testing.T) {
 		w.allowOnly(drain.Permissions()...)
 		previews, err := w.drainer.Preview(w.ctx(), w1, drain.Request{Node: drain.Node{Name: "w3"}})
 		w.must(err)
-		if got := append(previews[0].Findings, previews[1].Findings...); len(got) != 1 || got[0].Code != drain.CodeNotChecked {
+		if got := slices.Concat(previews[0].Findings, previews[1].Findings); len(got) != 1 || got[0].Code != drain.CodeNotChecked {
 			w.Errorf("got %#v", got)
 		}
 		w.drains(w1, 1, 0)
