@@ -80,8 +80,8 @@ type Result struct {
 	EmptyDir []Pod
 	// Surged are the evicted pods that got their replacement first.
 	Surged []Pod
-	// Workloads are the controllers of the pods that the try set out to evict, Jobs aside.
-	// It is empty unless [Request.CountReady] is set.
+	// Workloads are the controllers of the pods that the try set out to evict, other than pods that run to
+	// completion, such as a Job's. It is empty unless [Request.CountReady] is set.
 	Workloads []Workload
 }
 

@@ -3,6 +3,7 @@ package drain
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -31,6 +32,9 @@ type eviction struct {
 	replies  chan reply
 	requests sync.WaitGroup
 }
+
+// errWithdrawn is the reply to a request that was not sent, because its pod had to wait again by its turn.
+var errWithdrawn = errors.New("the eviction is no longer due")
 
 type reply struct {
 	to  *departure
@@ -131,14 +135,17 @@ func (e *eviction) observe(current func(namespace, name string) *corev1.Pod) {
 		if pod == nil || pod.UID != d.pod.UID {
 			return true
 		}
-		selecting := cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).
-			in(pod.Namespace, func(b *budget) bool { return b.governs(pod) })
-		d.pod, d.budgets, d.awaited, d.cleared = pod, budgets(selecting).sorted(), e.req.awaits(pod) != "", true
+		d.pod, d.budgets, d.awaited, d.cleared = pod, e.budgetsOf(pod), e.req.awaits(pod) != "", true
 		if d.surge != nil {
 			d.cleared, d.surgeWait = d.surge.state(nameOf(pod))
 		}
 		return false
 	})
+}
+
+func (e *eviction) budgetsOf(pod *corev1.Pod) budgets {
+	scope := cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll])
+	return budgets(scope.in(pod.Namespace, func(b *budget) bool { return b.governs(pod) })).sorted()
 }
 
 // lookAgain ends a pass that waits for nothing with a listing.
@@ -182,7 +189,7 @@ func (e *eviction) dispatch(ctx context.Context) time.Duration {
 		d.asking, d.askedFor = true, d.budgets
 		e.inFlight++
 		pod, charged := nameOf(d.pod), d.claimed
-		e.requests.Go(func() { e.replies <- reply{d, e.ask(ctx, pod, charged, d.surge != nil)} })
+		e.requests.Go(func() { e.replies <- reply{d, e.ask(ctx, pod, charged, d.surge)} })
 	}
 	return pause
 }
@@ -199,6 +206,9 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 	if r.err != nil && ctx.Err() != nil {
 		// The deadline says nothing about the pod, and must not hide the last real answer.
 		return ctx.Err()
+	}
+	if errors.Is(r.err, errWithdrawn) {
+		return nil
 	}
 	d.tries++
 	d.askedAt, d.answer, d.err = time.Now(), classify(r.err), r.err
@@ -255,8 +265,8 @@ func (e *eviction) guard(ctx context.Context) error {
 }
 
 // ask evicts one pod, or deletes it if budgets refuse and may be bypassed. Charged is the budget whose
-// status the eviction will change, if any.
-func (e *eviction) ask(ctx context.Context, pod Pod, charged *budget, surging bool) error {
+// status the eviction will change, and s the pod's surge, if any.
+func (e *eviction) ask(ctx context.Context, pod Pod, charged *budget, s *surge) error {
 	if charged != nil {
 		done, err := charged.turns.take(ctx)
 		if err != nil {
@@ -271,13 +281,17 @@ func (e *eviction) ask(ctx context.Context, pod Pod, charged *budget, surging bo
 	send := func(remove func(context.Context) error) error {
 		return e.client.send(ctx, func(ctx context.Context) error {
 			// The request may have queued for long, and the server charges a budget before it checks the UID.
-			if now := e.pods.get(pod.Namespace, pod.Name); now == nil || now.UID != pod.UID {
+			now := e.pods.get(pod.Namespace, pod.Name)
+			if now == nil || now.UID != pod.UID {
 				return nil
+			}
+			if e.req.awaits(now) != "" || charged != nil && e.budgetsOf(now).hold(now) || s != nil && s.holds(pod) {
+				return errWithdrawn
 			}
 			if err := e.guard(ctx); err != nil {
 				return err
 			}
-			if surging {
+			if s != nil {
 				longer, cancel := untilAnswered(ctx)
 				defer cancel()
 				return remove(longer)

@@ -79,7 +79,7 @@ func slim(pod *corev1.Pod) *corev1.Pod {
 		ObjectMeta: pod.ObjectMeta,
 		Spec: corev1.PodSpec{
 			NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
-			Priority: pod.Spec.Priority, PriorityClassName: pod.Spec.PriorityClassName,
+			Priority: pod.Spec.Priority, PriorityClassName: pod.Spec.PriorityClassName, RestartPolicy: pod.Spec.RestartPolicy,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase},

@@ -12,6 +12,7 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+	"k8s.io/kubectl/pkg/util/podutils"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
@@ -158,13 +159,16 @@ func (o *outlook) preview(req Request, leaving []*corev1.Pod, plan surgePlan, ho
 		if hasEmptyDir(pod) {
 			p.EmptyDir = append(p.EmptyDir, name)
 		}
-		_, surges := plan.pods[name]
+		// A pod that is not ready has no service to lose.
+		serving := podutils.IsPodReady(pod) || stillReleased(pod)
+		_, planned := plan.pods[name]
+		surges := planned && serving
 		if surges {
 			p.Surge = append(p.Surge, name)
 		} else {
 			abrupt = append(abrupt, pod)
 		}
-		if reason := plan.refused[name]; reason != "" {
+		if reason := plan.refused[name]; reason != "" && serving {
 			found.add(Finding{
 				Code: CodeCannotSurge, Object: ownerOf(pod), Message: "the replacement cannot be started first, because " + reason,
 				Remedy: "run another replica on a node that stays, or expect a gap in its service",

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -34,7 +35,7 @@ func (c *Client) countReady(ctx context.Context, node string, leaving []*corev1.
 	var workloads []Workload
 	for _, pod := range leaving {
 		owner := controllerOf(pod)
-		if finished(pod) || !owner.replicated() || slices.ContainsFunc(workloads, func(w Workload) bool { return w.controller() == owner }) {
+		if finished(pod) || !replicated(pod) || slices.ContainsFunc(workloads, func(w Workload) bool { return w.controller() == owner }) {
 			continue
 		}
 		all, err := replicas.get(ctx, pod.Namespace)
@@ -87,8 +88,8 @@ func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads
 			mirrors[w.Namespace] = c.replicas.share(ctx, v, w.Namespace, c.replicaSource(w.Namespace, ""))
 		}
 	}
-	scales := scaleCheck{client: c, next: time.Now().Add(scaleInterval)}
-	return await(ctx, req, v, func() ([]Blocker, error) {
+	scales := scaleCheck{client: c, pods: mirrors, next: time.Now().Add(scaleInterval), forbidden: sets.New[controller]()}
+	err := await(ctx, req, v, func() ([]Blocker, error) {
 		scales.lower(ctx, workloads)
 		left, err := shortOf(ctx, req, workloads, func(_ context.Context, namespace string) ([]replica, error) {
 			return mirrors[namespace].in(namespace, func(replica) bool { return true }), nil
@@ -101,6 +102,12 @@ func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads
 			return c.replicaSource(namespace, "").all(ctx)
 		})
 	})
+	if blocked, ok := errors.AsType[*BlockedError](err); ok && len(blocked.Blockers) == 0 {
+		for _, w := range workloads {
+			blocked.Blockers = append(blocked.Blockers, Blocker{Workload: w.String(), Cause: CauseAPI, Detail: "its pods could not be listed"})
+		}
+	}
+	return err
 }
 
 func shortOf(ctx context.Context, req Request, workloads []Workload, read func(context.Context, string) ([]replica, error)) (left []Blocker, _ error) {
@@ -137,33 +144,37 @@ const scaleInterval = 10 * time.Second
 // scaleCheck lowers the counts of workloads that have been scaled down or deleted.
 type scaleCheck struct {
 	client    *Client
+	pods      map[string]*mirror[replica] // by namespace
 	next      time.Time
-	forbidden bool
+	forbidden sets.Set[controller] // A role may allow one kind or namespace and not another.
 }
 
 func (s *scaleCheck) lower(ctx context.Context, workloads []Workload) {
-	if s.forbidden || time.Now().Before(s.next) {
+	if time.Now().Before(s.next) {
 		return
 	}
 	for i, w := range workloads {
+		if s.forbidden.Has(w.controller()) {
+			continue
+		}
 		err := s.client.send(ctx, func(ctx context.Context) error {
-			wanted, err := s.client.wantedBy(ctx, w)
+			wanted, err := s.wantedBy(ctx, w)
 			workloads[i].Ready = min(w.Ready, wanted)
 			return err
 		})
 		// Without an answer the count stays as it is.
-		if s.forbidden = final(err); s.forbidden {
-			return
+		if final(err) {
+			s.forbidden.Insert(w.controller())
 		}
 	}
 	s.next = time.Now().Add(scaleInterval)
 }
 
 // wantedBy returns the workload's replicas, or its count if they are unknown.
-func (c *Client) wantedBy(ctx context.Context, w Workload) (int, error) {
+func (s *scaleCheck) wantedBy(ctx context.Context, w Workload) (int, error) {
 	var replicas *int32
 	var err error
-	switch apps := c.kube.AppsV1(); w.Kind {
+	switch apps := s.client.kube.AppsV1(); w.Kind {
 	case kindDeployment:
 		found, getErr := apps.Deployments(w.Namespace).Get(ctx, w.Name, metav1.GetOptions{})
 		if err = getErr; err == nil {
@@ -176,7 +187,9 @@ func (c *Client) wantedBy(ctx context.Context, w Workload) (int, error) {
 		}
 	}
 	// Other API groups have a StatefulSet too, so only a missing Deployment is known to be deleted.
-	if absent(err) && w.Kind == kindDeployment {
+	// A ReplicaSet can outlive it, and then still wants its pods.
+	itsOwn := func(r replica) bool { return r.controller == w.controller() && r.release == nil }
+	if absent(err) && w.Kind == kindDeployment && len(s.pods[w.Namespace].in(w.Namespace, itsOwn)) == 0 {
 		return 0, nil
 	}
 	return int(ptr.Deref(replicas, int32(w.Ready))), err

@@ -40,9 +40,12 @@ func controllerOf(pod *corev1.Pod) controller {
 	return controller{owner.Kind, pod.Namespace, owner.Name}
 }
 
-// replicated reports whether the controller is meant to keep a number of pods ready.
-func (c controller) replicated() bool {
-	return c.kind != "" && c.kind != "Job" && c.kind != "DaemonSet" && c.kind != "Node"
+// replicated reports whether the pod's controller is meant to keep a number of pods ready. The restart
+// policy shows a pod that runs to completion, whatever the kind of its controller.
+func replicated(pod *corev1.Pod) bool {
+	kind, restart := controllerOf(pod).kind, pod.Spec.RestartPolicy
+	return kind != "" && kind != "Job" && kind != "DaemonSet" && kind != "Node" &&
+		restart != corev1.RestartPolicyNever && restart != corev1.RestartPolicyOnFailure
 }
 
 // replica is what matters of a pod, on any node, that is neither finished nor terminating.

@@ -42,6 +42,12 @@ func (s *surge) state(pod Pod) (mayGo bool, waitsFor string) {
 	return s.settled && s.waits[pod] == "", s.waits[pod]
 }
 
+// holds reports whether the latest verdict is that the pod must stay.
+func (s *surge) holds(pod Pod) bool {
+	_, waitsFor := s.state(pod)
+	return waitsFor != ""
+}
+
 func (s *surge) fault() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -95,14 +101,26 @@ func (s *surge) look(ctx context.Context, source source[replica]) (map[Pod]strin
 	if err != nil {
 		return nil, err
 	}
-	waits := map[Pod]string{}
+	waits, starting, releasing := map[Pod]string{}, "waiting for "+s.owner.String()+" to start a replacement", false
 	for _, r := range replicas {
-		if s.eviction.req.Surge && s.pods.Has(r.Pod) && r.release == nil && r.ready && goal.ready > 0 {
-			waits[r.Pod] = "waiting for " + s.owner.String() + " to start a replacement"
-			if err := s.release(ctx, r, goal); err != nil {
-				return nil, err
-			}
+		if !s.eviction.req.Surge || !s.pods.Has(r.Pod) || r.release != nil || !r.ready || goal.ready == 0 {
+			continue
 		}
+		waits[r.Pod] = starting
+		if pod := s.eviction.pods.get(r.Namespace, r.Name); pod == nil || s.eviction.req.awaits(pod) != "" {
+			continue
+		}
+		if err := s.release(ctx, r, goal); err != nil {
+			return nil, err
+		}
+		releasing = true
+	}
+	if releasing {
+		// A newly released pod changes whose turn it is, so none may go until a listing shows it.
+		for pod := range s.pods {
+			waits[pod] = starting
+		}
+		return waits, nil
 	}
 	if goal.spare(replicas, time.Now()) > 0 && s.eviction.req.Surge {
 		if goal.unlisted, err = s.unlisted(ctx, replicas); err != nil {
@@ -117,9 +135,6 @@ func (s *surge) look(ctx context.Context, source source[replica]) (map[Pod]strin
 
 func (s *surge) release(ctx context.Context, r replica, goal surgeGoal) error {
 	e := s.eviction
-	if pod := e.pods.get(r.Namespace, r.Name); pod == nil || e.req.awaits(pod) != "" {
-		return nil
-	}
 	record := s.record
 	record.UID, record.Hash, record.Ready = r.UID, r.labels[hashLabel], goal.ready
 	return e.client.send(ctx, func(ctx context.Context) error {

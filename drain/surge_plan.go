@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/kubectl/pkg/util/podutils"
 )
 
 // SurgePermissions lists what [Request.Surge] needs beside [Permissions], in all namespaces.
@@ -35,7 +34,8 @@ func SurgePermissions() []authorizationv1.ResourceAttributes {
 type surgePlan struct {
 	// deployments are those whose pods surge, each with what its pods' records have in common.
 	deployments map[controller]release
-	pods        map[Pod]controller
+	// pods include those that are not ready. Such a pod surges only if it becomes ready before its eviction.
+	pods map[Pod]controller
 	// refused are the pods that need a surge and cannot have one, with the reason.
 	refused map[Pod]string
 }
@@ -109,7 +109,7 @@ func (p *surgePlanner) plan(ctx context.Context, req Request, leaving []*corev1.
 		}
 	}
 	for _, pod := range leaving {
-		if req.Surge && pod.DeletionTimestamp == nil && podutils.IsPodReady(pod) && !stillReleased(pod) {
+		if req.Surge && pod.DeletionTimestamp == nil && !finished(pod) && !stillReleased(pod) {
 			if err := p.consider(ctx, plan, pod); err != nil {
 				return plan, err
 			}
@@ -119,10 +119,10 @@ func (p *surgePlanner) plan(ctx context.Context, req Request, leaving []*corev1.
 }
 
 func (p *surgePlanner) consider(ctx context.Context, plan surgePlan, pod *corev1.Pod) error {
-	owner := controllerOf(pod)
-	if !owner.replicated() {
+	if !replicated(pod) {
 		return nil
 	}
+	owner := controllerOf(pod)
 	if _, begun := plan.deployments[owner]; !begun {
 		if needed, err := p.needed(ctx, pod, owner); err != nil || !needed {
 			return err

@@ -315,3 +315,66 @@ func TestEachSurgePermissionIsNeeded(t *testing.T) {
 		})
 	}
 }
+
+func TestUndoPutsTheOtherPodsBackWhenOneIsRefused(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(verySlowStart)
+		w.AddDeployment("web", "w1", "w1", "w1")
+		w.abandonSurge()
+		w.refuse(func(req simapi.Request) bool { return req.Name == "web-0" }, always, apierrors.NewBadRequest(`admission webhook "w" denied the request`))
+		err := w.drainer.UndoSurge(w.ctx(), w1.Node)
+		if got := w.Replicas("default", "web"); !strings.Contains(fmt.Sprint(err), "give default/web-0 back") || got.Orphans != 1 || got.FewestReady != 3 {
+			w.Errorf("got %+v and %v", got, err)
+		}
+	})
+}
+
+// readyAfter makes a pod unready, and ready again after a while if it has not been evicted.
+func (w *world) readyAfter(name string, delay time.Duration) {
+	pods := w.PipeClient().CoreV1().Pods("default")
+	set := func(status corev1.ConditionStatus) {
+		if pod, err := pods.Get(w.Context(), name, metav1.GetOptions{}); err == nil {
+			pod.Status.Conditions[0].Status = status
+			w.Add(pod)
+		}
+	}
+	set(corev1.ConditionFalse)
+	time.AfterFunc(delay, func() { set(corev1.ConditionTrue) })
+}
+
+func TestAPodThatBecomesReadyDuringTheDrainSurges(t *testing.T) {
+	simulate(t, "held by its budget", func(w *world) {
+		w.Behave(slowStart)
+		w.AddDeployment("web", "w1")
+		w.Add(simapi.Budget("web", 0))
+		w.readyAfter("web-0", 5*time.Second)
+		previews, err := w.drainer.Preview(w.ctx(), surging)
+		w.must(err)
+		if result := w.drains(surging, 1, 16*time.Second); len(result.Surged) != 1 || len(previews[0].Surge) > 0 {
+			w.Errorf("preview %+v, result %+v", previews[0], result)
+		}
+	})
+	simulate(t, "and is not taken for its neighbour's replacement", func(w *world) {
+		w.Behave(simapi.Behavior{StartDelay: time.Minute, StopDelay: 10 * time.Second})
+		d := simapi.Deployment("dns")
+		d.Spec.Template.Spec.PriorityClassName = "system-cluster-critical"
+		w.Deploy(d, "w1", "w1")
+		w.addPods(1, "w1", "web")
+		w.readyAfter("dns-0", 5*time.Second)
+		w.drains(surging, 3, 2*time.Minute)
+		if got := w.Replicas("default", "dns"); got.FewestReady == 0 || got.Orphans > 0 {
+			w.Errorf("got %+v", got)
+		}
+	})
+}
+
+func TestAPodThatStaysUnreadyIsSimplyEvicted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(slowStart)
+		w.AddDeployment("web", "w1")
+		w.readyAfter("web-0", time.Hour)
+		if result := w.drains(surging, 1, time.Second); len(result.Surged) > 0 || len(w.Writes()) != 1 {
+			w.Errorf("surged %v with %v", result.Surged, w.Writes())
+		}
+	})
+}

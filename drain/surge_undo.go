@@ -46,9 +46,9 @@ func (c *Client) putBack(ctx context.Context, node string) error {
 	results := make(chan error, len(sets))
 	for set, members := range sets {
 		go func() {
-			err := c.returnTo(ctx, node, set, members)
+			left, err := c.returnTo(ctx, node, set, recordOn(members[0]).Hash, namesOf(members))
 			if err != nil {
-				err = fmt.Errorf("cannot give %s back to ReplicaSet %s: %w; drain the node again or undo the surge", some(namesOf(members)), text.Line(set.String()), err)
+				err = fmt.Errorf("cannot give %s back to ReplicaSet %s: %w; drain the node again or undo the surge", some(left), text.Line(set.String()), err)
 			}
 			results <- err
 		}()
@@ -59,43 +59,49 @@ func (c *Client) putBack(ctx context.Context, node string) error {
 	return err
 }
 
-// returnTo puts released pods back into one ReplicaSet.
-func (c *Client) returnTo(ctx context.Context, node string, name types.NamespacedName, pods []*corev1.Pod) error {
+// returnTo puts released pods back into one ReplicaSet. With an error, it returns those that are not back.
+func (c *Client) returnTo(ctx context.Context, node string, name types.NamespacedName, hash string, pods []Pod) (left []Pod, fault error) {
 	set, err := getIfExists(ctx, c, c.kube.AppsV1().ReplicaSets(name.Namespace).Get, name.Name)
 	if err != nil {
-		return err
+		return pods, err
 	}
-	each := func(request func(context.Context, Pod) error) error {
-		for _, pod := range pods {
-			if err := c.retry(ctx, func(ctx context.Context) error { return request(ctx, nameOf(pod)) }); err != nil && !absent(err) {
-				return err
+	// A pod whose request fails is set aside, so that it does not keep the others released.
+	each := func(request func(context.Context, Pod) error) {
+		pods = slices.DeleteFunc(pods, func(pod Pod) bool {
+			err := c.retry(ctx, func(ctx context.Context) error { return request(ctx, pod) })
+			if err == nil || absent(err) {
+				return false
 			}
-		}
-		return nil
+			left, fault = append(left, pod), cmp.Or(fault, err)
+			return true
+		})
 	}
-	patchEach := func(patch podPatch) error {
-		return each(func(ctx context.Context, pod Pod) error { return c.patchPod(ctx, pod, patch) })
+	patchEach := func(patch podPatch) {
+		each(func(ctx context.Context, pod Pod) error { return c.patchPod(ctx, pod, patch) })
 	}
 	if set == nil || set.DeletionTimestamp != nil {
-		return each(func(ctx context.Context, pod Pod) error {
+		each(func(ctx context.Context, pod Pod) error {
 			return c.evict(ctx, pod, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}})
 		})
+		return left, fault
 	}
 
 	members, err := c.replicaSource(name.Namespace, selectorOf(set.Spec.Selector).String()).all(ctx)
 	if err != nil {
-		return err
+		return pods, err
 	}
-	members = slices.DeleteFunc(members, func(r replica) bool { return slices.Contains(namesOf(pods), r.Pod) })
+	members = slices.DeleteFunc(members, func(r replica) bool { return slices.Contains(pods, r.Pod) })
 	excess := len(members) + len(pods) - int(ptr.Deref(set.Spec.Replicas, 1))
 	c.dropFirst(ctx, replacementsAmong(members, node, min(excess, len(pods))))
-	if err := patchEach(podPatch{Labels: map[string]*string{hashLabel: &recordOn(pods[0]).Hash}}); err != nil {
-		return err
+	patchEach(podPatch{Labels: map[string]*string{hashLabel: &hash}})
+	if len(pods) == 0 {
+		return left, fault
 	}
-	if err := c.awaitAdoption(ctx, node, namesOf(pods)); err != nil {
-		return err
+	if err := c.awaitAdoption(ctx, node, pods); err != nil {
+		return slices.Concat(left, pods), cmp.Or(fault, err)
 	}
-	return patchEach(podPatch{Annotations: map[string]*string{releaseAnnotation: nil}})
+	patchEach(podPatch{Annotations: map[string]*string{releaseAnnotation: nil}})
+	return left, fault
 }
 
 // replacementsAmong picks the n pods on other nodes that are least proven: the unready, then the newest.

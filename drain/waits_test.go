@@ -2,6 +2,7 @@ package drain_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -123,6 +124,57 @@ func TestPodsThatAreNoLongerWantedAreNotWaitedFor(t *testing.T) {
 		w.Add(scaled)
 		w.Remove(deleted)
 		w.must(w.drainer.WaitForReplacements(w.ctx(), counting, workloads))
+	})
+}
+
+func TestAScaleDownIsNoticedWithoutPermissionToGetStatefulSets(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(verySlowStart)
+		db := simapi.Pod("db-0", "w2", "db")
+		db.OwnerReferences[0].Kind = "StatefulSet"
+		w.Add(db)
+		d := w.AddDeployment("web", "w1", "w2")
+		w.allowOnly(slices.Concat(drain.Permissions(), drain.SurgePermissions())...)
+		workloads := slices.Concat([]drain.Workload{{Kind: "StatefulSet", Namespace: "default", Name: "db", Ready: 1}}, w.drains(counting, 1, 0).Workloads)
+		*d.Spec.Replicas = 1
+		w.Add(d)
+		w.must(w.drainer.WaitForReplacements(w.ctx(), counting, workloads))
+	})
+}
+
+func TestAReplicaSetThatHasOutlivedItsDeploymentIsWaitedFor(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Behave(simapi.Behavior{StartDelay: time.Minute})
+		pod := simapi.Pod("web", "w1", "web")
+		pod.Labels["pod-template-hash"], pod.OwnerReferences[0].Name = "abc", "web-abc"
+		w.Add(pod)
+		w.must(w.drainer.WaitForReplacements(w.ctx(), counting, w.drains(counting, 1, 0).Workloads))
+		if took := time.Since(w.began); took < time.Minute {
+			w.Errorf("ended after %v", took)
+		}
+	})
+}
+
+func TestAPodThatRunsToCompletionNeedsNoReplacement(t *testing.T) {
+	inWorld(t, func(w *world) {
+		pod := simapi.Pod("build", "w1", "build")
+		pod.OwnerReferences[0].Kind, pod.Spec.RestartPolicy = "TaskRun", corev1.RestartPolicyNever
+		w.Add(pod)
+		previews, err := w.drainer.Preview(w.ctx(), surging)
+		w.must(err)
+		if workloads := w.drains(counting, 1, 0).Workloads; len(workloads) > 0 || len(previews[0].Findings) > 0 {
+			w.Errorf("workloads %v, findings %v", workloads, previews[0].Findings)
+		}
+	})
+}
+
+func TestTheWaitForReplacementsNamesItsWorkloadsWhenPodsCannotBeListed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.AddDeployment("web", "w1")
+		workloads := w.drains(counting, 1, 0).Workloads
+		w.refuse(is("list", "pods"), always, errors.New("etcdserver: no leader"))
+		w.blocked(w.drainer.WaitForReplacements(w.ctx(), counting, workloads), context.DeadlineExceeded,
+			"have not been replaced", "no leader", "Deployment default/web [api: ")
 	})
 }
 
