@@ -38,20 +38,20 @@ type removal struct {
 }
 
 var removals = []removal{
-	{name: "two workers", command: func(w *world) *noderemove.Builder {
+	{name: "two workers", leastFaults: 277, command: func(w *world) *noderemove.Builder {
 		return w.described("w1", "w2").LoadBalancerDelay(5 * time.Second)
 	}},
-	{name: "the leader with the events cluster and the survivors' settings", cluster: simcluster.Config{Events: true},
+	{name: "the leader with the events cluster and the survivors' settings", leastFaults: 489, cluster: simcluster.Config{Events: true},
 		command: func(w *world) *noderemove.Builder { return w.described("cp1").UpdateSurvivors(true) }},
-	{name: "two stacked control planes over SSH alone", cluster: simcluster.Config{Stacked: true, Hosts: simcluster.Hosts(3, 1, 0)},
+	{name: "two stacked control planes over SSH alone", leastFaults: 423, cluster: simcluster.Config{Stacked: true, Hosts: simcluster.Hosts(3, 1, 0)},
 		command: func(w *world) *noderemove.Builder { return w.inventoryOnly("cp1", "cp2") }},
-	{name: "a stacked control plane with no inventory", cluster: simcluster.Config{Stacked: true},
+	{name: "a stacked control plane with no inventory", leastFaults: 266, cluster: simcluster.Config{Stacked: true},
 		command: func(w *world) *noderemove.Builder { return w.plan("cp3") }},
-	{name: "a host with etcd alone", cluster: sized(2, 1, 1),
+	{name: "a host with etcd alone", leastFaults: 147, cluster: sized(2, 1, 1),
 		command: func(w *world) *noderemove.Builder { return w.described("e1") }},
-	{name: "a control plane that is off", prepare: func(w *world) { w.Host("cp1").PowerOff() },
+	{name: "a control plane that is off", leastFaults: 217, prepare: func(w *world) { w.Host("cp1").PowerOff() },
 		command: func(w *world) *noderemove.Builder { return w.described("cp1").NodePoweredOff(true) }},
-	{name: "a worker whose single replica surges", prepare: func(w *world) {
+	{name: "a worker whose single replica surges", leastFaults: 252, prepare: func(w *world) {
 		w.API.AddDeployment("shop", "w2")
 		w.API.Add(simapi.Budget("shop", 0))
 		w.API.Behave(simapi.Behavior{StartDelay: 2 * time.Second})

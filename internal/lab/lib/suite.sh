@@ -16,7 +16,7 @@ run_suite() {
     *) die "unknown option: $1" ;;
   esac
   prepare_suite "$e2e/..."
-  suite_on host "${on_host[@]}" "$e2e"/{draining,hostreset,removal,command,controlplane} || failed=1
+  suite_on host "${on_host[@]}" "$e2e"/{draining,clients,hostreset,removal,command,controlplane} || failed=1
   suite_on kubeadm "${on_stacked[@]}" "$e2e/controlplane" || failed=1
   return $failed
 }

@@ -53,6 +53,7 @@ func (c *Cluster) startAPIServers() {
 		settings := sync.OnceValue(func() *tls.Config {
 			cfg := pki().kube.Issue("kube-apiserver", h.Address).TLS()
 			cfg.ClientCAs, cfg.ClientAuth, cfg.CurvePreferences = cfg.RootCAs, tls.RequireAndVerifyClientCert, []tls.CurveID{tls.X25519}
+			cfg.NextProtos = []string{"h2", "http/1.1"}
 			return cfg
 		})
 		secure := tls.NewListener(h.secure, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return settings(), nil }})
