@@ -119,13 +119,6 @@ func (t *try) nextPods(ctx context.Context, round int) (census, error) {
 // prepare reads what must be known before the first of these pods is touched.
 func (t *try) prepare(ctx context.Context, found census) (*eviction, error) {
 	c, node := t.client, t.req.Node.Name
-	if t.req.CountReady {
-		workloads, err := persist(ctx, func() ([]Workload, error) { return c.countReady(ctx, node, found.leaving) })
-		if err != nil {
-			return nil, err
-		}
-		t.result.Workloads = merged(append(t.result.Workloads, workloads...))
-	}
 	planner := c.newSurgePlanner(sets.New(node))
 	plan, err := persist(ctx, func() (surgePlan, error) { return planner.plan(ctx, t.req, found.leaving) })
 	if err != nil {

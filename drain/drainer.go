@@ -50,9 +50,7 @@ type Request struct {
 	// HonorMarks does the same for pods with Karpenter's, the cluster autoscaler's or Cluster API's
 	// mark against eviction.
 	HonorMarks bool
-	// CountReady fills [Result.Workloads], for [Client.WaitForReplacements]. It costs one listing of the
-	// pods of each namespace that has a pod to evict.
-	CountReady bool
+
 	// Progress, if set, is called one at a time when what is awaited changes. Changes that follow
 	// each other closely are merged.
 	Progress func(Progress)
@@ -80,9 +78,6 @@ type Result struct {
 	EmptyDir []Pod
 	// Surged are the evicted pods that got their replacement first.
 	Surged []Pod
-	// Workloads are the controllers of the pods that the try set out to evict, other than pods that run to
-	// completion, such as a Job's. It is empty unless [Request.CountReady] is set.
-	Workloads []Workload
 }
 
 // Pod names a pod.

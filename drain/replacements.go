@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -26,8 +25,15 @@ func (w Workload) controller() controller { return controller{w.Kind, w.Namespac
 
 func (w Workload) String() string { return w.controller().String() }
 
-// countReady returns the controllers of the leaving pods. Their pods that stay on the node do not count.
-func (c *Client) countReady(ctx context.Context, node string, leaving []*corev1.Pod) ([]Workload, error) {
+// Workloads returns the controllers of the pods that a drain would evict, with their ready pods as they
+// are now. Pods that stay on the node or run to completion do not count. It only reads. Call it before
+// [Client.Drain], and keep the result for [Client.WaitForReplacements].
+func (c *Client) Workloads(ctx context.Context, req Request) ([]Workload, error) {
+	found, err := c.survey(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	node, leaving := req.Node.Name, found.leaving
 	replicas := remember(func(ctx context.Context, namespace string) ([]replica, error) {
 		return c.replicaSource(namespace, "").all(ctx)
 	})
@@ -70,7 +76,7 @@ func merged(workloads []Workload) (distinct []Workload) {
 }
 
 // WaitForReplacements waits until each workload has, on other nodes, as many ready pods as it had before
-// the drain. Pass it [Result.Workloads], of all tries together, and give ctx a deadline. If a workload
+// the drain. Pass it what [Client.Workloads] returned, and give ctx a deadline. If a workload
 // stays short, the error is a [*BlockedError].
 //
 // It needs only [Permissions]. If it may also get Deployments and StatefulSets, it notices when one is

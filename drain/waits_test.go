@@ -85,7 +85,14 @@ func TestAnUncordonEndsTheWaitForPods(t *testing.T) {
 	})
 }
 
-var counting = drain.Request{Node: w1.Node, CountReady: true}
+// countsAndDrains returns the workloads as they were before the drain.
+func (w *world) countsAndDrains(evicted int) []drain.Workload {
+	w.Helper()
+	workloads, err := w.drainer.Workloads(w.ctx(), w1)
+	w.must(err)
+	w.drains(w1, evicted, 0)
+	return workloads
+}
 
 func TestTheWaitForReplacementsEndsWhenWorkloadsAreAsReadyAsBefore(t *testing.T) {
 	inWorld(t, func(w *world) {
@@ -95,8 +102,8 @@ func TestTheWaitForReplacementsEndsWhenWorkloadsAreAsReadyAsBefore(t *testing.T)
 		db.OwnerReferences[0].Kind, bare.OwnerReferences = "StatefulSet", nil
 		w.Add(db, bare, jobPod("job"))
 		w.allowOnly(drain.Permissions()...)
-		workloads := w.drains(counting, 4, 0).Workloads
-		w.must(w.drainer.WaitForReplacements(w.ctx(), counting, workloads))
+		workloads := w.countsAndDrains(4)
+		w.must(w.drainer.WaitForReplacements(w.ctx(), w1, workloads))
 		if took := time.Since(w.began); took != 10*time.Second || fmt.Sprint(workloads, workloads[1].Ready) != "[StatefulSet default/db Deployment default/web] 2" {
 			w.Errorf("waited %v for %#v", took, workloads)
 		}
@@ -109,8 +116,8 @@ func TestAWorkloadThatStaysShortIsNamed(t *testing.T) {
 		w.AddDeployment("web", "w1", "w2")
 		w.allowOnly(drain.Permissions()...)
 		// A later try counts fewer ready pods. The first count holds.
-		workloads := slices.Concat(w.drains(counting, 1, 0).Workloads, []drain.Workload{{Kind: "Deployment", Namespace: "default", Name: "web", Ready: 1}})
-		w.blocked(w.drainer.WaitForReplacements(w.ctx(), counting, workloads), context.DeadlineExceeded,
+		workloads := slices.Concat(w.countsAndDrains(1), []drain.Workload{{Kind: "Deployment", Namespace: "default", Name: "web", Ready: 1}})
+		w.blocked(w.drainer.WaitForReplacements(w.ctx(), w1, workloads), context.DeadlineExceeded,
 			"evicted from w1 have not been replaced", "Deployment default/web [replacement: 1 of 2 pods are ready; web-", "is not ready]")
 	})
 }
@@ -119,11 +126,11 @@ func TestPodsThatAreNoLongerWantedAreNotWaitedFor(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Behave(verySlowStart)
 		scaled, deleted := w.AddDeployment("scaled", "w1", "w2"), w.AddDeployment("deleted", "w1")
-		workloads := w.drains(counting, 2, 0).Workloads
+		workloads := w.countsAndDrains(2)
 		*scaled.Spec.Replicas = 1
 		w.Add(scaled)
 		w.Remove(deleted)
-		w.must(w.drainer.WaitForReplacements(w.ctx(), counting, workloads))
+		w.must(w.drainer.WaitForReplacements(w.ctx(), w1, workloads))
 	})
 }
 
@@ -135,10 +142,10 @@ func TestAScaleDownIsNoticedWithoutPermissionToGetStatefulSets(t *testing.T) {
 		w.Add(db)
 		d := w.AddDeployment("web", "w1", "w2")
 		w.allowOnly(slices.Concat(drain.Permissions(), drain.SurgePermissions())...)
-		workloads := slices.Concat([]drain.Workload{{Kind: "StatefulSet", Namespace: "default", Name: "db", Ready: 1}}, w.drains(counting, 1, 0).Workloads)
+		workloads := slices.Concat([]drain.Workload{{Kind: "StatefulSet", Namespace: "default", Name: "db", Ready: 1}}, w.countsAndDrains(1))
 		*d.Spec.Replicas = 1
 		w.Add(d)
-		w.must(w.drainer.WaitForReplacements(w.ctx(), counting, workloads))
+		w.must(w.drainer.WaitForReplacements(w.ctx(), w1, workloads))
 	})
 }
 
@@ -148,7 +155,7 @@ func TestAReplicaSetThatHasOutlivedItsDeploymentIsWaitedFor(t *testing.T) {
 		pod := simapi.Pod("web", "w1", "web")
 		pod.Labels["pod-template-hash"], pod.OwnerReferences[0].Name = "abc", "web-abc"
 		w.Add(pod)
-		w.must(w.drainer.WaitForReplacements(w.ctx(), counting, w.drains(counting, 1, 0).Workloads))
+		w.must(w.drainer.WaitForReplacements(w.ctx(), w1, w.countsAndDrains(1)))
 		if took := time.Since(w.began); took < time.Minute {
 			w.Errorf("ended after %v", took)
 		}
@@ -162,7 +169,7 @@ func TestAPodThatRunsToCompletionNeedsNoReplacement(t *testing.T) {
 		w.Add(pod)
 		previews, err := w.drainer.Preview(w.ctx(), surging)
 		w.must(err)
-		if workloads := w.drains(counting, 1, 0).Workloads; len(workloads) > 0 || len(previews[0].Findings) > 0 {
+		if workloads := w.countsAndDrains(1); len(workloads) > 0 || len(previews[0].Findings) > 0 {
 			w.Errorf("workloads %v, findings %v", workloads, previews[0].Findings)
 		}
 	})
@@ -171,9 +178,9 @@ func TestAPodThatRunsToCompletionNeedsNoReplacement(t *testing.T) {
 func TestTheWaitForReplacementsNamesItsWorkloadsWhenPodsCannotBeListed(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.AddDeployment("web", "w1")
-		workloads := w.drains(counting, 1, 0).Workloads
+		workloads := w.countsAndDrains(1)
 		w.refuse(is("list", "pods"), always, errors.New("etcdserver: no leader"))
-		w.blocked(w.drainer.WaitForReplacements(w.ctx(), counting, workloads), context.DeadlineExceeded,
+		w.blocked(w.drainer.WaitForReplacements(w.ctx(), w1, workloads), context.DeadlineExceeded,
 			"have not been replaced", "no leader", "Deployment default/web [api: ")
 	})
 }

@@ -262,12 +262,15 @@ func (a *app) settlesAt(pods int, fewestReady int32) {
 func replacementsAreAwaited(s *scenario.Stage) {
 	a := deploy(s, 2)
 	a.start(func(ctx context.Context, req drain.Request) (drain.Result, error) {
-		req.CountReady = true
+		workloads, err := a.drainer.Workloads(ctx, req)
+		if err != nil {
+			return drain.Result{}, err
+		}
 		result, err := a.drainer.Drain(ctx, req)
 		if err != nil {
 			return result, err
 		}
-		return result, a.drainer.WaitForReplacements(ctx, req, result.Workloads)
+		return result, a.drainer.WaitForReplacements(ctx, req, workloads)
 	}).waitsFor("Deployment "+s.Namespace+"/web [replacement: 0 of 2 pods are ready").startReplacements().succeeds(0).settlesAt(2, 0)
 }
 
