@@ -72,7 +72,7 @@ func TestWorkersAreNotCutOff(t *testing.T) {
 	})
 	simulate(t, "a host's own proxy for something else is no reason to refuse", usual, func(w *world) {
 		w.Host("w1").Change(func(m *simcluster.Machine) { delete(m.Files, "/etc/kubernetes/manifests/nginx-proxy.yml") })
-		w.proxyOfW1(w.Host("cp1").Address+":30080")
+		w.proxyOfW1(w.Host("cp1").Address + ":30080")
 		w.succeeds(w.plan("cp1"))
 	})
 	simulate(t, "an API server whose other etcd endpoints are gone is refused", usual, func(w *world) {
