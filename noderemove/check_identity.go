@@ -21,18 +21,19 @@ func checkNames(v *survey, out *verdict) {
 		known = append(known, member.Name)
 	}
 	for _, name := range v.facts.Unknown {
-		if i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); i >= 0 {
+		switch i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); {
+		case i >= 0:
 			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, name it", name, v.facts.Machines.Running(v.facts.Members[i])[0]))
-		} else if errors.Is(v.facts.MembersErr, executor.ErrDenied) {
+		case errors.Is(v.facts.MembersErr, executor.ErrDenied):
 			// Many users have no login on the etcd hosts, and for them a misspelt name is still bad input.
 			out.refuse(fmt.Errorf("%w (etcd could not be asked for its members: %w)", &UnknownNameError{Name: name, Near: text.Near(name, known)}, v.facts.MembersErr))
-		} else if v.facts.MembersErr != nil {
+		case v.facts.MembersErr != nil:
 			near := ""
 			if names := text.Near(name, known); len(names) > 0 {
 				near = " (did you mean " + strings.Join(names, " or ") + "?)"
 			}
 			out.refuse(fmt.Errorf("no Node or described host is named %q%s, and etcd could not be asked for its members: %w", name, near, v.facts.MembersErr))
-		} else {
+		default:
 			out.refuse(&UnknownNameError{Name: name, Near: text.Near(name, known)})
 		}
 	}

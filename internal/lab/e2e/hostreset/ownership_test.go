@@ -241,7 +241,7 @@ printf '#!/bin/sh\n' >/tmp/kubeadm; install /tmp/kubeadm /usr/local/bin/kubeadm`
 			if !errors.Is(err, context.Canceled) {
 				w.Fatalf("got %v, want the cancellation", err)
 			}
-			if warnings := append(result.Warnings, w.reset(w.request(options))...); len(warnings) > 0 {
+			if warnings := slices.Concat(result.Warnings, w.reset(w.request(options))); len(warnings) > 0 {
 				w.Errorf("warnings: %q", warnings)
 			}
 			w.sh(noCredentials + `gone /etc/kubernetes/manifests/.kube-{apiserver,vip}.yaml.stopped
