@@ -15,7 +15,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
@@ -74,14 +73,13 @@ func Start(cfg Config) (c *Cluster, err error) {
 		cfg.Authority = NewAuthority("etcd-ca")
 	}
 	// Peers must know each other's ports beforehand, and another program may take one meanwhile.
+	// On a busy machine, a member may also join before the others have agreed on their version.
 	for range 3 {
 		c = &Cluster{cfg: cfg, Client: cfg.Authority.Issue("client")}
 		if err = c.start(); err == nil {
 			return c, nil
 		}
-		if c.Close(); !errors.Is(err, syscall.EADDRINUSE) {
-			break
-		}
+		c.Close()
 	}
 	return nil, fmt.Errorf("starting etcd: %w", err)
 }
