@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -21,22 +20,25 @@ func checkNames(v *survey, out *verdict) {
 		known = append(known, member.Name)
 	}
 	for _, name := range v.facts.Unknown {
-		switch i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); {
-		case i >= 0:
+		if i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); i >= 0 {
 			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, name it", name, v.facts.Machines.Running(v.facts.Members[i])[0]))
-		case errors.Is(v.facts.MembersErr, executor.ErrDenied):
-			// Many users have no login on the etcd hosts, and for them a misspelt name is still bad input.
-			out.refuse(fmt.Errorf("%w (etcd could not be asked for its members: %w)", &UnknownNameError{Name: name, Near: text.Near(name, known)}, v.facts.MembersErr))
-		case v.facts.MembersErr != nil:
-			near := ""
-			if names := text.Near(name, known); len(names) > 0 {
-				near = " (did you mean " + strings.Join(names, " or ") + "?)"
-			}
-			out.refuse(fmt.Errorf("no Node or described host is named %q%s, and etcd could not be asked for its members: %w", name, near, v.facts.MembersErr))
-		default:
-			out.refuse(&UnknownNameError{Name: name, Near: text.Near(name, known)})
+		} else {
+			out.refuse(unknownName(name, known, v.facts.MembersErr))
 		}
 	}
+}
+
+func unknownName(name string, known []string, membersErr error) error {
+	var unknown error = &UnknownNameError{Name: name, Near: text.Near(name, known)}
+	if membersErr == nil {
+		return unknown
+	}
+	// The name may be that of a member, so it is not yet known to be bad input. But many users have
+	// no login on the etcd hosts, and for them no later try would know more.
+	if !errors.Is(membersErr, executor.ErrDenied) {
+		unknown = errors.New(unknown.Error())
+	}
+	return fmt.Errorf("%w (etcd could not be asked for its members: %w)", unknown, membersErr)
 }
 
 func checkTargetIsKnown(v *survey, t *target, out *verdict) {

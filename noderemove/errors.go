@@ -95,14 +95,14 @@ func (e *StepError) Unwrap() error { return e.Err }
 // UnknownNameError is a name that matches no Node, etcd member or described host. It is an [ErrInvalid].
 type UnknownNameError struct {
 	Name string
-	// Near are known names that look like it.
+	// Near are known names that look like it, and differ from it by more than a number.
 	Near []string
 }
 
 func (e *UnknownNameError) Error() string {
-	msg := fmt.Sprintf("no Node, etcd member or described host is named %q", e.Name)
+	msg := fmt.Sprintf("no Node, etcd member or described host is named %q; it may have been removed already", e.Name)
 	if len(e.Near) > 0 {
-		msg += "; did you mean " + text.Line(strings.Join(e.Near, " or ")) + "?"
+		msg += "; if not, did you mean " + text.Line(strings.Join(e.Near, " or ")) + "?"
 	}
 	return msg
 }

@@ -1,16 +1,12 @@
 package cli
 
 import (
-	"cmp"
-	"errors"
 	"math"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -18,157 +14,118 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-const help = `Take nodes out of a Kubernetes cluster: cordon, drain, leave etcd, reset the
-host and delete the Node. It shows a plan and asks before it changes anything.
-After a failure or an interruption, the same command finishes the job.
-
-It accepts the arguments of Kubespray's remove-node.yml. With an inventory it
-needs only SSH; without one it uses your kubeconfig.
-
-Options are variables, given with -e or in the inventory. The common ones:
-  skip_confirmation=true         do not ask
-  reset_nodes=false              leave the host alone, and do not log in to it
-  allow_ungraceful_removal=true  go on after a failed drain, as for a dead node
-  drain_timeout=360s             how long each try of the drain may take
---list-hosts -v shows those in force, with their values.
-
-Exit codes: 0 done; 1 a step failed; 2 bad usage or input; 3 refused before any
-change; 130 interrupted.`
-
-const examples = `  # In place of ansible-playbook
-  noderemove -i inventory.ini -b remove-node.yml -e node=node5,node6
-
-  # Without an inventory; first only the plan
-  noderemove node5 --kubeconfig admin.conf -u deploy --check
-
-  # A machine that is dead
-  noderemove node5 -e reset_nodes=false -e allow_ungraceful_removal=true`
-
 // flags is the command line. What Ansible has too goes straight into cfg.
 type flags struct {
 	cfg kubespray.Config
 
-	check, listHosts                      bool
-	askPass, askBecomePass, askVaultPass  bool
-	passwordFile, becomePasswordFile      string
-	kubeconfig, kubeContext               string
-	output, hostKeyChecking, becomeMethod choice
-	timeoutSeconds                        uint
-	verbosity                             int
+	check, listHosts, listTags           bool
+	askPass, askBecomePass, askVaultPass bool
+	passwordFile, becomePasswordFile     string
+	kubeconfig, kubeContext              string
+	output, hostKeyChecking              choice
+	timeoutSeconds                       uint
+	verbosity                            int
 }
 
-// choice is a flag with a fixed set of values.
-type choice struct {
-	value  string
-	values []string
+// flagRow is one flag. Parsing, prefixes, completion and the help all come from these rows.
+type flagRow struct {
+	// names are the long name, then any other spellings, separated by blanks.
+	names, short string
+	to           binder
+	// help has the name of the flag's value in backquotes.
+	help string
+	// unset describes the default, if the flag's initial value does not.
+	unset string
+	// ansible marks a flag of ansible-playbook. Only these can be shortened to a prefix, so a flag
+	// of our own never changes what a prefix means.
+	ansible bool
+	// notBlank catches a shell variable that was never set. Taken for an absent flag, it would
+	// widen the removal, or aim it at whatever cluster the environment names.
+	notBlank bool
+	// refused means that the flag is an error, and help is the reason.
+	refused bool
+	// suggest are the values that a shell completes.
+	suggest []string
 }
 
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return "string" }
+type flagGroup struct {
+	title string
+	rows  []flagRow
+}
 
-func (c *choice) Set(value string) error {
-	if !slices.Contains(c.values, value) {
-		return errors.New("use " + strings.Join(c.values, " or "))
-	}
-	c.value = value
-	return nil
+func (f *flags) table() []flagGroup {
+	f.cfg.Forks = 10
+	f.output = choice{value: "text", values: []string{"text", "json"}}
+	f.hostKeyChecking.values = []string{"strict", "accept-new", "off"}
+	connection := &choice{values: []string{"ssh", "smart", "paramiko", "paramiko_ssh", "ansible.builtin.ssh"},
+		reason: "hosts are reached over SSH; for the one host that is this machine, set ansible_connection=local in the inventory"}
+	becomeMethod := &choice{values: []string{"sudo", "ansible.builtin.sudo"}, reason: "without sudo, log in as root"}
+
+	return []flagGroup{{"Common flags", []flagRow{
+		{names: "inventory inventory-file", short: "i", to: repeated(&f.cfg.Inventories), ansible: true, notBlank: true,
+			help: "inventory `PATH`: a file, directory or script", unset: "from ansible.cfg"},
+		{names: "extra-vars", short: "e", to: repeated(&f.cfg.ExtraVars), ansible: true, help: "set `VARS`: name=value, JSON or @file"},
+		{names: "kubeconfig", to: single(&f.kubeconfig), notBlank: true, help: "reach the cluster with this `FILE`",
+			unset: "over SSH with an inventory, else $KUBECONFIG"},
+		{names: "context", to: single(&f.kubeContext), notBlank: true, help: "`NAME` of the kubeconfig's context", unset: "the current one"},
+		{names: "check", short: "C", to: toggle(&f.check), ansible: true, help: "show the plan and change nothing"},
+		{names: "output", short: "o", to: oneOf(&f.output), suggest: f.output.values, help: "`FORMAT`: text or json"},
+		{names: "verbose", short: "v", to: counted(&f.verbosity), ansible: true, help: "show long lists; -vv adds logs"},
+	}}, {"Targets and steps", []flagRow{
+		{names: "limit", short: "l", to: single(&f.cfg.Limit), ansible: true, notBlank: true, help: "narrow the targets to this `PATTERN`"},
+		{names: "list-hosts", to: toggle(&f.listHosts), ansible: true, help: "list the hosts and connect to nothing"},
+		{names: "tags", short: "t", to: commaList(&f.cfg.Tags), ansible: true, notBlank: true, suggest: allTags(),
+			help: "run only the steps with these `TAGS`", unset: "all"},
+		{names: "skip-tags", to: commaList(&f.cfg.SkipTags), ansible: true, notBlank: true, suggest: allTags(), help: "skip the steps with these `TAGS`"},
+		{names: "list-tags", to: toggle(&f.listTags), ansible: true, help: "list the tags and connect to nothing"},
+		{names: "forks", short: "f", to: bind((*pflag.FlagSet).IntVarP, &f.cfg.Forks), ansible: true, help: "remove `N` workers at a time"},
+	}}, {"Logging in to hosts", []flagRow{
+		{names: "user", short: "u", to: single(&f.cfg.User), ansible: true, help: "log in as this `USER`", unset: "as ssh would"},
+		{names: "private-key key-file", to: single(&f.cfg.PrivateKeyFile), ansible: true, help: "log in with this key `FILE`",
+			unset: "the agent and ~/.ssh/id_*"},
+		{names: "ask-pass", short: "k", to: toggle(&f.askPass), ansible: true, help: "ask for the SSH password"},
+		{names: "connection-password-file conn-pass-file", to: single(&f.passwordFile), ansible: true, help: "`FILE` with the SSH password"},
+		{names: "ssh-common-args", to: single(&f.cfg.SSHCommonArgs), ansible: true, help: "`ARGS` as for ssh, such as '-J bastion'"},
+		{names: "ssh-extra-args", to: single(&f.cfg.SSHExtraArgs), ansible: true, help: "more `ARGS` as for ssh"},
+		{names: "host-key-checking", to: oneOf(&f.hostKeyChecking), suggest: f.hostKeyChecking.values,
+			help: "`POLICY`: strict, accept-new or off", unset: "ask on a terminal, else strict"},
+		{names: "timeout", short: "T", to: bind((*pflag.FlagSet).UintVarP, &f.timeoutSeconds), ansible: true, help: "`SECONDS` to connect", unset: "10"},
+		{names: "become", short: "b", to: toggle(&f.cfg.Become), ansible: true, help: "use sudo, whatever ansible.cfg says"},
+		{names: "become-user", to: single(&f.cfg.BecomeUser), ansible: true, help: "`USER` to become", unset: "root"},
+		{names: "ask-become-pass", short: "K", to: toggle(&f.askBecomePass), ansible: true, help: "ask for the sudo password"},
+		{names: "become-password-file become-pass-file", to: single(&f.becomePasswordFile), ansible: true, help: "`FILE` with the sudo password"},
+	}}, {"Ansible Vault", []flagRow{
+		{names: "ask-vault-pass ask-vault-password", short: "J", to: toggle(&f.askVaultPass), ansible: true, help: "ask for the vault password"},
+		{names: "vault-password-file vault-pass-file", to: repeated(&f.cfg.VaultPasswordFiles), ansible: true, help: "`FILE` with the vault password"},
+	}}, {"Flags of ansible-playbook that have no effect here", []flagRow{
+		{names: "connection", short: "c", to: oneOf(connection), ansible: true, help: "the `PLUGIN` must be one for SSH", unset: "ssh"},
+		{names: "become-method", to: oneOf(becomeMethod), ansible: true, help: "the `METHOD` must be sudo", unset: "sudo"},
+		{names: "diff", short: "D", to: toggle(new(bool)), ansible: true, help: "the plan shows what changes"},
+		{names: "flush-cache", to: toggle(new(bool)), ansible: true, help: "no facts are cached"},
+		{names: "force-handlers", to: toggle(new(bool)), ansible: true, help: "there are no handlers"},
+		{names: "module-path", short: "M", to: repeated(new([]string)), ansible: true, help: "no module is loaded from `PATH`"},
+		{names: "scp-extra-args", to: single(new(string)), ansible: true, help: "scp is not run, so it gets no `ARGS`"},
+		{names: "sftp-extra-args", to: single(new(string)), ansible: true, help: "sftp is not run, so it gets no `ARGS`"},
+	}}, {"Flags of ansible-playbook that are refused", []flagRow{
+		{names: "list-tasks", to: toggle(new(bool)), ansible: true, refused: true, help: "there are no tasks; --check shows the steps"},
+		{names: "start-at-task", to: single(new(string)), ansible: true, refused: true,
+			help: "there is no `TASK` to start at; run the same command again, and it skips what is done"},
+		{names: "step", to: toggle(new(bool)), ansible: true, refused: true, help: "the plan is confirmed as a whole; use --tags to run a part of it"},
+		{names: "syntax-check", to: toggle(new(bool)), ansible: true, refused: true, help: "no playbook is read; --list-hosts checks the inventory"},
+	}}, {"Other flags", []flagRow{
+		{names: "help", short: "h", to: toggle(new(bool)), ansible: true, help: "show this help"},
+		{names: "version", to: toggle(new(bool)), ansible: true, help: "show the version"},
+	}}}
+}
+
+func allTags() []string {
+	return append([]string{"pre-remove", "etcd", "reset", "post-remove"}, reset.Tags()...)
 }
 
 var hostKeyPolicies = map[string]*executor.HostKeyChecking{
 	"strict":     new(executor.HostKeyStrict),
 	"accept-new": new(executor.HostKeyAcceptNew),
 	"off":        new(executor.HostKeyOff),
-}
-
-// otherSpellings are those that ansible-playbook accepts.
-var otherSpellings = map[string]string{
-	"inventory-file":     "inventory",
-	"key-file":           "private-key",
-	"ask-vault-password": "ask-vault-pass",
-	"vault-pass-file":    "vault-password-file",
-	"conn-pass-file":     "connection-password-file",
-	"become-pass-file":   "become-password-file",
-}
-
-func (a *app) command() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:           "noderemove [NODE...]",
-		Short:         "Take nodes out of a Kubernetes cluster",
-		Long:          help,
-		Example:       examples,
-		Version:       version(),
-		Args:          cobra.ArbitraryArgs,
-		SilenceErrors: true,
-		SilenceUsage:  true,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if slices.Equal(args, []string{"help"}) {
-				return cmd.Help()
-			}
-			if err := cmp.Or(refuseBlanks(cmd.Flags()), a.takeArguments(args)); err != nil {
-				return err
-			}
-			a.started = true
-			return a.run(cmd.Context())
-		},
-		ValidArgsFunction: a.completeHosts,
-	}
-	cmd.SetUsageTemplate(strings.ReplaceAll(cmd.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
-	a.define(cmd.Flags())
-	tags := append([]string{"pre-remove", "etcd", "reset", "post-remove"}, reset.Tags()...)
-	for name, values := range map[string][]string{
-		"output": a.output.values, "host-key-checking": a.hostKeyChecking.values, "tags": tags, "skip-tags": tags,
-	} {
-		_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
-	}
-	return cmd
-}
-
-func (f *flags) define(set *pflag.FlagSet) {
-	f.output = choice{value: "text", values: []string{"text", "json"}}
-	f.hostKeyChecking.values = []string{"strict", "accept-new", "off"}
-	f.becomeMethod.values = []string{"sudo"}
-	set.SortFlags = false
-	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		if usual, ok := otherSpellings[name]; ok {
-			name = usual
-		}
-		return pflag.NormalizedName(name)
-	})
-
-	set.StringArrayVarP(&f.cfg.Inventories, "inventory", "i", nil, "inventory `PATH`: file, directory or script")
-	set.StringArrayVarP(&f.cfg.ExtraVars, "extra-vars", "e", nil, "set `VARS`: name=value, JSON or @file")
-	set.StringVar(&f.kubeconfig, "kubeconfig", "", "reach the cluster with this `FILE`")
-	set.StringVar(&f.kubeContext, "context", "", "`NAME` of the kubeconfig's context")
-	set.BoolVarP(&f.check, "check", "C", false, "show the plan and change nothing")
-	set.BoolVar(&f.listHosts, "list-hosts", false, "list the hosts and connect to nothing")
-	set.StringVarP(&f.cfg.Limit, "limit", "l", "", "narrow the targets to this `PATTERN`")
-	set.StringSliceVarP(&f.cfg.Tags, "tags", "t", nil, "run only these `TAGS`: pre-remove, etcd, reset, post-remove, or those of the reset")
-	set.StringSliceVar(&f.cfg.SkipTags, "skip-tags", nil, "leave these `TAGS` out")
-	set.IntVarP(&f.cfg.Forks, "forks", "f", 10, "remove `N` workers at a time")
-	set.VarP(&f.output, "output", "o", "`FORMAT`: text or json")
-	set.CountVarP(&f.verbosity, "verbose", "v", "show long lists; -vv adds logs")
-
-	set.StringVarP(&f.cfg.User, "user", "u", "", "log in as this `USER`")
-	set.StringVar(&f.cfg.PrivateKeyFile, "private-key", "", "log in with this key `FILE`")
-	set.BoolVarP(&f.askPass, "ask-pass", "k", false, "ask for the SSH password")
-	set.StringVar(&f.passwordFile, "connection-password-file", "", "`FILE` with the SSH password")
-	set.StringVar(&f.cfg.SSHCommonArgs, "ssh-common-args", "", "ssh's own `ARGS`, such as '-J bastion'")
-	set.Var(&f.hostKeyChecking, "host-key-checking", "`POLICY`: strict, accept-new or off")
-	set.UintVarP(&f.timeoutSeconds, "timeout", "T", 0, "`SECONDS` to connect (default 10)")
-	set.BoolVarP(&f.cfg.Become, "become", "b", false, "use sudo, whatever ansible.cfg says")
-	set.StringVar(&f.cfg.BecomeUser, "become-user", "", "`USER` to become (default root)")
-	set.BoolVarP(&f.askBecomePass, "ask-become-pass", "K", false, "ask for the sudo password")
-	set.StringVar(&f.becomePasswordFile, "become-password-file", "", "`FILE` with the sudo password")
-	set.StringArrayVar(&f.cfg.VaultPasswordFiles, "vault-password-file", nil, "`FILE` with the vault's password")
-	set.BoolVarP(&f.askVaultPass, "ask-vault-pass", "J", false, "ask for the vault's password")
-
-	// These are common in old command lines, and change nothing here.
-	set.Var(&f.becomeMethod, "become-method", "")
-	set.BoolP("diff", "D", false, "")
-	set.Bool("flush-cache", false, "")
-	for _, name := range []string{"become-method", "diff", "flush-cache"} {
-		_ = set.MarkHidden(name)
-	}
 }
 
 // takeArguments sorts the playbook from the nodes, and checks what pflag cannot.
@@ -181,13 +138,13 @@ func (f *flags) takeArguments(args []string) error {
 		case slices.Contains([]string{"remove-node.yml", "remove_node.yml", "kubernetes_sigs.kubespray.remove_node"}, name):
 			f.cfg.Playbook = arg
 		default:
-			return usagef("%q is another playbook, and this command stands in for remove-node.yml only", arg)
+			return usagef("%q is another playbook, and this command replaces only remove-node.yml", arg)
 		}
 	}
 	switch {
 	case f.cfg.Playbook != "" && len(f.cfg.Nodes) > 0:
 		// To Ansible that word was a playbook, so it must not turn into a target.
-		return usagef("unexpected argument %q: beside a playbook, name the targets with -e node=A,B", f.cfg.Nodes[0])
+		return usagef("unexpected argument %q: with a playbook, name the targets with -e node=A,B", f.cfg.Nodes[0])
 	case f.cfg.Forks < 1:
 		return usagef("--forks must be at least 1")
 	case f.timeoutSeconds > math.MaxInt32:
@@ -200,39 +157,4 @@ func (f *flags) takeArguments(args []string) error {
 	return nil
 }
 
-// refuseBlanks catches a shell variable that was never set. Taken for an absent flag, it would widen
-// the removal, or aim it at whatever cluster the environment names.
-func refuseBlanks(set *pflag.FlagSet) error {
-	for _, name := range []string{"inventory", "kubeconfig", "context", "limit", "tags", "skip-tags"} {
-		flag := set.Lookup(name)
-		values := []string{flag.Value.String()}
-		if list, ok := flag.Value.(pflag.SliceValue); ok && len(list.GetSlice()) > 0 {
-			values = list.GetSlice()
-		} else if ok {
-			values = []string{""}
-		}
-		if flag.Changed && slices.ContainsFunc(values, func(v string) bool { return strings.TrimSpace(v) == "" }) {
-			return usagef("--%s is blank", name)
-		}
-	}
-	return nil
-}
-
 func (f *flags) json() bool { return f.output.value == "json" }
-
-func (f *flags) completeHosts(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	if inv, err := kubespray.Load(cmd.Context(), f.cfg); err == nil {
-		hosts, _ := inv.Hosts()
-		for _, host := range hosts {
-			names = append(names, host.Name)
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
-}

@@ -54,3 +54,11 @@ func (a *app) list(ctx context.Context, inv *kubespray.Inventory) error {
 	a.console.write(a.console.out, b.String())
 	return nil
 }
+
+func (a *app) printTags() error {
+	if a.json() {
+		return a.writeDocument(map[string][]string{"tags": allTags()})
+	}
+	a.console.write(a.console.out, strings.Join(allTags(), "\n")+"\n")
+	return nil
+}

@@ -45,7 +45,7 @@ func Main() int {
 	ctx := a.watchSignals()
 	err := a.command().ExecuteContext(ctx)
 	if err != nil && !a.started {
-		err = usagef("%w; see noderemove --help", err)
+		err = usagef("%w; see %s --help", err, program)
 	}
 	code := exitCode(err, a.report, ctx.Err() != nil)
 	a.finish(code, err)

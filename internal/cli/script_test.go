@@ -32,7 +32,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"noderemove": func() { os.Exit(Main()) }})
+	run := func() { os.Exit(Main()) }
+	testscript.Main(m, map[string]func(){"noderemove": run, "kubectl-noderemove": run, "kubectl_complete-noderemove": run})
 }
 
 // world is what a script runs against: a simulated cluster of cp1, w1, w2, stuck and dead, and one SSH

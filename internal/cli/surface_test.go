@@ -56,7 +56,6 @@ func TestSurface(t *testing.T) {
 
 func flagLines() (lines []string) {
 	cmd := new(app).command()
-	cmd.InitDefaultVersionFlag()
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		lines = append(lines, fmt.Sprintf("flag --%s %s default=%s", f.Name, f.Value.Type(), f.DefValue))
 		if f.Shorthand != "" {
@@ -68,8 +67,10 @@ func flagLines() (lines []string) {
 			}
 		}
 	})
-	for other, usual := range otherSpellings {
-		lines = append(lines, fmt.Sprintf("flag --%s is --%s", other, usual))
+	for _, row := range rowsOf(new(flags).table()) {
+		for _, other := range row.spellings()[1:] {
+			lines = append(lines, fmt.Sprintf("flag --%s is --%s", other, cmd.Flags().Lookup(other).Name))
+		}
 	}
 	return lines
 }

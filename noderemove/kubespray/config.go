@@ -36,6 +36,7 @@ type Config struct {
 	Password       string `json:"-"`
 	PrivateKeyFile string
 	SSHCommonArgs  string `json:"-"`
+	SSHExtraArgs   string `json:"-"`
 	// Timeout bounds connecting and logging in.
 	Timeout time.Duration
 
@@ -76,6 +77,7 @@ func (c Config) flagVars() *data.Map {
 	set(c.Password != "", "ansible_password", "--ask-pass", data.Verbatim(c.Password))
 	set(c.PrivateKeyFile != "", "ansible_private_key_file", "--private-key", c.PrivateKeyFile)
 	set(c.SSHCommonArgs != "", "ansible_ssh_common_args", "--ssh-common-args", c.SSHCommonArgs)
+	set(c.SSHExtraArgs != "", "ansible_ssh_extra_args", "--ssh-extra-args", c.SSHExtraArgs)
 	set(c.Timeout != 0, "ansible_timeout", "--timeout", c.Timeout.String())
 	set(c.Become, "ansible_become", "--become", true)
 	set(c.BecomeUser != "", "ansible_become_user", "--become-user", c.BecomeUser)

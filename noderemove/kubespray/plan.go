@@ -143,7 +143,7 @@ func checkLayout(v values) error {
 	for _, row := range layoutVars {
 		name := row.names[0]
 		if err := (reset.Options{Layout: layout(values{name: v[name]})}).Validate(); err != nil {
-			return v[name].Pos.Errorf("%w; mend it there, or override it with -e %s=VALUE", err, name)
+			return v[name].Pos.Errorf("%w; correct %s there", err, name)
 		}
 	}
 	return nil

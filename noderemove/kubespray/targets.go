@@ -1,8 +1,10 @@
 package kubespray
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -44,6 +46,10 @@ func (inv *Inventory) targetPatterns() ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
+		// In name=value, a list arrives as text. Ansible reads it as a list when it fills in hosts.
+		if s, _ := v.Value.(string); strings.HasPrefix(s, "[") {
+			v.Value = data.Literal(s, v.Pos)
+		}
 		items, isList := v.Value.([]any)
 		if !isList || len(items) == 0 {
 			items = []any{v.Value}
@@ -59,7 +65,39 @@ func (inv *Inventory) targetPatterns() ([]string, error) {
 	if slices.ContainsFunc(patterns, func(p string) bool { return strings.TrimFunc(p, separates) == "" }) {
 		return nil, errors.New("node is blank; name the hosts to remove, as in -e node=node5")
 	}
+	for i, pattern := range patterns {
+		var err error
+		if patterns[i], err = inv.replaceNodeReferences(pattern); err != nil {
+			return nil, err
+		}
+	}
 	return patterns, nil
+}
+
+// nodeReference matches node/w1, as kubectl prints and accepts it, and the sign before it.
+var nodeReference = regexp.MustCompile(`(^|[\s,:!&])(?:nodes?|no)/([^\s,:]+)`)
+
+// replaceNodeReferences puts a host's name in the place of each node/NAME. NAME is that of a Node,
+// so it never matches a group.
+func (inv *Inventory) replaceNodeReferences(pattern string) (_ string, err error) {
+	if !inv.found || !nodeReference.MatchString(pattern) {
+		return nodeReference.ReplaceAllString(pattern, "$1$2"), nil
+	}
+	hosts := map[string][]string{}
+	for _, host := range inv.ansible.Members(clusterGroups...) {
+		node := strings.ToLower(cmp.Or(inv.read(host, nameVars).text("kube_override_hostname"), host))
+		hosts[node] = append(hosts[node], host)
+	}
+	return nodeReference.ReplaceAllStringFunc(pattern, func(reference string) string {
+		parts := nodeReference.FindStringSubmatch(reference)
+		sign, node := parts[1], parts[2]
+		if len(hosts[node]) == 0 {
+			err = inv.patternError("node", &ansible.NoMatchError{Part: reference[len(sign):]})
+		} else if len(hosts[node]) > 1 {
+			err = fmt.Errorf("the hosts %s have the same Node name, %s; name one of the hosts", text.Some(hosts[node], 5), node)
+		}
+		return sign + strings.Join(hosts[node], "")
+	}), err
 }
 
 func separates(r rune) bool { return r == ',' || unicode.IsSpace(r) }

@@ -1,6 +1,8 @@
 package kubespray
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
@@ -14,49 +16,103 @@ type variable struct {
 	kind  kind
 	// usual is the default, which may be a template. Nil means none.
 	usual any
+	// help and unset are for [Options]. unset describes the default, if usual does not.
+	help, unset string
 }
 
-func row(name string, k kind, usual any) variable { return variable{[]string{name}, k, usual} }
-func aliases(k kind, names ...string) variable    { return variable{names, k, nil} }
+func row(name string, k kind, usual any) variable { return option(name, k, usual, "") }
+func aliases(k kind, names ...string) variable    { return variable{names: names, kind: k} }
+
+func option(name string, k kind, usual any, help string) variable {
+	return variable{names: []string{name}, kind: k, usual: usual, help: help}
+}
+
+func (v variable) ifUnset(meaning string) variable {
+	v.unset = meaning
+	return v
+}
 
 // serialVar counts only in -e, as it does for Kubespray's playbooks. In an inventory the name often
 // stands for a machine's serial number.
 const serialVar, allAtOnce = "serial", "all"
 
-// optionVars shape the run as a whole.
-var optionVars = []variable{
-	row("skip_confirmation", boolean, false),
-	row("reset_nodes", boolean, true),
-	row("allow_ungraceful_removal", boolean, false),
-	row("drain_grace_period", gracePeriod, 300),
-	row("drain_timeout", deadline, "360s"),
-	row("drain_retries", count, 3),
-	row("drain_retry_delay_seconds", period, 10),
-	row("delete_node_retries", count, 10),
-	row("delete_node_delay_seconds", period, 3),
-	row("flush_iptables", boolean, true),
-	row("reset_restart_network", boolean, true),
-	row("any_errors_fatal", boolean, true),
-	row("reset_profile", oneOf(string(reset.ProfileKubespray), string(reset.ProfileKubeadm)), string(reset.ProfileKubeadm)),
-	row("reset_keep_paths", pathList, nil),
-	row("reset_keep_runtime", boolean, false),
-	row("volume_detach_timeout", deadline, "900s"),
-	row("uncordon_on_failure", boolean, false),
-	row("drain_skip_selector", selector, nil),
-	row("drain_disable_eviction", boolean, false),
-	row("load_balancer_delay", periodOrOff, nil),
-	row("node_powered_off", boolean, false),
-	row("lock_timeout", period, "600s"),
-	row("update_survivors", boolean, false),
-	row("etcd_snapshot_path", uncommented, nil),
-	row("drain_surge", boolean, false),
-	row("drain_wait_selector", selector, nil),
-	row("drain_honor_marks", boolean, false),
-	row("drain_wait_timeout", deadline, "3600s"),
-	row("wait_for_replacements", boolean, false),
-	row(serialVar, batchSize, allAtOnce),
-	row("reset_grace_period", period, nil),
-	row("ignore_missing", boolean, false),
+// optionGroups hold the variables that shape the run as a whole, the common ones first.
+var optionGroups = []struct {
+	title string
+	vars  []variable
+}{
+	{"Common variables", []variable{
+		option("skip_confirmation", boolean, false, "do not ask"),
+		option("reset_nodes", boolean, true, "reset the host; with false, do not log in to it"),
+		option("allow_ungraceful_removal", boolean, false, "continue after a failed drain, as for a dead node"),
+		option("drain_timeout", deadline, "360s", "how long each try of the drain may take"),
+	}},
+	{"Variables for the drain", []variable{
+		option("drain_grace_period", gracePeriod, 300, "replaces each pod's grace period; -1 keeps it"),
+		option("drain_retries", count, 3, "tries after the first"),
+		option("drain_retry_delay_seconds", period, 10, "the pause between tries"),
+		option("drain_surge", boolean, false, "start a pod's replacement first, if evicting the pod would cause an outage or be blocked"),
+		option("drain_skip_selector", selector, nil, "label selector for pods to leave in place"),
+		option("drain_wait_selector", selector, nil, "label selector for pods that are left to finish by themselves"),
+		option("drain_honor_marks", boolean, false, "also wait for pods that are marked against eviction"),
+		option("drain_wait_timeout", deadline, "3600s", "how long to wait for such pods"),
+		option("drain_disable_eviction", boolean, false, "after the last try, delete the pods that a PodDisruptionBudget still blocks"),
+		option("wait_for_replacements", boolean, false, "wait until the evicted pods' replacements are ready"),
+		option("volume_detach_timeout", deadline, "900s", "how long to wait for volumes to detach"),
+		option("node_powered_off", boolean, false, "confirm that the machine is powered off, so that its volumes are detached by force"),
+		option("load_balancer_delay", periodOrOff, nil, "take the Node out of external load balancers, and wait this long before the reset"),
+		option("uncordon_on_failure", boolean, false, "after a failure, undo the changes to the Node if that is still possible"),
+	}},
+	{"Variables for the reset", []variable{
+		option("reset_profile", oneOf(string(reset.ProfileKubespray), string(reset.ProfileKubeadm)), string(reset.ProfileKubeadm),
+			"what a reset removes").ifUnset("kubespray with an inventory, else kubeadm"),
+		option("reset_keep_paths", pathList, nil, "paths that a reset leaves alone, as /a,/b"),
+		option("reset_keep_runtime", boolean, false, "keep the container runtime and other containers"),
+		option("reset_grace_period", period, nil, "the most time that a pod left on the host gets to stop").ifUnset("15s"),
+		option("flush_iptables", boolean, true, "flush the firewall, in the kubespray profile"),
+		option("reset_restart_network", boolean, true, "restart the network, in the kubespray profile"),
+	}},
+	{"Variables for the whole run", []variable{
+		option(serialVar, batchSize, allAtOnce, "how many targets to cordon and remove at a time, as a number or a percentage; only with -e"),
+		option("any_errors_fatal", boolean, true, "after one node fails, start no step on any other"),
+		option("ignore_missing", boolean, false, "treat a name that matches nothing as removed already"),
+		option("lock_timeout", period, "600s", "how long to wait for another run"),
+		option("etcd_snapshot_path", uncommented, nil, "save a snapshot of etcd here before a member leaves"),
+		option("update_survivors", boolean, false, "remove the host's address from the settings of the remaining hosts"),
+		option("delete_node_retries", count, 10, "tries to delete the Node after the first"),
+		option("delete_node_delay_seconds", period, 3, "the pause between those tries"),
+	}},
+}
+
+var optionVars = func() (vars []variable) {
+	for _, group := range optionGroups {
+		vars = append(vars, group.vars...)
+	}
+	return vars
+}()
+
+// Option describes a variable that shapes a run, for a program's help.
+type Option struct {
+	// Group is a heading that neighbouring options share.
+	Group string
+	Name  string
+	// Default is for people to read. It is empty if there is none.
+	Default string
+	Help    string
+}
+
+// Options lists the variables that shape a run, the common ones first.
+func Options() (options []Option) {
+	for _, group := range optionGroups {
+		for _, v := range group.vars {
+			usual := ""
+			if v.usual != nil {
+				usual = fmt.Sprint(v.usual)
+			}
+			options = append(options, Option{Group: group.title, Name: v.names[0], Default: cmp.Or(v.unset, usual), Help: v.help})
+		}
+	}
+	return options
 }
 
 var nameVars = []variable{row("kube_override_hostname", word, "{{ inventory_hostname }}")}
@@ -70,14 +126,19 @@ var addressVars = []variable{
 	row("ipv4_stack", boolean, true),
 }
 
-const mainAccessIP = "{{ access_ip | d(ip) | d(main_access_ip) if ipv4_stack | bool else access_ip6 | d(ip6) | d(main_access_ip) }}"
+// mainAccessIP and accessAddress take an empty value for an unset one.
+const mainAccessIP = "(access_ip | d(ip, true) if ipv4_stack | bool else access_ip6 | d(ip6, true)) | d(main_access_ip, true)"
+
+func accessAddress(name string) string {
+	return "{{ " + name + " | d(" + mainAccessIP + ", true) | ipwrap }}"
+}
 
 // memberVars are read on etcd hosts, as addressVars are.
 var memberVars = []variable{
-	row("etcd_access_address", word, mainAccessIP),
-	row("etcd_events_access_address", word, mainAccessIP),
-	row("etcd_peer_url", word, "https://{{ etcd_access_address | ipwrap }}:2380"),
-	row("etcd_events_peer_url", word, "https://{{ etcd_events_access_address | ipwrap }}:2382"),
+	row("etcd_access_address", word, "{{ "+mainAccessIP+" }}"),
+	row("etcd_events_access_address", word, "{{ "+mainAccessIP+" }}"),
+	row("etcd_peer_url", word, "https://"+accessAddress("etcd_access_address")+":2380"),
+	row("etcd_events_peer_url", word, "https://"+accessAddress("etcd_events_access_address")+":2382"),
 }
 
 // layoutVars say how a host was installed.

@@ -96,8 +96,8 @@ func TestWhatIsNotConfirmedOrNotKnownChangesNothing(t *testing.T) {
 
 	l.Refuses(l.Plan(), noderemove.ErrInvalid)
 	l.Refuses(l.Plan("w1", " "), noderemove.ErrInvalid)
-	_, err := l.Plan("w1", "w22").Build(t.Context())
-	if unknown, ok := errors.AsType[*noderemove.UnknownNameError](err); !ok || !strings.Contains(unknown.Error(), "did you mean w2?") {
+	_, err := l.Plan("w1", "ww2").Build(t.Context())
+	if unknown, ok := errors.AsType[*noderemove.UnknownNameError](err); !ok || !strings.Contains(unknown.Error(), "did you mean w2") {
 		t.Errorf("an unknown name: %v", err)
 	}
 	declined := l.Plan("w1", "cp3").SkipConfirmation(false).WithConfirmer(noderemove.Prompt(strings.NewReader("y\n"), io.Discard))

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// binder defines a flag that stores into a field. The field's value at that time is the default.
+type binder func(set *pflag.FlagSet, name, short, help string)
+
+func bind[T any](define func(*pflag.FlagSet, *T, string, string, T, string), field *T) binder {
+	return func(set *pflag.FlagSet, name, short, help string) { define(set, field, name, short, *field, help) }
+}
+
+func toggle(field *bool) binder        { return bind((*pflag.FlagSet).BoolVarP, field) }
+func single(field *string) binder      { return bind((*pflag.FlagSet).StringVarP, field) }
+func repeated(field *[]string) binder  { return bind((*pflag.FlagSet).StringArrayVarP, field) }
+func commaList(field *[]string) binder { return bind((*pflag.FlagSet).StringSliceVarP, field) }
+
+func counted(field *int) binder {
+	return func(set *pflag.FlagSet, name, short, help string) { set.CountVarP(field, name, short, help) }
+}
+
+func oneOf(field *choice) binder {
+	return func(set *pflag.FlagSet, name, short, help string) { set.VarP(field, name, short, help) }
+}
+
+// choice is a flag with a fixed set of values.
+type choice struct {
+	value  string
+	values []string
+	// reason, if set, explains why no other value works.
+	reason string
+}
+
+func (c *choice) String() string { return c.value }
+func (c *choice) Type() string   { return "string" }
+
+func (c *choice) Set(value string) error {
+	switch {
+	case slices.Contains(c.values, value):
+		c.value = value
+		return nil
+	case c.reason != "":
+		return fmt.Errorf("only %s is supported: %s", c.values[0], c.reason)
+	}
+	return errors.New("use " + strings.Join(c.values, " or "))
+}
+
+func (r flagRow) spellings() []string { return strings.Fields(r.names) }
+func (r flagRow) name() string        { return r.spellings()[0] }
+
+// flagRows is the table without its groups.
+type flagRows []flagRow
+
+func rowsOf(groups []flagGroup) (rows flagRows) {
+	for _, group := range groups {
+		rows = append(rows, group.rows...)
+	}
+	return rows
+}
+
+func (rows flagRows) define(cmd *cobra.Command) {
+	set := cmd.Flags()
+	set.SetNormalizeFunc(func(_ *pflag.FlagSet, typed string) pflag.NormalizedName {
+		if names := rows.meanings(typed); len(names) == 1 {
+			typed = names[0]
+		}
+		return pflag.NormalizedName(typed)
+	})
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+			if names := rows.meanings(unknown.GetSpecifiedName()); len(names) > 1 {
+				return fmt.Errorf("--%s is ambiguous: it could be --%s", unknown.GetSpecifiedName(), strings.Join(names, " or --"))
+			}
+		}
+		return err
+	})
+	for _, row := range rows {
+		row.to(set, row.name(), row.short, row.help)
+		set.Lookup(row.name()).Hidden = row.refused // from completion
+		if row.suggest != nil {
+			_ = cmd.RegisterFlagCompletionFunc(row.name(), cobra.FixedCompletions(row.suggest, cobra.ShellCompDirectiveNoFileComp))
+		}
+	}
+}
+
+// meanings returns the flags that a long name can stand for: the one with that spelling, or else
+// each flag of Ansible's that starts with it.
+func (rows flagRows) meanings(typed string) (names []string) {
+	for _, row := range rows {
+		if slices.Contains(row.spellings(), typed) {
+			return []string{row.name()}
+		}
+		if row.ansible && slices.ContainsFunc(row.spellings(), func(s string) bool { return strings.HasPrefix(s, typed) }) {
+			names = append(names, row.name())
+		}
+	}
+	return names
+}
+
+// check returns an error for a flag that was given and is refused or blank.
+func (rows flagRows) check(set *pflag.FlagSet) error {
+	for _, row := range rows {
+		switch flag := set.Lookup(row.name()); {
+		case !flag.Changed:
+		case row.refused:
+			_, reason := pflag.UnquoteUsage(flag)
+			return usagef("--%s is not supported: %s", flag.Name, reason)
+		case row.notBlank && isBlank(flag.Value):
+			return usagef("--%s is blank", flag.Name)
+		}
+	}
+	return nil
+}
+
+func isBlank(value pflag.Value) bool {
+	items := []string{value.String()}
+	if list, ok := value.(pflag.SliceValue); ok {
+		items = list.GetSlice()
+	}
+	return len(items) == 0 || slices.ContainsFunc(items, func(item string) bool { return strings.TrimSpace(item) == "" })
+}
