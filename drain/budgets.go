@@ -25,7 +25,7 @@ type budget struct {
 	status    policyv1.PodDisruptionBudgetStatus
 	processed bool
 	seen      time.Time
-	turns     *turns // shared by all versions
+	turns     turns // shared by all versions
 
 	mu        sync.Mutex
 	claimed   int32
@@ -33,7 +33,7 @@ type budget struct {
 }
 
 func (c *Client) budgetSource(namespace string) source[*budget] {
-	byName := map[string]*turns{}
+	byName := map[string]turns{}
 	return newSource(c, c.kube.PolicyV1().PodDisruptionBudgets(namespace), "", func(pdb *policyv1.PodDisruptionBudget) (*budget, bool) {
 		b := newBudget(pdb)
 		if byName[b.name] == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,6 +19,23 @@ func (w *world) slowEvictions(delay time.Duration) {
 		w.stall(delay)
 		serve(out)
 	})
+}
+
+// whileOthersQueue calls change once the first few evictions have been sent, and returns how many those were.
+func (w *world) whileOthersQueue(change func()) <-chan int {
+	before := make(chan int, 1)
+	start := sync.OnceFunc(func() {
+		time.AfterFunc(120*time.Millisecond, func() {
+			before <- w.count(isEviction)
+			change()
+		})
+	})
+	w.on(isEviction, always, func(out http.ResponseWriter, serve func(http.ResponseWriter)) {
+		start()
+		w.stall(5 * time.Second)
+		serve(out)
+	})
+	return before
 }
 
 // evictionsWithin lets a drain run out of time, and returns how many evictions it has asked for.
@@ -47,23 +65,21 @@ func TestAQueuedEvictionIsDroppedWhenItsPodGetsAMark(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.addPods(12, "w1", "web")
 		w.Add(simapi.Budget("web", 12))
-		w.slowEvictions(5 * time.Second)
-		before := make(chan int, 1)
-		time.AfterFunc(3*time.Second, func() {
-			before <- w.count(isEviction)
+		before := w.whileOthersQueue(func() {
 			for i := range 12 {
 				pod := simapi.Pod(fmt.Sprintf("web-%03d", i), "w1", "web")
 				pod.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"}
 				w.Add(pod)
 			}
 		})
-		if sent, want := w.evictionsWithin(time.Minute, waitingForJobs, "[unfinished: "), <-before; sent != want {
+		if sent, want := w.evictionsWithin(time.Minute, waitingForJobs, "[unfinished: "), <-before; sent != want || sent == 12 {
 			w.Errorf("asked for %d evictions, of which %d came before the marks", sent, want)
 		}
 	})
 }
 
 func TestAQueuedEvictionIsDroppedWhenItsReplacementIsLost(t *testing.T) {
+	const surgeLag = 2 // a surge looks again after 100 ms, which is two turns
 	inWorld(t, func(w *world) {
 		w.Behave(slowStart)
 		var nodes []string
@@ -72,10 +88,7 @@ func TestAQueuedEvictionIsDroppedWhenItsReplacementIsLost(t *testing.T) {
 		}
 		w.AddDeployment("web", nodes...)
 		w.Add(simapi.Budget("web", 12))
-		w.slowEvictions(5 * time.Second)
-		before := make(chan int, 1)
-		time.AfterFunc(13*time.Second, func() {
-			before <- w.count(isEviction)
+		before := w.whileOthersQueue(func() {
 			replacements, err := w.PipeClient().CoreV1().Pods("").List(w.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=w2"})
 			if err != nil {
 				w.Error(err)
@@ -84,7 +97,7 @@ func TestAQueuedEvictionIsDroppedWhenItsReplacementIsLost(t *testing.T) {
 				w.Remove(&replacements.Items[i])
 			}
 		})
-		if sent, want := w.evictionsWithin(22*time.Second, surging), <-before; sent != want {
+		if sent, want := w.evictionsWithin(19*time.Second, surging), <-before; sent > want+surgeLag || sent == 12 {
 			w.Errorf("asked for %d evictions, of which %d came while the replacements were ready", sent, want)
 		}
 	})

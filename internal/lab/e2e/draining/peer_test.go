@@ -111,8 +111,12 @@ func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
 	cfg := l.RESTConfig("cp1")
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{next, &requests} })
 	var ours, theirs time.Duration
+	var used processorTimes
 	for b.Loop() {
-		ours += timed(func(ctx context.Context, node string) error { return remove(ctx, cfg, node) })
+		ours += timed(func(ctx context.Context, node string) error {
+			defer used.measure(b)()
+			return remove(ctx, cfg, node)
+		})
 		theirs += timed(func(ctx context.Context, node string) error {
 			args := append(strings.Fields(*peer), node)
 			if out, err := exec.CommandContext(ctx, args[0], args[1:]...).CombinedOutput(); err != nil {
@@ -128,6 +132,9 @@ func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
 	b.ReportMetric(theirs.Seconds()/ours.Seconds(), "times-faster")
 	b.ReportMetric(float64(requests.count)/runs, "requests")
 	b.ReportMetric(float64(requests.count)/runs/float64(pods), "requests/pod")
+	for name, spent := range used {
+		b.ReportMetric(spent.Seconds()/runs, name+"-cpu-s")
+	}
 	// The server sleeps for half a second when an eviction loses the race to update its budget.
 	slices.Sort(requests.evictions)
 	quick, _ := slices.BinarySearch(requests.evictions, 500*time.Millisecond)
