@@ -63,7 +63,7 @@ func (p *parts) volumePaths(ctx context.Context) (clusterfacts.Volumes, error) {
 
 func (v *survey) resetRequest(p *parts, t *target) (req reset.Request, err error) {
 	m := t.machine
-	req = reset.Request{Host: t.name, Options: v.cfg.resetOptions(m.Layout), WipeEtcd: m.Has(topology.Etcd)}
+	req = reset.Request{Host: t.name, Options: v.cfg.resetOptions(m.Layout), WipeEtcd: m.Has(topology.Etcd), EtcdCAs: v.facts.EtcdCAs()}
 	if m.Host != nil {
 		req.MachineID, req.BootID, req.WipeEtcd = m.Host.MachineID, m.Host.BootID, m.OwnsEtcd
 	}

@@ -64,7 +64,7 @@ func (p *plan) checkRuntimeIsKnown() error {
 
 func (p *plan) checkEtcdManifest() error {
 	for _, file := range p.facts.settings[topicEtcdManifest] {
-		if _, err := etcdPodDirs(file.text); err != nil && p.takes(partEtcd) {
+		if _, err := etcdPodPaths(file.text); err != nil && p.takes(partEtcd) {
 			return refuse(file.path, "%s is not a pod's manifest, so etcd's data cannot be found: correct or remove the file", file.path)
 		}
 	}

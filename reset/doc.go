@@ -21,6 +21,7 @@
 //   - The data of [Request.Volumes] stays. So do a package's files, and whatever else the cluster
 //     did not put into a directory that it may share.
 //   - No etcd is touched without [Request.WipeEtcd], and another application's never is.
+//     [Request.EtcdCAs] tells this cluster's etcd from another cluster's.
 //   - Reset can be repeated after any interruption. Data goes before the settings that name it,
 //     and the cluster's CA goes last.
 //

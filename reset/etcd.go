@@ -26,15 +26,18 @@ var (
 
 // etcdOnHost sorts a host's etcds into the cluster's, which go, and those that stay. The name of a
 // unit or a directory decides nothing: an etcd is the cluster's only if the caller confirms that the
-// host ran one, and its settings are where Kubespray or kubeadm writes them and look like theirs.
+// host ran one, its settings are where Kubespray or kubeadm writes them and look like theirs, and its
+// certificate is from the cluster's CA.
 type etcdOnHost struct {
 	// These go.
 	units, settings, dirs []string
 	// keptPaths are the settings and data of the etcds that stay. others are their units and processes.
 	keptPaths, others []string
-	// needsRuntime means that an etcd that stays runs in a container, and needsCerts that one may
-	// use the cluster's etcd certificates.
-	needsRuntime, needsCerts bool
+	// needsRuntime means that an etcd that stays runs in a container.
+	needsRuntime bool
+	// needsCerts and needsKubeadmCerts mean that an etcd that stays may use the certificates in
+	// Kubespray's directory and in kubeadm's.
+	needsCerts, needsKubeadmCerts bool
 	// podStays means that an etcd that stays is a static pod.
 	podStays bool
 }
@@ -42,17 +45,20 @@ type etcdOnHost struct {
 func (p *plan) findEtcd() etcdOnHost {
 	var e etcdOnHost
 	f := p.facts
-	for _, file := range slices.Concat(f.settings[topicEtcdEnv], f.settings[topicEtcdManifest]) {
-		static := path.Ext(file.path) == ".yaml"
-		dirs := etcdDirs(file, static)
-		if p.wipeEtcd && p.setUpByInstaller(file, static) {
+	all := slices.Concat(f.settings[topicEtcdEnv], f.settings[topicEtcdManifest])
+	ours := p.clusterEtcds(all)
+	for _, file := range all {
+		dirs := etcdDirs(file)
+		if slices.Contains(ours, file) {
 			e.settings, e.dirs = append(e.settings, file.path), append(e.dirs, dirs...)
 			continue
 		}
 		e.keptPaths = append(append(e.keptPaths, file.path), dirs...)
-		e.podStays = e.podStays || static
+		e.podStays = e.podStays || file.isManifest()
 		e.needsRuntime = e.podStays || p.layout.ContainerManager == docker
-		e.needsCerts = e.needsCerts || !p.wipeEtcd || p.mentionsEtcdCerts(file)
+		if p.keepCertsOf(file, &e); !p.wipeEtcd {
+			e.needsCerts, e.needsKubeadmCerts = true, true
+		}
 	}
 	p.sortEtcdUnits(&e)
 
@@ -96,40 +102,38 @@ func (p *plan) sortEtcdUnits(e *etcdOnHost) {
 	}
 	for _, file := range f.settings[topicOtherEtcd] {
 		ours := slices.ContainsFunc(e.units, func(unit string) bool { return strings.Contains(file.path, "/"+unit) })
-		e.needsCerts = e.needsCerts || len(e.others) > 0 && !ours && p.mentionsEtcdCerts(file)
-	}
-}
-
-// setUpByInstaller reports whether settings show an etcd of Kubespray's or kubeadm's. A static pod is
-// among the cluster's manifests. Anyone may write /etc/etcd.env, so there the certificate must show it.
-func (p *plan) setUpByInstaller(file settingsFile, static bool) bool {
-	certs := file.values(etcdCertSetting)
-	kubeDirs := []string{kubeadmConfigDir, path.Clean(p.layout.KubeConfigDir), path.Clean(p.layout.KubeCertDir)}
-	for _, cert := range certs {
-		kubeadms := strings.HasSuffix(cert, "/etcd/server.crt") && (static || withinAny(cert, kubeDirs))
-		if !kubeadms && !matchesAny(path.Base(cert), "member-*.pem") {
-			return false
+		if len(e.others) > 0 && !ours {
+			p.keepCertsOf(file, e)
 		}
 	}
-	return (static || len(certs) > 0) && len(file.values(etcdWithoutTLS)) == 0
 }
 
-func (p *plan) mentionsEtcdCerts(file settingsFile) bool {
-	return slices.ContainsFunc([]string{p.layout.EtcdConfigDir, p.layout.EtcdCertDir, "/pki/etcd"}, func(dir string) bool {
-		return strings.Contains(file.text, path.Clean(dir)+"/")
-	})
+// keepCertsOf notes the directories of certificates that the settings of an etcd that stays mention.
+func (p *plan) keepCertsOf(file settingsFile, e *etcdOnHost) {
+	mentions := func(dirs ...string) bool {
+		return slices.ContainsFunc(dirs, func(dir string) bool { return strings.Contains(file.text, path.Clean(dir)+"/") })
+	}
+	e.needsCerts = e.needsCerts || mentions(p.layout.EtcdConfigDir, p.layout.EtcdCertDir)
+	e.needsKubeadmCerts = e.needsKubeadmCerts || mentions("/pki/etcd", p.layout.KubeCertDir+"/etcd", kubeadmConfigDir+"/ssl/etcd")
 }
 
-func etcdDirs(file settingsFile, static bool) []string {
-	dirs := file.values(etcdDirVariable)
-	if static {
-		dirs, _ = etcdPodDirs(file.text) // checkEtcdManifest reports the error
+func (file settingsFile) isManifest() bool { return path.Ext(file.path) == ".yaml" }
+
+func etcdDirs(file settingsFile) []string {
+	return etcdPaths(file, etcdDirVariable, "--data-dir", "--wal-dir")
+}
+
+// etcdPaths returns the paths on the host that an environment file's variables or a manifest's flags name.
+func etcdPaths(file settingsFile, variable *regexp.Regexp, flags ...string) []string {
+	paths := file.values(variable)
+	if file.isManifest() {
+		paths, _ = etcdPodPaths(file.text, flags...) // checkEtcdManifest reports the error
 	}
-	dirs = plain(dirs)
-	for i, dir := range dirs {
-		dirs[i] = path.Clean(dir)
+	paths = plain(paths)
+	for i, at := range paths {
+		paths[i] = path.Clean(at)
 	}
-	return dirs
+	return paths
 }
 
 // stays names the etcds that the reset leaves alone.
@@ -149,9 +153,9 @@ func (p *plan) snapshots() []string {
 	return dirs
 }
 
-// etcdPodDirs returns where a static pod's data lies on the host. After a restore from a snapshot,
-// that is often not the path that the container sees.
-func etcdPodDirs(manifest string) ([]string, error) {
+// etcdPodPaths returns where the paths in a static pod's flags lie on the host. After a restore from a
+// snapshot, the data is often not at the path that the container sees.
+func etcdPodPaths(manifest string, flags ...string) ([]string, error) {
 	var pod struct {
 		Spec struct {
 			Containers []struct {
@@ -180,7 +184,7 @@ func etcdPodDirs(manifest string) ([]string, error) {
 		words := slices.Concat(container.Command, container.Args)
 		for i, word := range words {
 			flag, dir, joined := strings.Cut(word, "=")
-			if flag != "--data-dir" && flag != "--wal-dir" {
+			if !slices.Contains(flags, flag) {
 				continue
 			}
 			if !joined && i+1 < len(words) {

@@ -2,6 +2,7 @@ package reset
 
 import (
 	"cmp"
+	"crypto/x509"
 	"path"
 	"slices"
 	"strings"
@@ -20,6 +21,8 @@ type facts struct {
 	traces   map[string]trace
 	texts    map[string]string
 	settings map[string][]settingsFile
+	// certificates are read once, like the settings. The value is nil if the file holds none.
+	certificates map[string]*x509.Certificate
 	// copies are files that equal admin.conf or a CA of the cluster.
 	copies   []string
 	backups  []string
@@ -89,6 +92,8 @@ func newFacts() *facts {
 		settings: map[string][]settingsFile{},
 		tools:    map[string]string{},
 		units:    map[string]unitFacts{},
+
+		certificates: map[string]*x509.Certificate{},
 	}
 }
 
@@ -114,6 +119,8 @@ func (f *facts) add(records []record) error {
 			f.entries[first] = slices.DeleteFunc(f.entries[first], func(name string) bool { return name == r.field(1) })
 		case "settings":
 			f.settings[first] = append(f.settings[first], settingsFile{r.field(1), r.field(2)})
+		case "certificate":
+			f.certificates[first] = parseCertificate(r.field(1))
 		case "same":
 			f.copies = append(f.copies, first)
 		case "tool":

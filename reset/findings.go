@@ -18,7 +18,6 @@ const (
 	codeNoCRIClient    = "no-cri-client"
 	codeNoNameServer   = "no-name-server"
 	codeNotChecked     = "not-checked"
-	codeOwnMount       = "own-mount"
 	codePackagedFiles  = "packaged-files"
 	codeReadOnly       = "read-only"
 	codeRulesStay      = "rules-stay"
@@ -63,11 +62,6 @@ func (p *plan) noteWhatStays() {
 	}
 	for _, t := range p.strangers {
 		p.note(codeUnexpectedFile, t.path, "", "%s stays, because it is a link, a mounted file, or not the kind of file that a cluster puts there", t.path)
-	}
-	for _, t := range p.targets {
-		if t.ownMount && t.present {
-			p.note(codeOwnMount, t.real, "", "%s is a mount of its own, so it stays mounted and the cluster's files are deleted from it", t.real)
-		}
 	}
 	_, needed := p.facts.heldAddresses()
 	for _, a := range needed {

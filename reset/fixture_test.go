@@ -98,6 +98,8 @@ func (m machine) answer(c call) []record {
 		return m.answer(call{"settings", c[1], c[2], "/usr/lib/systemd/system/" + c[3], "/etc/systemd/system/" + c[3]})
 	case "text":
 		return []record{rec("text", c[1], m.files[m.resolve(c[1])])}
+	case "certificate":
+		return []record{rec("certificate", c[1], m.files[m.resolve(c[1])])}
 	case "trace":
 		return []record{rec("trace", c[1], "present", m.resolve(c[1]))}
 	case "show_mounts":

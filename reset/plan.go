@@ -2,6 +2,7 @@ package reset
 
 import (
 	"cmp"
+	"crypto/x509"
 	"path"
 	"slices"
 	"strings"
@@ -42,6 +43,7 @@ type plan struct {
 	options   Options
 	layout    Layout
 	wipeEtcd  bool
+	etcdCAs   []*x509.CertPool
 	nodeAlive bool
 	volumes   []Volume
 	facts     *facts
@@ -71,7 +73,7 @@ type plan struct {
 func newPlan(req Request, f *facts, upTo stage) *plan {
 	p := &plan{
 		options: req.Options, layout: req.Options.Layout.withDefaults(), wipeEtcd: req.WipeEtcd, nodeAlive: req.NodeAlive,
-		volumes: req.Volumes, facts: f, locations: map[string]location{}, asked: map[[2]string]bool{},
+		etcdCAs: req.EtcdCAs, volumes: req.Volumes, facts: f, locations: map[string]location{}, asked: map[[2]string]bool{},
 	}
 	p.etcd = p.findEtcd()
 	p.runtimeUser = p.findRuntimeUser()
@@ -101,6 +103,8 @@ func (p *plan) takes(part part) bool {
 		return files && p.wipeEtcd
 	case partEtcdCerts:
 		return files && !p.etcd.needsCerts
+	case partKubeadmEtcdCerts:
+		return files && !p.etcd.needsKubeadmCerts
 	case partEtcdInstall:
 		return installed && p.wipeEtcd
 	case partEtcdPrograms:

@@ -2,6 +2,7 @@ package reset
 
 import (
 	"context"
+	"crypto/x509"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -30,6 +31,11 @@ type Request struct {
 	// WipeEtcd confirms that the host ran this cluster's etcd and is no longer a member. Without it,
 	// etcd's services, data and settings stay. Another application's etcd stays in both cases.
 	WipeEtcd bool
+	// EtcdCAs identify this cluster's etcd. They are the pools that its clients trust: the main cluster's
+	// and, if it differs, the events cluster's. WipeEtcd then applies only to an etcd whose server
+	// certificate one of these CAs has issued. If there are none, it applies to any etcd that Kubespray
+	// or kubeadm set up, unless the host has several with different CAs.
+	EtcdCAs []*x509.CertPool
 	// Volumes are the local and hostPath PersistentVolumes that may be on this host. Their data stays.
 	Volumes []Volume
 	// NodeAlive says that the host's Node is reporting now. A host on which the reset finds no

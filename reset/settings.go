@@ -48,7 +48,7 @@ func settingsQueries(l Layout) []call {
 		}, config("kubelet-config.yaml", "kubelet.env"), call{"/etc/default/kubelet", "/etc/sysconfig/kubelet"}),
 		{"unit_settings", topicKubelet, kubeletLines, "kubelet.service"},
 		append(call{"settings", topicKubeletConfig, whole, kubeletDir + "/config.yaml"}, config("kubelet-config.yaml")...),
-		{"settings", topicEtcdEnv, `ETCD_((DATA|WAL)_DIR|CERT_FILE|ADVERTISE_CLIENT_URLS)`, etcdEnv, etcdEventsEnv},
+		{"settings", topicEtcdEnv, `ETCD_((DATA|WAL)_DIR|[A-Z_]+_FILE|ADVERTISE_CLIENT_URLS)`, etcdEnv, etcdEventsEnv},
 		append(call{"settings", topicEtcdManifest, whole}, config("manifests/etcd.yaml")...),
 		{"unit_settings", topicEtcdUnit, `^EnvironmentFile`, "etcd.service"},
 		{"unit_settings", topicEtcdUnit, `^EnvironmentFile`, "etcd-events.service"},

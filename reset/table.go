@@ -90,7 +90,7 @@ var table = []row{
 	{partEtcdCerts, stageFiles, shapeFile, `{etcd_ca_copies}`, ``},
 	{partEtcdCerts, stageFiles, shapeData, `{etcd_config}`, `openssl.conf`},
 	{partEtcdCerts, stageFiles, shapeData, `{etcd_certs}`, etcdCerts},
-	{partEtcdCerts, stageFiles, shapeTree, `{certs}/etcd`, certFiles},
+	{partKubeadmEtcdCerts, stageFiles, shapeTree, `{certs}/etcd`, certFiles},
 
 	{partInstall, stageData, shapeTree, `{api_proxy_dir}`, ``},
 	{partInstall, stageData, shapeFile, `{api_proxy_file}`, ``},
@@ -156,19 +156,20 @@ var kubeadmDeletes = strings.Fields(`
 type part string
 
 const (
-	partNode         part = "node"          // both profiles
-	partCNIState     part = "cni state"     // both profiles, unless another tool uses CNI
-	partEtcd         part = "etcd"          // both profiles, with WipeEtcd
-	partEtcdCerts    part = "etcd certs"    // both profiles, unless an etcd that stays may use them
-	partEtcdInstall  part = "etcd install"  // the kubespray profile, with WipeEtcd
-	partEtcdPrograms part = "etcd programs" // the same, unless an etcd stays
-	partInstall      part = "install"       // the kubespray profile
-	partCNI          part = "cni"           // the kubespray profile, unless another tool uses CNI
-	partOVN          part = "ovn"           // the kubespray profile with Kube-OVN, unless the host runs Open vSwitch
-	partDNS          part = "dns"           // the kubespray profile
-	partContainerd   part = containerd      // the kubespray profile, unless the runtime is kept
-	partCRIO         part = crio
-	partDocker       part = docker
+	partNode             part = "node"               // both profiles
+	partCNIState         part = "cni state"          // both profiles, unless another tool uses CNI
+	partEtcd             part = "etcd"               // both profiles, with WipeEtcd
+	partEtcdCerts        part = "etcd certs"         // both profiles, unless an etcd that stays may use them
+	partKubeadmEtcdCerts part = "kubeadm etcd certs" // the same, for those that kubeadm makes
+	partEtcdInstall      part = "etcd install"       // the kubespray profile, with WipeEtcd
+	partEtcdPrograms     part = "etcd programs"      // the same, unless an etcd stays
+	partInstall          part = "install"            // the kubespray profile
+	partCNI              part = "cni"                // the kubespray profile, unless another tool uses CNI
+	partOVN              part = "ovn"                // the kubespray profile with Kube-OVN, unless the host runs Open vSwitch
+	partDNS              part = "dns"                // the kubespray profile
+	partContainerd       part = containerd           // the kubespray profile, unless the runtime is kept
+	partCRIO             part = crio
+	partDocker           part = docker
 )
 
 // stage orders the deletions: data goes before the settings that name it, and the CA, by which a

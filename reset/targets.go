@@ -88,7 +88,7 @@ func (p *plan) chooseTargets() {
 			switch {
 			case p.takes(row.part):
 				p.addTarget(at, row)
-			case row.part == partEtcdCerts && p.look(at).kind != kindAbsent,
+			case (row.part == partEtcdCerts || row.part == partKubeadmEtcdCerts) && p.look(at).kind != kindAbsent,
 				row.stage == stageRuntime && !p.takes(part(p.layout.ContainerManager)) && p.look(at).kind != kindAbsent:
 				p.kept = append(p.kept, p.names(at)...)
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,8 @@ type Etcd struct {
 	// State is what the cluster looked like when the facts were gathered.
 	State etcdmember.Cluster
 
+	// ca is nil if it is not known.
+	ca    *x509.CertPool
 	facts *Facts
 	// config is nil behind a swapped part.
 	config *etcdmember.Config

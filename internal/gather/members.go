@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"slices"
+	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/reason"
@@ -34,6 +35,9 @@ func (s *Session) findMembers(ctx context.Context, f *Facts) {
 		return
 	}
 	f.Etcd = clusters
+	for _, c := range clusters {
+		c.ca = c.findCA()
+	}
 	for _, t := range f.Targets {
 		err := f.tieToMembers(ctx, t)
 		if given == 1 && t.Own.HasAny(events...) {
@@ -55,7 +59,7 @@ func (f *Facts) tieToMembers(ctx context.Context, t *topology.Machine) error {
 		}
 	}
 	if t.Host != nil {
-		if err := t.JudgeEtcdFiles(f.etcdCA(), f.Etcd[0].State.Members); err != nil {
+		if err := t.JudgeEtcdFiles(f.Etcd[0].ca, f.Etcd[0].State.Members); err != nil {
 			return err
 		}
 	}
@@ -69,18 +73,38 @@ func (f *Facts) tieToMembers(ctx context.Context, t *topology.Machine) error {
 	return nil
 }
 
-// etcdCA is the one that the client trusts or, behind a swapped part, the one that a member holds.
-func (f *Facts) etcdCA() *x509.CertPool {
-	main := f.Etcd[0]
-	if main.config != nil && main.config.TLS != nil {
-		return main.config.TLS.RootCAs
+// findCA returns the CA that the client trusts or, behind a swapped part, the one that a member holds.
+func (c *Etcd) findCA() *x509.CertPool {
+	if c.config != nil && c.config.TLS != nil && c.config.TLS.RootCAs != nil {
+		return c.config.TLS.RootCAs
 	}
-	for _, m := range f.Machines.RemainingControlHosts() {
-		if m.Host != nil && slices.ContainsFunc(main.State.Members, m.EtcdHost().Runs) {
-			return m.Host.EtcdCA()
+	isMember := func(peerURLs []string) bool {
+		return slices.ContainsFunc(c.State.Members, etcdmember.Host{PeerURLs: peerURLs}.Runs)
+	}
+	for _, m := range c.facts.Machines.RemainingControlHosts() {
+		if m.Host != nil && slices.ContainsFunc(c.State.Members, m.EtcdHost().Runs) {
+			if ca := m.Host.EtcdCA(isMember); ca != nil {
+				return ca
+			}
 		}
 	}
 	return nil
+}
+
+// EtcdCAs identify the cluster's etcd on a host, also after its member has left, since they come from
+// the members that remain. There are none if the main cluster's CA is not known.
+func (f *Facts) EtcdCAs() (cas []*x509.CertPool) {
+	for _, c := range f.Etcd {
+		switch {
+		case c.config != nil && !slices.ContainsFunc(c.config.Endpoints, func(url string) bool { return !strings.HasPrefix(url, "http://") }):
+			cas = append(cas, x509.NewCertPool()) // no etcd that has a certificate is this one
+		case c.ca != nil:
+			cas = append(cas, c.ca)
+		case len(cas) == 0:
+			return nil
+		}
+	}
+	return cas
 }
 
 // confirmNoMember doubts a search that found nothing on a host that is said to run etcd.

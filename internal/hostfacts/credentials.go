@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/staticpod"
 )
 
 func (f *Facts) clusterCAPaths() []string {
@@ -40,17 +41,41 @@ const (
 // ClusterOwner compares the host's Kubernetes CA with ours.
 func (f *Facts) ClusterOwner(ours *x509.CertPool) Owner { return f.owner(f.clusterCAPaths(), ours) }
 
-// EtcdOwner compares the host's etcd CA with ours.
-func (f *Facts) EtcdOwner(ours *x509.CertPool) Owner { return f.owner(f.etcdCAPaths(), ours) }
+// EtcdOwner compares the host's etcd CAs with ours. One that is ours is enough, because the host may
+// run another cluster's etcd as well.
+func (f *Facts) EtcdOwner(ours *x509.CertPool) Owner {
+	paths := f.etcdCAPaths()
+	if slices.ContainsFunc(paths, func(p string) bool { return f.owner([]string{p}, ours) == Ours }) {
+		return Ours
+	}
+	return f.owner(paths, ours)
+}
 
-// EtcdCA is nil if the host holds none.
-func (f *Facts) EtcdCA() *x509.CertPool {
-	for _, p := range f.etcdCAPaths() {
-		if pool, err := cert.NewPoolFromBytes([]byte(f.files[p])); err == nil {
+// EtcdCA returns the CA that the settings of the host's member with these peer URLs name, or else the
+// only etcd CA that the host holds. It is nil if there is neither.
+func (f *Facts) EtcdCA(isMember func(peerURLs []string) bool) *x509.CertPool {
+	for _, member := range [][2]string{
+		{f.Etcd["initial-advertise-peer-urls"], f.Etcd["trusted-ca-file"]},
+		{f.env(etcdEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), f.env(etcdEnv, "ETCD_TRUSTED_CA_FILE")},
+		{f.env(etcdEventsEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), f.env(etcdEventsEnv, "ETCD_TRUSTED_CA_FILE")},
+	} {
+		if member[1] != "" && isMember(staticpod.List(member[0])) {
+			pool, _ := cert.NewPoolFromBytes([]byte(f.files[member[1]]))
 			return pool
 		}
 	}
-	return nil
+	var only *x509.CertPool
+	for _, p := range f.etcdCAPaths() {
+		pool, err := cert.NewPoolFromBytes([]byte(f.files[p]))
+		if err != nil {
+			continue
+		}
+		if only != nil && !only.Equal(pool) {
+			return nil
+		}
+		only = pool
+	}
+	return only
 }
 
 // owner takes any CA that is not provably ours for another's.
@@ -60,13 +85,17 @@ func (f *Facts) owner(paths []string, ours *x509.CertPool) Owner {
 		if !f.has(p) {
 			continue
 		}
-		certs, _ := cert.ParseCertsPEM([]byte(f.files[p]))
-		if !slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return isIn(ours, c) }) {
+		if !hasAnyOf(f.files[p], ours) {
 			return Another
 		}
 		owner = Ours
 	}
 	return owner
+}
+
+func hasAnyOf(bundle string, pool *x509.CertPool) bool {
+	certs, _ := cert.ParseCertsPEM([]byte(bundle))
+	return slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return isIn(pool, c) })
 }
 
 // isIn wants c itself in the pool: a company's root may have signed other clusters' CAs too.
@@ -123,6 +152,10 @@ func (f *Facts) EtcdTLS(ctx context.Context, host executor.Executor, name string
 	files, err := probe(ctx, host, slices.Concat(candidates...))
 	if err != nil {
 		return nil, err
+	}
+	// The host may have another cluster's etcd too. The API server's CA shows which is this cluster's.
+	if ours, err := cert.NewPoolFromBytes([]byte(files[f.APIServer["etcd-cafile"]])); err == nil {
+		candidates = slices.DeleteFunc(candidates, func(c []string) bool { return !hasAnyOf(files[c[0]], ours) })
 	}
 	var expired error
 	for _, c := range candidates {

@@ -104,3 +104,30 @@ func TestAnExpiredEtcdCertificateGivesWayToTheNext(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAHostWithAnotherClustersEtcdBesideOurs(t *testing.T) {
+	ours, theirs := etcdtest.NewAuthority("etcd").Issue("ours"), etcdtest.NewAuthority("etcd").Issue("theirs")
+	const ourCA, theirCA = "/etc/kubernetes/pki/etcd/ca.crt", "/etc/ssl/etcd/ssl/ca.pem"
+	pod := func(words string) string { return "spec: {containers: [{command: [" + words + "]}]}" }
+	host := answering{
+		"/etc/kubernetes/manifests/kube-apiserver.yaml": pod("kube-apiserver, --etcd-cafile=" + ourCA + ", --etcd-certfile=/ours, --etcd-keyfile=/our-key"),
+		"/etc/kubernetes/manifests/etcd.yaml":           pod("etcd, '--initial-advertise-peer-urls=https://cp1:2380', --trusted-ca-file=" + ourCA),
+		"/etc/etcd.env":                                 "ETCDCTL_CACERT=" + theirCA + "\nETCDCTL_CERT=/theirs\nETCDCTL_KEY=/their-key\n",
+
+		ourCA: string(ours.CA), "/ours": string(ours.Cert), "/our-key": string(ours.Key),
+		theirCA: string(theirs.CA), "/theirs": string(theirs.Cert), "/their-key": string(theirs.Key),
+	}
+	facts, pool := read(t, host), ours.TLS().RootCAs
+	if cfg, err := facts.EtcdTLS(t.Context(), host, "cp1"); err != nil || !cfg.RootCAs.Equal(pool) {
+		t.Errorf("the client does not trust the API server's etcd: %v", err)
+	}
+	if owner := facts.EtcdOwner(pool); owner != hostfacts.Ours {
+		t.Errorf("the owner is %v", owner)
+	}
+	if !facts.EtcdCA(func(urls []string) bool { return slices.Contains(urls, "https://cp1:2380") }).Equal(pool) {
+		t.Error("the CA is not the member's")
+	}
+	if facts.EtcdCA(func([]string) bool { return false }) != nil {
+		t.Error("one of two CAs was guessed")
+	}
+}

@@ -59,6 +59,16 @@ text() {
   say text "$1" "${content%.}"
 }
 
+# certificate FILE: without a key that the file may hold too.
+certificate() {
+  say reading "$1"
+  content=
+  if [ -f "$1" ]; then
+    content=$(sed -n '/-BEGIN CERTIFICATE-/,/-END CERTIFICATE-/p' "$1") || fail problem "cannot read $1"
+  fi
+  say certificate "$1" "$content"
+}
+
 # backups FILE...: the copies that Ansible and Kubespray make before they change a file.
 backups() {
   for original; do

@@ -132,7 +132,7 @@ timeout 20 sh -c 'until mountpoint -q ` + dir + `; do sleep 0.1; done'`)
 mount -t tmpfs tmpfs /var/lib/etcd; put /var/lib/etcd/member/db /var/disk/{kubelet/results/file,neighbour} /var/volume/canary
 mkdir -p /var/lib/cni /var/disk/kubelet/results/volume; mount --bind /var/disk/kubelet /var/lib/cni; mount --bind /var/volume /var/lib/cni/results/volume
 test "$(grep -c '/volume ' /proc/mounts)" = 2`)
-	w.mentions(w.reset(req), "/var/lib/etcd is a mount of its own")
+	w.reset(req)
 	w.sh(noNode + noKubespray + noRuntime + `
 mountpoint -q /var/lib/etcd; mountpoint -q /var/lib/cni
 empty /var/lib/etcd /var/disk/kubelet

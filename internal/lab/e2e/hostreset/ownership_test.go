@@ -3,8 +3,6 @@
 package hostreset
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -229,18 +227,7 @@ func TestManifestsThatWereSetAside(t *testing.T) {
 echo 'spec: {containers: [{env: [{name: address, value: 192.0.2.100}]}]}' >.kube-vip.yaml.stopped
 ip address add 192.0.2.11/24 dev lo; ip address add 192.0.2.100/32 dev lo
 printf '#!/bin/sh\n' >/tmp/kubeadm; install /tmp/kubeadm /usr/local/bin/kubeadm`)
-			ctx, cancel := context.WithCancel(w.Context())
-			defer cancel()
-			interrupted := w.request(options)
-			interrupted.Progress = func(action string) {
-				if action == "delete files" {
-					cancel()
-				}
-			}
-			result, err := reset.New().Reset(ctx, interrupted)
-			if !errors.Is(err, context.Canceled) {
-				w.Fatalf("got %v, want the cancellation", err)
-			}
+			result := w.interruptAt("delete files", w.request(options))
 			if warnings := slices.Concat(result.Warnings, w.reset(w.request(options))); len(warnings) > 0 {
 				w.Errorf("warnings: %q", warnings)
 			}
