@@ -139,4 +139,9 @@ type Preview struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Findings say what may hold the drain up or be stranded by it.
 	Findings []Finding `json:"findings,omitempty"`
+	// LeftToDo says what is stranded if the node never comes back, with the commands that fix it.
+	LeftToDo []string `json:"leftToDo,omitempty"`
+	// Unchecked are the checks that were left out, for all the nodes. Only the first answer has them, and
+	// its last finding is made from them.
+	Unchecked []Unchecked `json:"-"`
 }

@@ -22,6 +22,8 @@ func (c *Client) services(ctx context.Context, namespace string) ([]service, err
 	}).all(ctx)
 }
 
+const listEndpointSlices = "list endpointslices.discovery.k8s.io"
+
 // endpoint is one address of a Service. Pod and node are empty if it does not name them.
 type endpoint struct {
 	pod, node string
@@ -30,12 +32,14 @@ type endpoint struct {
 
 func (c *Client) endpoints(ctx context.Context, namespace, service string) ([]endpoint, error) {
 	api := labelled[*discoveryv1.EndpointSliceList]{c.kube.DiscoveryV1().EndpointSlices(namespace), discoveryv1.LabelServiceName + "=" + service}
-	found, err := newSource(c, api, "", func(slice *discoveryv1.EndpointSlice) (all []endpoint, _ bool) {
-		for _, e := range slice.Endpoints {
-			// The API defines an unset condition as ready.
-			all = append(all, endpoint{ptr.Deref(e.TargetRef, corev1.ObjectReference{}).Name, ptr.Deref(e.NodeName, ""), ptr.Deref(e.Conditions.Ready, true)})
-		}
-		return all, true
-	}).all(ctx)
+	found, err := newSource(c, api, "", func(slice *discoveryv1.EndpointSlice) ([]endpoint, bool) { return endpointsIn(slice), true }).all(ctx)
 	return slices.Concat(found...), err
+}
+
+func endpointsIn(slice *discoveryv1.EndpointSlice) (all []endpoint) {
+	for _, e := range slice.Endpoints {
+		// The API defines an unset condition as ready.
+		all = append(all, endpoint{ptr.Deref(e.TargetRef, corev1.ObjectReference{}).Name, ptr.Deref(e.NodeName, ""), ptr.Deref(e.Conditions.Ready, true)})
+	}
+	return all
 }

@@ -1,6 +1,10 @@
 package drain
 
 import (
+	"fmt"
+	"slices"
+
+	"al.essio.dev/pkg/shellescape"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
@@ -19,14 +23,20 @@ type Finding struct {
 
 // The codes of findings.
 const (
-	CodeBudget         = "budget"           // a PodDisruptionBudget allows no eviction now
-	CodeSeveralBudgets = "several-budgets"  // the API evicts no pod that two PodDisruptionBudgets select
-	CodeNoRoom         = "no-room"          // no remaining node would accept a replacement
-	CodeLastCopy       = "last-copy"        // no remaining node can use a PersistentVolume
-	CodeGracePeriodCut = "grace-period-cut" // a pod gets less time to stop than it asks for
-	CodeWebhook        = "webhook"          // an admission webhook that must answer is down, or runs only on the targets
-	CodeCannotSurge    = "cannot-surge"     // a pod needs its replacement first, and cannot get it
-	CodeNotChecked     = "not-checked"      // a check lacked a permission or an answer
+	CodeBudget          = "budget"           // a PodDisruptionBudget allows no eviction now
+	CodeSeveralBudgets  = "several-budgets"  // the API evicts no pod that two PodDisruptionBudgets select
+	CodeNoRoom          = "no-room"          // no remaining node would accept a replacement
+	CodeLastCopy        = "last-copy"        // data lives only on the targets
+	CodeAllReplicas     = "all-replicas"     // every ready pod of a controller or a Service is on the targets
+	CodeJobLosesWork    = "job-loses-work"   // a Job's running pod would be evicted
+	CodeDoNotDisrupt    = "do-not-disrupt"   // a pod or the Node is marked against eviction
+	CodeStaleAttachment = "stale-attachment" // no pod accounts for a VolumeAttachment
+	CodeNodeFinalizer   = "node-finalizer"   // a finalizer will hold the Node object
+	CodeNotReady        = "not-ready"        // the Node is not Ready, so its pods may never stop
+	CodeGracePeriodCut  = "grace-period-cut" // a pod gets less time to stop than it asks for
+	CodeWebhook         = "webhook"          // an admission webhook that must answer is down, or runs only on the targets
+	CodeCannotSurge     = "cannot-surge"     // a pod needs its replacement first, and cannot get it
+	CodeNotChecked      = "not-checked"      // a check lacked a permission or an answer
 )
 
 // String is the message and the remedy, as in [Preview.Warnings].
@@ -42,9 +52,20 @@ const namesShown = 3
 
 // findings collects the findings about one node. Pods with the same finding share one.
 type findings struct {
-	list []Finding
-	pods map[Finding][]string
+	list     []Finding
+	pods     map[Finding][]string
+	leftToDo []string
 }
+
+// leave notes what a person has to do once the node has gone for good.
+func (fs *findings) leave(format string, args ...any) {
+	if line := text.Line(fmt.Sprintf(format, args...)); !slices.Contains(fs.leftToDo, line) {
+		fs.leftToDo = append(fs.leftToDo, line)
+	}
+}
+
+// kubectlCommand returns a command line that is safe to paste into a shell.
+func kubectlCommand(args ...string) string { return "kubectl " + shellescape.QuoteCommand(args) }
 
 func (fs *findings) add(f Finding, pods ...string) {
 	if fs.pods == nil {

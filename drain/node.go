@@ -101,7 +101,7 @@ func (c *Client) nodeSource(name string) source[*corev1.Node] {
 	}
 	return newSource(c, c.kube.CoreV1().Nodes(), selector, func(node *corev1.Node) (*corev1.Node, bool) {
 		return &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels},
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels, Finalizers: node.Finalizers, Annotations: marksOf(node)},
 			Spec:       node.Spec,
 			Status:     corev1.NodeStatus{Conditions: node.Status.Conditions, VolumesAttached: node.Status.VolumesAttached},
 		}, name == "" || node.Name == name

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -85,7 +86,7 @@ func slim(pod *corev1.Pod) *corev1.Pod {
 		Status: corev1.PodStatus{Phase: pod.Status.Phase},
 	}
 	kept.ManagedFields, kept.Annotations = nil, nil
-	for _, key := range []string{corev1.MirrorPodAnnotationKey, releaseAnnotation, karpenterAnnotation, autoscalerAnnotation} {
+	for _, key := range []string{corev1.MirrorPodAnnotationKey, releaseAnnotation, karpenterAnnotation, autoscalerAnnotation, batchv1.JobIndexFailureCountAnnotation} {
 		if value, ok := pod.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}

@@ -23,6 +23,19 @@ type webhook struct {
 	endpoints     []endpoint
 }
 
+func checkWebhooks(c *Client, o *outlook, reads *optionalReads) judge {
+	var hooks []webhook
+	reads.start("the admission webhooks", webhookPatience, func(ctx context.Context) (err error) {
+		hooks, err = c.webhooksFor(ctx, o.pods(func(t *target) []*corev1.Pod { return t.leaving }))
+		return err
+	}, "list validatingwebhookconfigurations.admissionregistration.k8s.io", "list mutatingwebhookconfigurations.admissionregistration.k8s.io", listEndpointSlices)
+	return func(found *findings, t *target) {
+		for _, hook := range hooks {
+			hook.check(found, t.leaving, t.abrupt, o.names)
+		}
+	}
+}
+
 // webhooksFor returns the webhooks that must answer when these pods are evicted or replaced.
 func (c *Client) webhooksFor(ctx context.Context, pods []*corev1.Pod) ([]webhook, error) {
 	if len(pods) == 0 {
