@@ -43,8 +43,9 @@ func TestPreviewWarns(t *testing.T) {
 		}, nil},
 		"of a budget that allows nothing, once for all its pods": {func(w *world, _ *corev1.Pod) {
 			w.addPods(110, "w1", "db")
+			w.Add(simapi.Pod("db-far", "w2", "db"))
 			w.Add(simapi.Budget("db", 0))
-		}, []string{"budget PodDisruptionBudget default/db: default/db-000, default/db-001, default/db-002 and 107 more: the eviction will wait, because PodDisruptionBudget default/db allows no disruption (110 of 110 pods healthy, 110 needed)"}},
+		}, []string{"budget PodDisruptionBudget default/db: default/db-000, default/db-001, default/db-002 and 107 more: the eviction will wait, because PodDisruptionBudget default/db allows no disruption (111 of 111 pods healthy, 111 needed)"}},
 		"of two budgets": {func(w *world, _ *corev1.Pod) {
 			second := simapi.Budget("web", 1)
 			second.Name, second.Spec.Selector = "all", &metav1.LabelSelector{}
@@ -78,7 +79,7 @@ func TestPreviewWarns(t *testing.T) {
 		simulate(t, name, func(w *world) {
 			web := simapi.Pod("web", "w1", "web")
 			c.arrange(w, web)
-			w.Add(web)
+			w.Add(web, simapi.Pod("web-2", "w2", "web"))
 			previews, err := w.drainer.Preview(w.ctx(), drain.Request{Node: w1.Node, GracePeriod: new(5 * time.Minute)})
 			w.must(err)
 			var got []string
@@ -99,7 +100,7 @@ func TestAnotherTargetIsNoPlaceToGo(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Add(simapi.Pod("web", "w1", "web"), localVolume("zonal", "w1", "w2"))
 		previews, err := w.drainer.Preview(w.ctx(), w1, drain.Request{Node: drain.Node{Name: "w2"}})
-		if w.must(err); len(previews[0].Warnings) != 2 || len(previews[1].Warnings) != 1 || len(previews[1].Pods) != 0 {
+		if w.must(err); len(except(drain.CodeAllReplicas, previews[0].Findings)) != 2 || len(previews[1].Warnings) != 1 || len(previews[1].Pods) != 0 {
 			w.Errorf("got %+v", previews)
 		}
 	})
@@ -112,7 +113,7 @@ func TestPreviewNamesWhatWillNotComeBack(t *testing.T) {
 		scratch.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 		done := bare.DeepCopy()
 		done.Name, done.Status.Phase = "done", corev1.PodSucceeded
-		w.Add(bare, scratch, done)
+		w.Add(bare, scratch, done, simapi.Pod("other", "w2", "web"))
 		w.Add(simapi.DaemonPod("daemon", "w1"))
 		previews, err := w.drainer.Preview(w.ctx(), w1)
 		w.must(err)

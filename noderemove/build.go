@@ -41,13 +41,12 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 func (v *survey) plan(server string) *Plan {
 	p := &Plan{
 		Server: server, ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
-		Digest: v.digest(), Findings: slices.Clone(v.findings), Warnings: warningsAbout("", v.findings), cfg: *v.cfg, confirmed: map[string]scope{},
+		Digest: v.digest(), Findings: v.allFindings(), Warnings: warningsAbout("", v.findings), cfg: *v.cfg, confirmed: map[string]scope{},
 	}
-	p.cfg.hints = v.facts.Hints
+	p.cfg.hints, p.cfg.unchecked = v.facts.Hints, v.unchecked
 	for _, t := range v.targets {
 		p.Targets = append(p.Targets, t.public(v.findings))
 		p.confirmed[t.name] = scopeOf(t)
-		p.Findings = slices.Concat(p.Findings, drainFindings(t), resetFindings(t.name, t.inspection.Findings, t.inspection.Warnings))
 		if t.pending(StepReferences) {
 			redirected := text.Strings(v.redirects(t))
 			for _, ref := range v.facts.ReferencesTo(t.machine) {

@@ -94,10 +94,4 @@ func checkDependentsAreKnown(v *survey, out *verdict) {
 		out.warn(finding("not-checked", "nodes reach the cluster by the name %s, which cannot be resolved from here", name).about(name).
 			remedy("make sure that it leads to a host that stays"))
 	}
-	if !v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
-		return
-	}
-	for _, what := range v.facts.Cluster.Unread {
-		out.warn(finding("not-checked", "this user may not list %s, which may name a target", what).remedy("grant that right"))
-	}
 }

@@ -18,6 +18,7 @@ var checks = []check{
 	{target: checkTargetIsKnown, early: true},
 	{cluster: checkRights, early: true},
 	{cluster: checkCallersWarnings},
+	{cluster: checkNothingWasLeftOut},
 	{cluster: checkDependentsAreKnown},
 	{cluster: checkSameCluster},
 	{cluster: checkEtcdAnswered},

@@ -46,6 +46,11 @@ type config struct {
 	hosts      []Host
 	// hints are what Build has learned for Run.
 	hints gather.Hints
+	// unchecked is what Build could not check. The report names it too.
+	unchecked []drain.Unchecked
+
+	failsOnWarnings bool
+	failingCodes    []string
 
 	drainer     drain.Drainer
 	memberships []etcdmember.EtcdMembership

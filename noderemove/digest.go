@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
 )
 
@@ -21,10 +22,16 @@ func (v *survey) digest() string {
 	for _, t := range v.targets {
 		s := scopeOf(t)
 		lines = append(lines, fmt.Sprintf("target %q %q %q %v %q %q %q", t.name, s.nodeUID, s.machineID, s.members, s.steps, s.paths, s.losses))
+		for _, f := range t.preview.Findings {
+			// The scope has the losses of data. These are losses of work, named by the controller and not by its pod.
+			if f.Code == drain.CodeJobLosesWork || f.Code == drain.CodeDoNotDisrupt {
+				lines = append(lines, fmt.Sprintf("finding %q %q %q", t.name, f.Code, f.Object))
+			}
+		}
 		if o := c.resetOptions(t.machine.Layout); t.pending(StepReset) {
 			lines = append(lines, fmt.Sprintf("reset %q %q %q %v %v %v %q %q", t.name, o.Profile, o.KeepPaths, o.KeepRuntime, o.KeepFirewall, o.KeepNetwork, o.Tags, o.SkipTags))
 		}
 	}
 	slices.Sort(lines)
-	return fmt.Sprintf("%.10x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
+	return fmt.Sprintf("%.10x", sha256.Sum256([]byte(strings.Join(slices.Compact(lines), "\n"))))
 }

@@ -2,6 +2,7 @@ package noderemove
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
@@ -45,6 +46,15 @@ func warningsAbout(node string, findings []Finding) (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+// allFindings are those of the checks, the drains and the resets.
+func (v *survey) allFindings() []Finding {
+	all := slices.Clone(v.findings)
+	for _, t := range v.targets {
+		all = append(append(all, drainFindings(t)...), resetFindings(t.name, t.inspection.Findings, t.inspection.Warnings)...)
+	}
+	return all
 }
 
 func drainFindings(t *target) (findings []Finding) {

@@ -21,12 +21,13 @@ const (
 // String returns the plan as an operator should see it before saying yes. It is safe on a terminal.
 func (p *Plan) String() string { return p.print(false) }
 
-// Details is String with every pod, reset action, path and reference.
+// Details is String with every pod, finding, reset action, path and reference.
 func (p *Plan) Details() string { return p.print(true) }
 
 type page struct {
 	strings.Builder
-	details bool
+	details  bool
+	findings map[[2]string]Finding // by node and text
 }
 
 // line wraps what follows the label so that it stays in its column.
@@ -45,14 +46,29 @@ func (pg *page) list(label, title string, items []string) {
 	}
 }
 
-func (pg *page) warnings(indent string, warnings []string) {
+// warnings shows each with the code of its finding, losses first. Many of one code are folded.
+func (pg *page) warnings(indent, node string, warnings []string) {
+	var findings []Finding
 	for _, warning := range warnings {
-		pg.line(indent+"! ", "%s", warning)
+		findings = append(findings, cmp.Or(pg.findings[[2]string{node, text.Line(warning)}], Finding{Message: warning}))
+	}
+	for _, group := range byCode(findings) {
+		code := strings.TrimPrefix("["+group[0].Code+"] ", "[] ")
+		if len(group) > fewFindings && !pg.details && group[0].Object != "" {
+			pg.line(indent+"! ", "%s%s", code, folded(group))
+			continue
+		}
+		for _, f := range group {
+			pg.line(indent+"! ", "%s%s", code, f)
+		}
 	}
 }
 
 func (p *Plan) print(details bool) string {
-	pg := &page{details: details}
+	pg := &page{details: details, findings: map[[2]string]Finding{}}
+	for _, f := range p.Findings {
+		pg.findings[[2]string{f.Node, f.String()}] = f
+	}
 	cluster := strings.TrimSpace("cluster " + p.ClusterName)
 	if p.Server != "" {
 		cluster += " at " + p.Server
@@ -70,7 +86,7 @@ func (p *Plan) print(details bool) string {
 	pg.references(p.References)
 	if len(p.Warnings) > 0 {
 		pg.WriteString("\n")
-		pg.warnings("", p.Warnings)
+		pg.warnings("", "", p.Warnings)
 	}
 	return pg.String()
 }
@@ -121,7 +137,7 @@ func (pg *page) target(t Target) {
 			pg.line(label, "%s", s.Detail)
 		}
 	}
-	pg.warnings("  ", slices.Concat(t.Warnings, t.Drain.Warnings, t.Reset.Warnings))
+	pg.warnings("  ", t.Name, slices.Concat(t.Warnings, t.Drain.Warnings, t.Reset.Warnings))
 }
 
 func describeEtcd(c etcdmember.Cluster, withLeader bool) string {

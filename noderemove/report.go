@@ -55,6 +55,7 @@ func (r *run) report() *Report {
 	for _, t := range r.survey.targets {
 		complete := !slices.ContainsFunc(t.steps, func(s StepState) bool { return s.Status == StatusPending || s.Status == StatusFailed })
 		report.Targets = append(report.Targets, TargetReport{Name: t.name, Complete: complete, Steps: t.steps, Warnings: warningsAbout(t.name, j.findings)})
+		followUps = append(followUps, r.stranded(t)...)
 		for _, s := range r.cfg.steps {
 			if s.leftToDo != nil {
 				followUps = append(followUps, s.leftToDo(r.survey, t))

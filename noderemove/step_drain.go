@@ -98,11 +98,16 @@ func guardDrain(ctx context.Context, r *run, t *target) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
 	defer cancel()
-	previews, err := r.parts.pods.Preview(ctx, r.survey.drainRequest(t))
+	previews, err := r.parts.pods.PreviewLosses(ctx, r.survey.drainRequest(t))
 	if err != nil {
 		return err
 	}
-	return noFurtherLoss(losses(previews[0]), r.plan.confirmed[t.name].losses)
+	// With serial, a pod may have moved here from an earlier target, under which the plan shows its loss.
+	var confirmed []string
+	for _, s := range r.plan.confirmed {
+		confirmed = append(confirmed, s.losses...)
+	}
+	return noFurtherLoss(losses(previews[0]), confirmed)
 }
 
 func drainNode(ctx context.Context, r *run, t *target) (string, error) {

@@ -8,7 +8,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 )
 
 // survey is one look at the cluster and its hosts, with all that follows from it. Build takes one,
@@ -21,6 +20,8 @@ type survey struct {
 	rightsErr     error
 	targets       []*target
 	findings      []Finding
+	// unchecked is what is left out for lack of an optional right or an answer. It makes one finding.
+	unchecked []drain.Unchecked
 }
 
 // takeSurvey gathers the facts, lets each step decide, and makes the checks. Only a survey for the
@@ -30,7 +31,7 @@ func takeSurvey(ctx context.Context, cfg *config, p *parts, refusals *problems, 
 	if refusals.refuse("", err); err != nil {
 		return nil
 	}
-	v := &survey{cfg: cfg, facts: facts, caller: findCaller()}
+	v := &survey{cfg: cfg, facts: facts, caller: findCaller(), unchecked: slices.Clone(cfg.unchecked)}
 	for _, m := range facts.Targets {
 		t := &target{name: m.Name, machine: m}
 		t.steps, v.targets = v.decideSteps(t), append(v.targets, t)
@@ -40,9 +41,10 @@ func takeSurvey(ctx context.Context, cfg *config, p *parts, refusals *problems, 
 		v.missingRights, v.rightsErr = p.session.MissingRights(ctx, v.neededRights())
 	}
 	if v.isWhole() && len(v.missingRights) == 0 {
-		v.lookAhead(ctx, p, forPlan || cfg.isApproved())
+		v.lookAhead(ctx, p, cfg.previewer(p, forPlan))
 	}
-	if v.findings = v.check(refusals); refusals.err() == nil {
+	v.findings = v.check(refusals)
+	if v.refuseForbiddenFindings(refusals); refusals.err() == nil {
 		v.askCaller(ctx, refusals)
 	}
 	return v
@@ -57,11 +59,11 @@ func (v *survey) isWhole() bool {
 }
 
 // lookAhead asks the drainer and the resetter what they would do.
-func (v *survey) lookAhead(ctx context.Context, p *parts, previews bool) {
+func (v *survey) lookAhead(ctx context.Context, p *parts, preview previewer) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	if previews {
-		wg.Go(func() { v.previewDrains(ctx, p) })
+	if preview != nil {
+		wg.Go(func() { v.previewDrains(ctx, preview) })
 	}
 	resets := slices.DeleteFunc(slices.Clone(v.targets), func(t *target) bool { return !t.pending(StepReset) || t.machine.Problem != nil })
 	if len(resets) == 0 {
@@ -80,23 +82,4 @@ func (v *survey) lookAhead(ctx context.Context, p *parts, previews bool) {
 			*t.state(StepReset) = StepState{Step: StepReset, Status: StatusAlreadyDone}
 		}
 	})
-}
-
-func (v *survey) previewDrains(ctx context.Context, p *parts) {
-	var drained []*target
-	var reqs []drain.Request
-	for _, t := range v.targets {
-		if t.drains {
-			drained, reqs = append(drained, t), append(reqs, v.drainRequest(t))
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
-	defer cancel()
-	previews, err := p.pods.Preview(ctx, reqs...)
-	if err != nil {
-		drained[0].previewErr = err
-	}
-	for i, preview := range previews {
-		drained[i].preview = preview
-	}
 }

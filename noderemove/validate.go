@@ -25,7 +25,7 @@ func (c *config) validate() error {
 		p.refuse("", reason.Invalid("the name of a node to remove is missing or blank"))
 		return p.err()
 	}
-	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), c.badExpectations(), c.addCustomSteps(), []error{c.badTags(), c.missingPart(), c.badSnapshotPath()}) {
+	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), c.badExpectations(), c.addCustomSteps(), []error{c.badTags(), c.badFailingCodes(), c.missingPart(), c.badSnapshotPath()}) {
 		if err != nil {
 			p.refuse("", reason.Invalid("%w", err))
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
 // kind checks a value and gives it its type: bool, int, string or []string. Nil means unset. The
@@ -174,8 +175,8 @@ func absolutePath(raw any) (any, error) {
 	return uncommented(raw)
 }
 
-// pathList also takes text, as -e name=value gives it: /a,/b or ["/a", "/b"].
-func pathList(raw any) (any, error) {
+// itemsOf also takes text, as -e name=value gives it: a,b or ["a", "b"].
+func itemsOf(raw any) []any {
 	if s, ok := raw.(string); ok {
 		raw = data.Literal(s, data.Pos{})
 	}
@@ -187,8 +188,30 @@ func pathList(raw any) (any, error) {
 	} else if !isList && raw != nil {
 		items = []any{raw}
 	}
+	return items
+}
+
+func findingCodes(raw any) (any, error) {
+	if on, ok := data.Bool(raw); ok {
+		return on, nil
+	}
+	var codes []string
+	known := noderemove.FindingCodes()
+	for _, item := range itemsOf(raw) {
+		if !slices.Contains(known, trimmed(item)) {
+			return nil, fmt.Errorf("true, false or a list of codes; %s is not one of %s", quote(item), strings.Join(known, ", "))
+		}
+		codes = append(codes, trimmed(item))
+	}
+	if codes == nil {
+		return nil, nil
+	}
+	return codes, nil
+}
+
+func pathList(raw any) (any, error) {
 	var paths []string
-	for _, item := range items {
+	for _, item := range itemsOf(raw) {
 		path, err := absolutePath(item)
 		if err != nil {
 			return nil, errors.New("a list of absolute paths")

@@ -47,6 +47,9 @@ func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 }
 
 func applyOptions(b *noderemove.Builder, v values) *noderemove.Builder {
+	if codes := typed[[]string](v, "fail_on_warnings"); codes != nil || v.flag("fail_on_warnings") {
+		b.FailOnWarnings(codes...)
+	}
 	if v["reset_grace_period"].Value != nil {
 		b.ResetGracePeriod(v.duration("reset_grace_period"))
 	}

@@ -73,6 +73,7 @@ var optionGroups = []struct {
 		option("reset_restart_network", boolean, true, "restart the network, in the kubespray profile"),
 	}},
 	{"Variables for the whole run", []variable{
+		option("fail_on_warnings", findingCodes, nil, "refuse a plan that has a finding: true, or a list of codes"),
 		option(serialVar, batchSize, allAtOnce, "how many targets to cordon and remove at a time, as a number or a percentage; only with -e"),
 		option("any_errors_fatal", boolean, true, "after one node fails, start no step on any other"),
 		option("ignore_missing", boolean, false, "treat a name that matches nothing as removed already"),

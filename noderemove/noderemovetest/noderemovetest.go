@@ -38,7 +38,8 @@ type Config struct {
 // a host panic if there is no such host.
 //
 // In the namespace "default", each Node starts out with a pod of the DaemonSet "logs" and a pod of
-// "web", whose PodDisruptionBudget lets one go at a time. w1 also has the pod db-0, with an attached volume.
+// "web", whose PodDisruptionBudget lets one go at a time. w1 also has the pod db-0, with an attached volume,
+// and cp1 has its replica db-1.
 type Cluster struct {
 	sim    *simcluster.Cluster
 	client kubernetes.Interface

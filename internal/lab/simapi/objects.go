@@ -71,3 +71,25 @@ func Attachment(volume, node string) *storagev1.VolumeAttachment {
 		Status: storagev1.VolumeAttachmentStatus{Attached: true},
 	}
 }
+
+// StatefulPod returns a pod of the StatefulSet app, its claim, and the PersistentVolume that any node can
+// attach for it. The claim has the volume's name.
+func StatefulPod(name, node, app, volume string) (*corev1.Pod, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+	pod := Pod(name, node, app)
+	pod.OwnerReferences[0].Kind = "StatefulSet"
+	pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: volume},
+	}}}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: volume},
+		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: volume, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}},
+	}
+	return pod, claim, &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: volume},
+		Spec: corev1.PersistentVolumeSpec{
+			ClaimRef:               &corev1.ObjectReference{Namespace: pod.Namespace, Name: volume},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "csi.example.com", VolumeHandle: volume}},
+		},
+		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
+	}
+}

@@ -33,9 +33,12 @@ func (c *Cluster) populate() {
 	}
 	c.API.Add(simapi.Budget("web", 1))
 	if workers := c.with(noderemove.RoleWorker); len(workers) > 0 {
-		db := simapi.Pod("db-0", workers[0].nodeName(), "db")
-		db.OwnerReferences[0].Kind, c.attached = "StatefulSet", true
-		c.API.Add(db, simapi.Attachment(Volume, db.Spec.NodeName))
+		c.attached = true
+		c.API.Add(simapi.StatefulPod("db-0", workers[0].nodeName(), "db", Volume))
+		c.API.Add(simapi.Attachment(Volume, workers[0].nodeName()))
+		standby := simapi.Pod("db-1", c.with(noderemove.RoleControlPlane)[0].nodeName(), "db")
+		standby.OwnerReferences[0].Kind = "StatefulSet"
+		c.API.Add(standby)
 	}
 	first := c.with(noderemove.RoleControlPlane)[0].APIEndpoint()
 	kubeadm := "kind: ClusterConfiguration\nclusterName: simulated\ncontrolPlaneEndpoint: '" + first + "'\n"

@@ -1,0 +1,159 @@
+package noderemove_test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+// addLocalVolumes adds StatefulSets whose data is on one node.
+func (w *world) addLocalVolumes(n int, node string) {
+	for i := range n {
+		name := fmt.Sprint("store-", i)
+		pod, claim, pv := simapi.StatefulPod(name+"-0", node, name, name)
+		pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+		}}}}
+		w.API.Add(pod, claim, pv)
+	}
+}
+
+func jobPod(name, node string) *corev1.Pod {
+	pod := simapi.Pod(name, node, "report")
+	pod.OwnerReferences[0].Kind = "Job"
+	return pod
+}
+
+func TestTheManualListsEveryCode(t *testing.T) {
+	var documented []string
+	for _, page := range []string{"findings.md", "reset.md"} {
+		content, err := os.ReadFile("../docs/" + page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, table := range regexp.MustCompile(`(?m)^\| Code \|.*\n(\|.*\n)+`).FindAllString(string(content), -1) {
+			for _, cell := range regexp.MustCompile("(?m)^\\| `(.*?)` \\|").FindAllStringSubmatch(table, -1) {
+				documented = append(documented, strings.Split(cell[1], "`, `")...)
+			}
+		}
+	}
+	known, inManual := sets.New(noderemove.FindingCodes()...), sets.New(documented...)
+	if !known.Equal(inManual) {
+		t.Errorf("only in finding_codes.go: %q; only in the manual: %q", sets.List(known.Difference(inManual)), sets.List(inManual.Difference(known)))
+	}
+}
+
+func TestFailOnWarnings(t *testing.T) {
+	simulate(t, "a healthy cluster passes", usual, func(w *world) { w.succeeds(w.plan("w1").FailOnWarnings()) })
+	simulate(t, "an unknown code", usual, func(w *world) {
+		w.refuses(w.plan("w1").FailOnWarnings("last-copy", "lastcopy"), noderemove.ErrInvalid, `"lastcopy"`, "all-replicas, ", "volume-kept")
+	})
+	simulate(t, "only the codes that are named refuse", usual, func(w *world) {
+		w.addLocalVolumes(2, "w2")
+		w.build(w.plan("w2").FailOnWarnings("job-loses-work"))
+		err := w.refusal(w.plan("w2").FailOnWarnings("last-copy"), noderemove.ErrWarnings, "w2: ", "[last-copy] 2 findings", "PersistentVolume store-1")
+		if w.lacks(err.Error(), "all-replicas"); noderemove.IsRetryable(err) {
+			w.Error("a volume does not move by itself")
+		}
+		w.refuses(w.plan("w2").WithWarning("odd").FailOnWarnings(), noderemove.ErrWarnings, "[last-copy]", "[all-replicas]", "[caller] odd")
+	})
+	simulate(t, "the run looks again", usual, func(w *world) {
+		plan := w.build(w.plan("w2").FailOnWarnings("job-loses-work"))
+		w.API.Add(jobPod("late", "w2"))
+		report, err := plan.Run(w.Context())
+		if w.wantError(err, noderemove.ErrWarnings, "default/late"); report.Changed || !noderemove.IsRetryable(err) {
+			w.Errorf("changed: %t; retryable: %t", report.Changed, noderemove.IsRetryable(err))
+		}
+	})
+}
+
+func TestThePlanPutsLossesFirstAndFoldsThem(t *testing.T) {
+	simulate(t, "with many volumes", usual, func(w *world) {
+		w.addLocalVolumes(12, "w2")
+		plan := w.build(w.plan("w2").DrainGracePeriod(0))
+		var shown []string
+		for _, match := range regexp.MustCompile(`! \[(.*?)\]`).FindAllStringSubmatch(plan.String(), -1) {
+			shown = append(shown, match[1])
+		}
+		wantList(w, "codes", slices.DeleteFunc(shown, func(code string) bool { return code == drain.CodeNoRoom }), "last-copy", "all-replicas", "no-grace-period")
+		w.mentions(plan.String(), "12 findings, about PersistentVolume store-0, PersistentVolume store-1, PersistentVolume store-10 and 9 more")
+		if inDetails := strings.Count(plan.Details(), "[last-copy]"); inDetails != 12 || strings.Count(fmt.Sprint(codes(plan.Findings)), "last-copy") != 12 {
+			w.Errorf("the details have %d, and the findings are %v", inDetails, codes(plan.Findings))
+		}
+	})
+}
+
+func TestTheDigestCoversLosses(t *testing.T) {
+	marked := simapi.Pod("marked", "w2", "web")
+	marked.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"}
+	for name, c := range map[string]struct {
+		change  func(*world)
+		differs bool
+	}{
+		"a local volume":     {func(w *world) { w.addLocalVolumes(1, "w2") }, true},
+		"a running Job":      {func(w *world) { w.API.Add(jobPod("report", "w2")) }, true},
+		"a marked pod":       {func(w *world) { w.API.Add(marked) }, true},
+		"a single replica":   {func(w *world) { w.API.AddDeployment("single", "w2") }, false},
+		"a loss on another":  {func(w *world) { w.addLocalVolumes(1, "w1"); w.API.Add(jobPod("report", "w1")) }, false},
+		"a full budget":      {func(w *world) { w.pin("w2") }, false},
+		"another Node's end": {func(w *world) { w.API.Remove(simapi.Node("w3")) }, false},
+	} {
+		simulate(t, name, sized(1, 3, 0), func(w *world) {
+			before := w.build(w.plan("w2")).Digest
+			if c.change(w); (w.build(w.plan("w2")).Digest != before) != c.differs {
+				w.Errorf("want a different digest: %t", c.differs)
+			}
+		})
+	}
+}
+
+func TestWhatIsStrandedIsLeftToDo(t *testing.T) {
+	const command = "kubectl -n default delete pvc store-0"
+	simulate(t, "after a removal, which deletes no claim or volume", usual, func(w *world) {
+		w.addLocalVolumes(1, "w2")
+		w.mentions(strings.Join(w.succeeds(w.plan("w2")).FollowUps, "\n"), "default/store-0-0 stays Pending", command)
+		w.lacks(strings.Join(w.writes(), "\n"), "persistentvolume")
+	})
+	simulate(t, "only once a second run has finished it", usual, func(w *world) {
+		w.addLocalVolumes(1, "w2")
+		w.lacks(strings.Join(w.succeeds(w.plan("w2").Tags("pre-remove")).FollowUps, "\n"), command)
+		w.mentions(strings.Join(w.succeeds(w.plan("w2")).FollowUps, "\n"), command)
+	})
+}
+
+func TestFindingsAboutStepsThatDoNotRunAreLeftOut(t *testing.T) {
+	simulate(t, "a finalizer and an attachment", usual, func(w *world) {
+		w.Host("w2").ChangeNode(func(n *corev1.Node) { n.Finalizers = []string{"example.com/hold"} })
+		w.API.Add(simapi.Attachment("gone", "w2"))
+		wantList(w, "codes", codes(w.build(w.plan("w2")).Findings), "stale-attachment", "node-finalizer")
+		wantList(w, "codes", codes(w.build(w.plan("w2").Tags("pre-remove").AllowUngracefulRemoval(true)).Findings), "ungraceful")
+	})
+}
+
+func TestMissingOptionalRightsGiveOneFindingInThePlanAndTheReport(t *testing.T) {
+	simulate(t, "with a worker and a control plane", usual, func(w *world) {
+		w.API.Add(jobPod("report", "w2"))
+		w.API.Deny(func(r authorizationv1.ResourceAttributes) bool {
+			return r.Group == "batch" || r.Group == "admissionregistration.k8s.io" || r.Resource == "deployments"
+		})
+		plan := w.build(w.plan("w2", "cp3"))
+		report, err := plan.Run(w.Context())
+		w.must(err)
+		for _, findings := range [][]noderemove.Finding{plan.Findings, report.Findings} {
+			findings = slices.DeleteFunc(findings, func(f noderemove.Finding) bool { return f.Code != drain.CodeNotChecked })
+			wantList(w, "codes", codes(findings), drain.CodeNotChecked)
+			w.mentions(fmt.Sprint(findings), "list deployments.apps in kube-system, list endpointslices.discovery.k8s.io, list jobs.batch, list mutating")
+		}
+	})
+}

@@ -1,0 +1,92 @@
+package noderemove
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+// previewer is one of drain's ways to look ahead.
+type previewer func(context.Context, ...drain.Request) ([]drain.Preview, error)
+
+// previewer returns the cheapest that tells a survey what it must know, or nil if it needs none.
+func (c *config) previewer(p *parts, forPlan bool) previewer {
+	switch {
+	case forPlan || c.failsOnWarnings:
+		return p.pods.Preview
+	case c.isApproved():
+		return p.pods.PreviewLosses
+	}
+	return nil
+}
+
+// previewDrains includes the targets that an earlier run has drained, since their data is still to lose.
+func (v *survey) previewDrains(ctx context.Context, preview previewer) {
+	var targets []*target
+	var reqs []drain.Request
+	for _, t := range v.targets {
+		if t.drains || t.machine.Node != nil && t.is(StepDrain, StatusAlreadyDone) {
+			targets, reqs = append(targets, t), append(reqs, v.drainRequest(t))
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+	defer cancel()
+	previews, err := preview(ctx, reqs...)
+	if err != nil {
+		targets[0].previewErr = err
+	}
+	for i, preview := range previews {
+		v.unchecked = append(v.unchecked, preview.Unchecked...)
+		targets[i].preview = targets[i].relevant(preview)
+	}
+}
+
+// relevant leaves out what a preview says about the run as a whole, and about steps that will not run.
+func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
+	if t.drains {
+		kept = all
+	}
+	kept.Findings, kept.Warnings, kept.Unchecked, kept.LeftToDo = nil, nil, nil, nil
+	if t.pending(StepDelete) || t.pending(StepReset) {
+		kept.LeftToDo = all.LeftToDo
+	}
+	for _, f := range all.Findings {
+		applies := t.drains
+		switch f.Code {
+		case drain.CodeLastCopy:
+			applies = t.drains || t.pending(StepDelete) || t.pending(StepReset)
+		case drain.CodeNodeFinalizer:
+			applies = t.pending(StepDelete)
+		case drain.CodeStaleAttachment:
+			applies = t.pending(StepVolumes)
+		}
+		if applies && f.Node != "" {
+			kept.Findings, kept.Warnings = append(kept.Findings, f), append(kept.Warnings, f.String())
+		}
+	}
+	return kept
+}
+
+// checkNothingWasLeftOut gives the run's one finding for all that lacked an optional right or an answer.
+func checkNothingWasLeftOut(v *survey, out *verdict) {
+	unchecked := slices.Clone(v.unchecked)
+	for _, what := range v.facts.Cluster.Unread {
+		if v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
+			unchecked = append(unchecked, drain.Unchecked{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
+		}
+	}
+	if len(unchecked) > 0 {
+		out.warn(Finding(drain.NotChecked(unchecked...)))
+	}
+}
+
+// stranded is what the plan foresaw as left to do, once the target cannot come back.
+func (r *run) stranded(t *target) []string {
+	if t.is(StepDelete, StatusDone) || t.is(StepReset, StatusDone) {
+		return r.plan.confirmed[t.name].preview.LeftToDo
+	}
+	return nil
+}
