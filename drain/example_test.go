@@ -86,5 +86,7 @@ func ExampleClient_Preview() {
 	for _, finding := range previews[0].Findings {
 		fmt.Println(finding.Code, finding.Message)
 	}
-	// Output: no-room default/web-1: no remaining node would accept a replacement
+	// Output:
+	// all-replicas default/web-1: ReplicaSet default/web will have no ready pod until a replacement starts
+	// no-room default/web-1: no remaining node would accept a replacement
 }

@@ -96,7 +96,7 @@ func (w *world) addLonghorn(replicas ...string) {
 
 const (
 	healthy    = `"healthyAt": "2026-01-01T00:00:00Z", "failedAt": ""`
-	failed     = `"healthyAt": "2026-01-01T00:00:00Z", "failedAt": "2026-02-01T00:00:00Z"`
+	broken     = `"healthyAt": "2026-01-01T00:00:00Z", "failedAt": "2026-02-01T00:00:00Z"`
 	rebuilding = `"healthyAt": "", "failedAt": ""`
 )
 
@@ -113,11 +113,11 @@ func TestLastCopyInLonghorn(t *testing.T) {
 		}, want}
 	}
 	foresees(t, drain.CodeLastCopy, map[string]foreseen{
-		"the other has failed":            with(healthy, "w2", failed, lost),
+		"the other has failed":            with(healthy, "w2", broken, lost),
 		"the other is being rebuilt":      with(healthy, "w2", rebuilding, lost),
 		"the other is on a dead node":     with(healthy, "dead", healthy, lost),
 		"silent with another healthy one": with(healthy, "w2", healthy),
-		"silent if this one has failed":   with(failed, "w2", failed),
+		"silent if this one has failed":   with(broken, "w2", broken),
 	})
 	simulate(t, "two targets hold both", func(w *world) {
 		w.addLonghorn(replicaOf("data", "w1", healthy), replicaOf("data", "w2", healthy))

@@ -268,7 +268,7 @@ func TestFindings(t *testing.T) {
 	simulate(t, "hold every warning, those of the drain too", usual, func(w *world) {
 		w.pin("cp3")
 		plan := w.build(w.plan("cp3").DrainGracePeriod(0).WithWarning("mine"))
-		wantList(w, "codes", codes(plan.Findings), "caller", "etcd-even-members", "no-grace-period", "budget")
+		wantList(w, "codes", codes(plan.Findings), "caller", "etcd-even-members", "no-grace-period", "all-replicas", "budget")
 		wantList(w, "warnings", slices.Concat(plan.Warnings, plan.Targets[0].Warnings, plan.Targets[0].Drain.Warnings), text.Strings(plan.Findings)...)
 	})
 }

@@ -52,7 +52,7 @@ func setUp(env *testscript.Env) error {
 	cp1 := simapi.Node("cp1")
 	cp1.Labels = map[string]string{"node-role.kubernetes.io/control-plane": ""}
 	w := &world{api: simapi.New(cp1, simapi.Node("w1"), simapi.Node("w2"), simapi.Node("stuck"), simapi.DeadNode("dead"),
-		simapi.Pod("web-1", "w1", "web"), simapi.Pod("db-1", "stuck", "db"), simapi.Budget("db", 0))}
+		simapi.Pod("web-1", "w1", "web"), simapi.Pod("web-2", "w2", "web"), simapi.Pod("db-1", "stuck", "db"), simapi.Budget("db", 0))}
 	env.Defer(w.api.Close)
 	over := make(chan struct{})
 	var err error
