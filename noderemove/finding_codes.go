@@ -26,7 +26,7 @@ var findingCodes = slices.Concat(lossCodes, []string{
 
 	// The reset
 	"address-stays", "cni-stays", "etcd-snapshot", "etcd-stays", "foreign-files", "ipvs-stays", "kubeadm-failed",
-	"kubeadm-skipped", "no-cri-client", "no-name-server", "own-mount", "packaged-files", "read-only", "routes-stay",
+	"kubeadm-skipped", "no-cri-client", "no-name-server", "packaged-files", "read-only", "routes-stay",
 	"rules-stay", "runtime-silent", "runtime-stays", "still-trusted", "tags-overridden", "unexpected-file",
 	"unit-killed", "volume-holds-cluster-files", "volume-kept",
 })

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -136,7 +137,11 @@ func TestFindingsAboutStepsThatDoNotRunAreLeftOut(t *testing.T) {
 	simulate(t, "a finalizer and an attachment", usual, func(w *world) {
 		w.Host("w2").ChangeNode(func(n *corev1.Node) { n.Finalizers = []string{"example.com/hold"} })
 		w.API.Add(simapi.Attachment("gone", "w2"))
-		wantList(w, "codes", codes(w.build(w.plan("w2")).Findings), "stale-attachment", "node-finalizer")
+		plan := w.build(w.plan("w2"))
+		wantList(w, "codes", codes(plan.Findings), "stale-attachment", "node-finalizer")
+		if _, command := text.CutCommand(plan.Findings[1].Remedy); command == "" || !strings.Contains(plan.String(), "  "+command+"\n") {
+			w.Errorf("the command %q is not on one line of:\n%s", command, plan)
+		}
 		wantList(w, "codes", codes(w.build(w.plan("w2").Tags("pre-remove").AllowUngracefulRemoval(true)).Findings), "ungraceful")
 	})
 }

@@ -55,12 +55,19 @@ func (pg *page) warnings(indent, node string, warnings []string) {
 	for _, group := range byCode(findings) {
 		code := strings.TrimPrefix("["+group[0].Code+"] ", "[] ")
 		if len(group) > fewFindings && !pg.details && group[0].Object != "" {
-			pg.line(indent+"! ", "%s%s", code, folded(group))
+			pg.warning(indent, code+folded(group))
 			continue
 		}
 		for _, f := range group {
-			pg.line(indent+"! ", "%s%s", code, f)
+			pg.warning(indent, code+f.String())
 		}
+	}
+}
+
+func (pg *page) warning(indent, sentence string) {
+	before, command := text.CutCommand(sentence)
+	if pg.line(indent+"! ", "%s", before); command != "" {
+		pg.WriteString(indent + "    " + command + "\n")
 	}
 }
 

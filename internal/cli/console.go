@@ -213,18 +213,23 @@ func shorten(line string, width int) string {
 	return string([]rune(paintCode.ReplaceAllString(line, ""))[:width-3]) + "..."
 }
 
-// wrap breaks lines between words. A width of zero leaves them alone.
+// wrap breaks lines between words, but not within a command. A width of zero leaves them alone.
 func wrap(lines string, width int) string {
 	var out []string
 	for line := range strings.SplitSeq(lines, "\n") {
-		if width == 0 || columns(line) <= width {
+		before, command := text.CutCommand(line)
+		if width == 0 || columns(line) <= width || before == "" {
 			out = append(out, line)
 			continue
 		}
+		line = before
 		label := margin.FindString(line)
 		indent := max(columns(label), 2)
 		rest := wordwrap.WrapString(line[len(label):], uint(max(width-indent, 10)))
 		out = append(out, label+strings.ReplaceAll(rest, "\n", "\n"+strings.Repeat(" ", indent)))
+		if command != "" {
+			out = append(out, strings.Repeat(" ", indent+2)+command)
+		}
 	}
 	return strings.Join(out, "\n")
 }

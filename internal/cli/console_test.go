@@ -104,3 +104,11 @@ func TestWrappedLinesHangUnderTheirText(t *testing.T) {
 		}
 	}
 }
+
+func TestACommandIsNotWrapped(t *testing.T) {
+	const command = "kubectl -n default delete pvc data && kubectl delete pv data"
+	want := "  - To give up the data,\n    run:\n      " + command
+	if got := wrap("  - To give up the data, run: "+command, 26); got != want || wrap(got, 26) != want {
+		t.Errorf("got:\n%s", got)
+	}
+}

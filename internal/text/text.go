@@ -3,6 +3,7 @@ package text
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -57,4 +58,16 @@ func Strings[T any](items []T) []string {
 		out[i] = fmt.Sprint(item)
 	}
 	return out
+}
+
+var command = regexp.MustCompile(`(^ *|: )((?:kubectl|ssh) .*)`)
+
+// CutCommand splits a line before the kubectl or ssh command that ends it, if there is one. Such a
+// command must not be wrapped, or it could not be pasted into a shell.
+func CutCommand(line string) (before, cmd string) {
+	at := command.FindStringSubmatchIndex(line)
+	if at == nil {
+		return line, ""
+	}
+	return strings.TrimRight(line[:at[4]], " "), line[at[4]:]
 }
