@@ -15,8 +15,8 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 var defaultKeyFiles = []string{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"}
@@ -95,7 +95,7 @@ func (k *keyring) signers() ([]ssh.Signer, error) {
 	}
 
 	var offered []ssh.Signer
-	for _, key := range slices.Concat(certified(keys, certificates), keys) {
+	for _, key := range slices.Concat(k.certified(keys, certificates), keys) {
 		if signerFor(offered, key.PublicKey()) == nil {
 			offered = append(offered, key)
 		}
@@ -126,7 +126,7 @@ func (k *keyring) agentKeys() []ssh.Signer {
 }
 
 func (k *keyring) readKey(file string, held []ssh.Signer) (ssh.Signer, error) {
-	pem, err := wait.For(k.ctx, func() ([]byte, error) { return os.ReadFile(file) }) // it may be a named pipe
+	pem, err := k.files.ReadFile(k.ctx, file)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +136,7 @@ func (k *keyring) readKey(file string, held []ssh.Signer) (ssh.Signer, error) {
 	}
 	// The agent may hold a key that is encrypted, or in hardware, or named by its public half.
 	encrypted, isEncrypted := errors.AsType[*ssh.PassphraseMissingError](err)
-	public := cmp.Or(readPublicKey(file+".pub"), readPublicKey(file))
+	public := cmp.Or(k.readPublicKey(file+".pub"), k.readPublicKey(file))
 	if isEncrypted && encrypted.PublicKey != nil {
 		public = encrypted.PublicKey
 	}
@@ -207,9 +207,9 @@ func (l lockedKey) SignWithAlgorithm(rand io.Reader, data []byte, algorithm stri
 }
 
 // certified pairs each certificate with its key.
-func certified(keys []ssh.Signer, files []string) (signers []ssh.Signer) {
+func (k *keyring) certified(keys []ssh.Signer, files []string) (signers []ssh.Signer) {
 	for _, file := range files {
-		cert, ok := readPublicKey(expandHome(file)).(*ssh.Certificate)
+		cert, ok := k.readPublicKey(expandHome(file)).(*ssh.Certificate)
 		if !ok {
 			continue
 		}
@@ -223,8 +223,11 @@ func certified(keys []ssh.Signer, files []string) (signers []ssh.Signer) {
 }
 
 // readPublicKey returns nil if the file holds none.
-func readPublicKey(file string) ssh.PublicKey {
-	line, _ := os.ReadFile(file)
+func (k *keyring) readPublicKey(file string) ssh.PublicKey {
+	line, err := k.files.ReadFile(k.ctx, file)
+	if errors.Is(err, input.ErrBudget) {
+		k.problems = append(k.problems, err.Error())
+	}
 	key, _, _, _, _ := ssh.ParseAuthorizedKey(line)
 	return key
 }

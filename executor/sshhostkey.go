@@ -2,6 +2,7 @@ package executor
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +18,8 @@ import (
 	"golang.org/x/crypto/ssh"
 	xknownhosts "golang.org/x/crypto/ssh/knownhosts"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // learning lets one new key at a time be asked about and written down, so that connections which
@@ -52,7 +55,9 @@ func newHostKeyCheck(p patience, cfg *SSHConfig) (*hostKeyCheck, error) {
 			h.files[i] = expandHome(file)
 		}
 	}
-	if err := h.load(); err != nil {
+	if err := h.load(); p.ctx.Err() != nil {
+		return nil, noConnection(context.Cause(p.ctx))
+	} else if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDenied, err)
 	}
 	return h, nil
@@ -67,7 +72,13 @@ func (h *hostKeyCheck) load() (err error) {
 		}
 		return err != nil
 	})
-	if h.known, err = knownhosts.NewDB(present...); err != nil {
+	budget := h.patience.files
+	if err = budget.Admit(h.ctx, present...); err == nil {
+		h.known, err = input.Wait(h.ctx, budget, strings.Join(present, " and "), func() (*knownhosts.HostKeyDB, error) {
+			return knownhosts.NewDB(present...)
+		})
+	}
+	if err != nil {
 		return fmt.Errorf("reading the known hosts: %w", err)
 	}
 	return nil
@@ -183,15 +194,15 @@ func (h *hostKeyCheck) learn(key ssh.PublicKey) error {
 			ErrUnknownHostKey, key.Type(), ssh.FingerprintSHA256(key), h.files[0])
 	}
 	// As for ssh, a file that cannot be written does not undo the approval.
-	_ = appendLine(h.files[0], knownhosts.Line([]string{h.name}, key))
+	_ = h.appendLine(h.files[0], knownhosts.Line([]string{h.name}, key))
 	return nil
 }
 
-func appendLine(file, line string) error {
+func (h *hostKeyCheck) appendLine(file, line string) error {
 	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 		return err
 	}
-	if old, _ := os.ReadFile(file); len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
+	if old, _ := h.patience.files.ReadFile(h.ctx, file); len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
 		line = "\n" + line
 	}
 	f, err := os.OpenFile(file, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)

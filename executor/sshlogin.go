@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
@@ -29,6 +30,19 @@ type patience struct {
 	ctx   context.Context
 	timer *time.Timer
 	limit time.Duration
+	// files bounds the keys and known hosts of this login. It is not that of the inventory, which
+	// the reconnections of a long removal would use up.
+	files *input.Budget
+}
+
+// errStuckFile is a timeout that is no fault of the host.
+var errStuckFile = errors.New("check that a program writes to it, if it is a named pipe")
+
+func (p patience) timedOut() error {
+	if file := p.files.Pending(p.limit / 2); file != "" {
+		return fmt.Errorf("reading %s did not finish within %s: %w", text.Line(file), p.limit, errStuckFile)
+	}
+	return fmt.Errorf("no answer within %s", p.limit)
 }
 
 func (p patience) suspend() (resume func()) {
@@ -40,8 +54,9 @@ func (p patience) suspend() (resume func()) {
 func login(ctx context.Context, cfg *SSHConfig, via *ssh.Client, isJump bool) (*ssh.Client, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	p := patience{ctx: ctx, limit: cfg.Timeout}
-	p.timer = time.AfterFunc(cfg.Timeout, func() { cancel(fmt.Errorf("no answer within %s", cfg.Timeout)) })
+	p := patience{ctx: ctx, limit: cfg.Timeout, files: input.New()}
+	timedOut := p.timedOut
+	p.timer = time.AfterFunc(cfg.Timeout, func() { cancel(timedOut()) })
 	defer p.timer.Stop()
 
 	if isJump {
@@ -61,6 +76,9 @@ func login(ctx context.Context, cfg *SSHConfig, via *ssh.Client, isJump bool) (*
 }
 
 func noConnection(cause error) error {
+	if errors.Is(cause, errStuckFile) {
+		return fmt.Errorf("%w: %w", ErrDenied, cause)
+	}
 	return fmt.Errorf("%w: %w: check the address, and that the host is up and runs sshd", ErrUnreachable, cause)
 }
 

@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"context"
 	"strings"
 	"unicode"
 
@@ -10,18 +11,18 @@ import (
 var extraFlag = data.Pos{File: "-e"}
 
 // readExtraVars reads one -e: name=value pairs, a YAML or JSON map, or @file.
-func (inv *Inventory) readExtraVars(arg string) (err error) {
+func (inv *Inventory) readExtraVars(ctx context.Context, arg string) (err error) {
 	var vars *data.Map
 	switch arg = strings.TrimSpace(arg); {
 	case arg == "":
 	case arg == "@":
 		err = extraFlag.Errorf("@ needs a file's name")
 	case arg[0] == '@':
-		if vars, err = inv.readVarsFile(data.ExpandHome(arg[1:])); vars == nil && err == nil {
+		if vars, err = inv.readVarsFile(ctx, data.ExpandHome(arg[1:])); vars == nil && err == nil {
 			err = data.Pos{File: arg[1:]}.Errorf("holds no variables; fill it, or leave out its -e")
 		}
 	case arg[0] == '{' || arg[0] == '[':
-		vars, err = parseMap(extraFlag.File, arg, "the argument", "variables")
+		vars, err = inv.parseMap(extraFlag.File, arg, "the argument", "variables")
 		for name, e := range vars.All() {
 			vars.Set(name, data.Entry{Value: e.Value, Pos: extraFlag})
 		}
@@ -30,7 +31,7 @@ func (inv *Inventory) readExtraVars(arg string) (err error) {
 	}
 	for name, e := range vars.All() {
 		if old, ok := inv.extra.Get(name); ok && inv.mergeMaps {
-			e.Value = merge(old.Value, e.Value)
+			e.Value = inv.merge(old.Value, e.Value)
 		}
 		inv.extra.Set(name, e)
 	}

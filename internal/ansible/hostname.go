@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 const (
@@ -54,7 +56,7 @@ func checkHostName(name string) error {
 }
 
 // expandRanges writes out each [first:last:step] in a name.
-func expandRanges(pattern string) ([]string, error) {
+func expandRanges(b *input.Budget, pattern string) ([]string, error) {
 	if len(pattern) > maxNameLength {
 		return nil, errLongName
 	}
@@ -70,12 +72,18 @@ func expandRanges(pattern string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	tails, err := expandRanges(rest)
+	if err := b.Produce(len(items) * input.ItemSize); err != nil {
+		return nil, err
+	}
+	tails, err := expandRanges(b, rest)
 	if err != nil {
 		return nil, err
 	}
 	if len(items)*len(tails) > MaxHosts {
 		return nil, errTooManyHosts
+	}
+	if err := b.Produce(len(items) * len(tails) * (input.ItemSize + len(pattern))); err != nil {
+		return nil, err
 	}
 	var names []string
 	for _, item := range items {

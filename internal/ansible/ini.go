@@ -31,13 +31,16 @@ func (inv *Inventory) readINI(file, text string) error {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || line[0] == ';' {
 			continue
 		}
+		if err := data.DrawLine(inv.budget, line); err != nil {
+			return at.Errorf("%w", err)
+		}
 		if err := r.line(line, at); err != nil {
 			return err
 		}
 	}
 	for _, g := range inv.groupOrder {
 		if r.undeclared[g.name] {
-			return g.at.Errorf("the group %q is never declared; mend the name, or add a line [%s]", g.name, g.name)
+			return g.at.Errorf("the group %q is never declared; correct the name, or add a line [%s]", g.name, g.name)
 		}
 	}
 	return nil
@@ -57,6 +60,9 @@ func (r *iniReader) line(line string, at data.Pos) error {
 		vars := &data.Map{}
 		if !setINIVariable(vars, line, at) {
 			return at.Errorf("a line under [%s:vars] must be name=value", r.group.name)
+		}
+		if err := r.inv.budget.Produce(entrySize); err != nil {
+			return at.Errorf("%w", err)
 		}
 		return r.group.setVars(vars)
 	case "children":

@@ -12,26 +12,28 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 const (
-	// MaxHosts bounds the hosts of an inventory, and so of a range.
+	// MaxHosts bounds the hosts of an inventory. A listing or a plan holds far more for each host
+	// than the load does, and is not drawn from its budget.
 	MaxHosts = 100_000
-	// MaxGroups bounds the groups of an inventory.
-	MaxGroups = 20_000
-	// MaxAssignments bounds the memberships and variables that host lines set, ranges written out.
-	MaxAssignments = 2_000_000
-	// MaxGroupDepth bounds the nesting of groups, and of directories.
+	// MaxGroupDepth bounds the nesting of groups, and so the stack.
 	MaxGroupDepth = 50
+
+	// recordSize is drawn for a host, a group or a scope, and entrySize for a variable in one.
+	recordSize, entrySize = 4 * input.ItemSize, 2 * input.ItemSize
 )
 
 // Inventory is hosts, groups and variables. It is safe for concurrent use.
 type Inventory struct {
-	hosts       map[string]*host
-	hostOrder   []*host
-	groups      map[string]*group
-	groupOrder  []*group
-	assignments int
+	hosts      map[string]*host
+	hostOrder  []*host
+	groups     map[string]*group
+	groupOrder []*group
+	budget     *input.Budget
+	warnings   []string
 
 	// varsDirs are those of the inventories in order, and then the playbook's.
 	varsDirs        []*varsDir
@@ -45,6 +47,8 @@ type Inventory struct {
 	scopes    map[string]*scope
 	templates map[string]jinja.Template
 	members   map[string][]any
+	files     map[string]result
+	shared    map[string]bool
 	depth     int
 }
 
@@ -64,15 +68,18 @@ type group struct {
 	depth, priority   int
 }
 
-func newInventory() *Inventory {
+func newInventory(b *input.Budget) *Inventory {
 	inv := &Inventory{
+		budget:    b,
+		files:     map[string]result{},
+		shared:    map[string]bool{},
 		hosts:     map[string]*host{},
 		groups:    map[string]*group{},
 		scopes:    map[string]*scope{},
 		templates: map[string]jinja.Template{},
 		members:   map[string][]any{},
 		extra:     &data.Map{},
-		secrets:   &secrets{},
+		secrets:   &secrets{budget: b},
 	}
 	inv.ownGroup("all", data.Pos{}).adopt(inv.ownGroup("ungrouped", data.Pos{}))
 	return inv
@@ -80,13 +87,17 @@ func newInventory() *Inventory {
 
 // group returns the group of this name, which it adds if need be.
 func (inv *Inventory) group(name string, at data.Pos) (*group, error) {
-	if inv.groups[name] == nil && len(inv.groups) >= MaxGroups {
-		return nil, at.Errorf("more groups than the limit of %d", MaxGroups)
+	size := recordSize
+	if g := inv.groups[name]; g != nil {
+		size = len(g.parents) // which adopt searches
+	}
+	if err := inv.budget.Produce(size); err != nil {
+		return nil, at.Errorf("%w", err)
 	}
 	return inv.ownGroup(name, at), nil
 }
 
-// ownGroup is group for names that the program chooses, and so has no limit.
+// ownGroup is group for the few names that the program chooses.
 func (inv *Inventory) ownGroup(name string, at data.Pos) *group {
 	g := inv.groups[name]
 	if g == nil {
@@ -133,12 +144,12 @@ func (g *group) setVars(vars *data.Map) error {
 // addHosts puts the hosts that a name with ranges and a port stands for into g.
 func (inv *Inventory) addHosts(g *group, pattern string, vars *data.Map, at data.Pos) error {
 	pattern, port := cutPort(pattern)
-	names, err := expandRanges(pattern)
+	names, err := expandRanges(inv.budget, pattern)
 	if err != nil {
 		return at.Errorf("%w", err)
 	}
-	if inv.assignments += len(names) * (1 + vars.Len()); inv.assignments > MaxAssignments {
-		return at.Errorf("the host lines set more than the limit of %d memberships and variables", MaxAssignments)
+	if err := inv.budget.Produce(len(names) * vars.Len() * entrySize); err != nil {
+		return at.Errorf("%w", err)
 	}
 	for _, name := range names {
 		if err := inv.addHost(g, name, port, at); err != nil {
@@ -165,6 +176,10 @@ func (inv *Inventory) addHost(g *group, name string, port any, at data.Pos) erro
 		if port != nil {
 			h.vars.Set("ansible_port", data.Entry{Value: port, Pos: at})
 		}
+	}
+	// Adding searches the host's groups.
+	if err := inv.budget.Produce(recordSize + len(h.groups)); err != nil {
+		return at.Errorf("%w", err)
 	}
 	g.add(h)
 	return nil
@@ -261,6 +276,9 @@ func (inv *Inventory) Members(groups ...string) []string {
 	}
 	return names
 }
+
+// Warnings name input that was left unread.
+func (inv *Inventory) Warnings() []string { return inv.warnings }
 
 // Declared says where a host was first named.
 func (inv *Inventory) Declared(host string) (data.Pos, bool) {

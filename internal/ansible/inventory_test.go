@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
@@ -16,15 +17,17 @@ func sources(paths ...string) Options { return Options{Settings: Settings{Invent
 
 func mustLoad(t *testing.T, o Options) *Inventory {
 	t.Helper()
-	inv, err := Load(t.Context(), o)
+	inv, err := Load(t.Context(), input.New(), o)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return inv
 }
 
-func fromText(text string) (*Inventory, error) {
-	inv := newInventory()
+func fromText(text string) (*Inventory, error) { return fromTextWithin(input.New(), text) }
+
+func fromTextWithin(b *input.Budget, text string) (*Inventory, error) {
+	inv := newInventory(b)
 	if err := inv.readText("f", text); err != nil {
 		return nil, err
 	}
@@ -118,7 +121,7 @@ func TestRanges(t *testing.T) {
 		"n[08:10]": "n08 n09 n10", "[a:c]x": "ax bx cx", "n[1:5:2]": "n1 n3 n5", "n[:2]": "n0 n1 n2",
 		"n[3:1]": "", "r[1:2]n[a:b]": "r1na r1nb r2na r2nb",
 	} {
-		if got, err := expandRanges(pattern); err != nil || strings.Join(got, " ") != want {
+		if got, err := expandRanges(input.New(), pattern); err != nil || strings.Join(got, " ") != want {
 			t.Errorf("%s: got %q, %v; want %q", pattern, got, err, want)
 		}
 	}
@@ -166,7 +169,7 @@ var badInventories = map[string]string{
 	"- a":                                     "f:1: the inventory is a list",
 	"plugin: aws_ec2":                         "f:1: inventory plugins need Ansible",
 	`{"g": {"hosts": ["a", 5]}}`:              "f:1: hosts of g must be names",
-	`{"g": {"hosts": ["a"], "host": ["b"]}}`:  `mend "host"`,
+	`{"g": {"hosts": ["a"], "host": ["b"]}}`:  `correct "host"`,
 	`{"g": {"hosts": ["a"]`:                   "not valid YAML",
 }
 
@@ -179,13 +182,15 @@ func TestAFileThatHalfParsesIsRefusedWithoutQuotingAPassword(t *testing.T) {
 	}
 }
 
-func TestTooManyGroupsAreRefused(t *testing.T) {
-	var text strings.Builder
-	for i := range MaxGroups {
-		fmt.Fprintf(&text, "[g%d]\n", i)
+func TestHostLinesThatMultiplyAreRefusedByTheBudget(t *testing.T) {
+	var groups strings.Builder
+	for i := range 10_000 {
+		fmt.Fprintf(&groups, "[g%d]\nh\n", i)
 	}
-	_, err := fromText(text.String())
-	ansibletest.WantError(t, err, "more groups than the limit")
+	for _, text := range []string{groups.String(), strings.Repeat("n[1:9999] a=1 b=2\n", 10), strings.Repeat("n[1:9999][2:1]\n", 100)} {
+		_, err := fromTextWithin(ansibletest.SmallBudget(), text)
+		ansibletest.WantError(t, err, "f:", "input budget")
+	}
 }
 
 func TestADirectoryIsReadInOrderWithoutItsClutter(t *testing.T) {
@@ -208,11 +213,13 @@ d
 e
 -- empty/README.md --
 `)
-	inv := mustLoad(t, sources("inv/"))
+	o := sources("inv/")
+	o.IgnoreExtensions = []string{".orig"}
+	inv := mustLoad(t, o)
 	wantMembers(t, inv, "all", "a b")
 	wantVars(t, inv, "a", map[string]any{"x": 2, "y": 3})
 
-	o := sources("inv", "only", "f,g:22")
+	o = sources("inv", "only", "f,g:22")
 	o.IgnoreExtensions = []string{".ini"}
 	inv = mustLoad(t, o)
 	wantMembers(t, inv, "all", "a b e f g")
@@ -220,7 +227,7 @@ e
 		t.Errorf("a is from %s, though .ini is ignored", at)
 	}
 	for source, want := range map[string]string{"empty": "holds no inventory", "nowhere": "nowhere: ", " ": "blank"} {
-		_, err := Load(t.Context(), sources(source))
+		_, err := Load(t.Context(), input.New(), sources(source))
 		ansibletest.WantError(t, err, want)
 	}
 }
@@ -252,14 +259,14 @@ func TestScripts(t *testing.T) {
 	wantVars(t, inv, "a", map[string]any{"x": 1})
 	wantVars(t, inv, "b", map[string]any{"x": "--host b"})
 	for script, want := range map[string]string{
-		"failing": "exit status 3): no state file", "chatty": "not one JSON object", "endless": "larger than the limit", "orphan": "cannot be run",
+		"failing": "exit status 3): no state file", "chatty": "not one JSON object", "endless": "input budget", "orphan": "cannot be run",
 	} {
-		_, err := Load(t.Context(), sources(script))
+		_, err := Load(t.Context(), input.New(), sources(script))
 		ansibletest.WantError(t, err, script+": ", want)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := runScript(ctx, "meta", "--list"); !errors.Is(err, context.Canceled) {
+	if _, err := runScript(ctx, input.New(), "meta", "--list"); !errors.Is(err, context.Canceled) {
 		t.Errorf("after cancellation: %v", err)
 	}
 }
@@ -271,13 +278,29 @@ func FuzzInventory(f *testing.F) {
 	for text := range badInventories {
 		f.Add(text)
 	}
+	f.Add("all:\n  vars: {a: &a xy, b: '{{ a }}{{ a }}', c: '{{ b | list | join(b) }}', d: [*a, *a, {e: '{{ c }}'}], f: '{{ hostvars.n1.d[2].e }}'}\n  hosts: n[1:9]")
 	f.Fuzz(func(t *testing.T, text string) {
-		inv, err := fromText(text)
-		if err != nil {
-			return
-		}
-		if all := inv.Members("all"); len(all) != len(inv.hosts) {
-			t.Errorf("all has %d of %d hosts", len(all), len(inv.hosts))
-		}
+		ansibletest.WithinBudget(t, func(b *input.Budget) {
+			inv, err := fromTextWithin(b, text)
+			if err != nil {
+				return
+			}
+			all := inv.Members("all")
+			if len(all) != len(inv.hosts) {
+				t.Errorf("all has %d of %d hosts", len(all), len(inv.hosts))
+			}
+			if strings.Contains(text, "lookup") { // it could open any file
+				return
+			}
+			// The product reads a fixed number of variables on each host.
+			defined := inv.Definitions()
+			for _, host := range all {
+				for _, d := range defined[:min(len(defined), 20)] {
+					if _, err := inv.Var(host, d.Name); errors.Is(err, input.ErrBudget) {
+						return
+					}
+				}
+			}
+		})
 	})
 }

@@ -2,19 +2,17 @@ package ansible
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os/exec"
 	"path/filepath"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
-
-// ScriptTimeout bounds one run of an inventory or password script.
-const ScriptTimeout = 2 * time.Minute
 
 // isListing tells the output of --list, whose hosts and children are lists, from the YAML layout.
 func isListing(doc *data.Map) bool {
@@ -58,7 +56,7 @@ func (inv *Inventory) readListing(doc *data.Map) (incomplete []string, err error
 	hostVars, err := asMap(e, "_meta.hostvars", "hosts")
 	for name, e := range hostVars.All() {
 		if listed[name] {
-			err = errors.Join(err, inv.setHostVars(name, e))
+			err = cmp.Or(err, inv.setHostVars(name, e))
 		}
 	}
 	return nil, err
@@ -83,7 +81,7 @@ func (inv *Inventory) readListedGroup(name string, e data.Entry) (hosts []string
 		}
 		items, ok := e.Value.([]any)
 		if !ok && e.Value != nil || key != "hosts" && key != "children" {
-			return nil, e.Pos.Errorf("the group %s may hold a list of hosts, a list of children and a map of vars; mend %q", g.name, key)
+			return nil, e.Pos.Errorf("the group %s may hold a list of hosts, a list of children and a map of vars; correct %q", g.name, key)
 		}
 		for _, item := range items {
 			if verbatim, ok := item.(data.Verbatim); ok {
@@ -114,7 +112,7 @@ func (inv *Inventory) setHostVars(name string, e data.Entry) error {
 
 func (inv *Inventory) readScript(ctx context.Context, path string) error {
 	ask := func(args ...string) (*data.Map, error) {
-		out, err := runScript(ctx, path, args...)
+		out, err := runScript(ctx, inv.budget, path, args...)
 		if err != nil {
 			return nil, err
 		}
@@ -125,7 +123,7 @@ func (inv *Inventory) readScript(ctx context.Context, path string) error {
 		if !data.IsJSON(text) {
 			return nil, data.Pos{File: path}.Errorf("the script's answer to %s is not one JSON object; run it by hand to see why", args[0])
 		}
-		return parseMap(path, text, "the script's answer", "groups or variables")
+		return inv.parseMap(path, text, "the script's answer", "groups or variables")
 	}
 	doc, err := ask("--list")
 	if err != nil {
@@ -146,23 +144,27 @@ func (inv *Inventory) readScript(ctx context.Context, path string) error {
 // on a Windows or FAT disk.
 var errNotProgram = errors.New("not a program")
 
-func runScript(ctx context.Context, path string, args ...string) ([]byte, error) {
+func runScript(ctx context.Context, b *input.Budget, path string, args ...string) ([]byte, error) {
 	program, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, ScriptTimeout, fmt.Errorf("the script did not end within %s", ScriptTimeout))
+	ctx, done := b.Open(ctx, path)
+	defer done()
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stdout, stderr := &capped{room: data.MaxFileSize + 1, full: cancel}, &capped{room: 2000, full: func() {}}
+	stdout, stderr := &capped{room: b.Left().Read + 1, full: cancel}, &capped{room: 2000, full: func() {}}
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, stderr, time.Second
 	if err := cmd.Start(); err != nil && ctx.Err() == nil {
 		return nil, data.FileError(path, errNotProgram)
 	}
 	err = cmd.Wait()
-	switch {
-	case err == nil || stdout.room == 0 || errors.Is(err, exec.ErrWaitDelay):
-		return data.ReadAll(path, &stdout.buffer)
+	switch refused := b.Draw(input.Amount{Read: stdout.buffer.Len()}); {
+	case refused != nil:
+		return nil, data.FileError(path, refused)
+	case err == nil || errors.Is(err, exec.ErrWaitDelay):
+		return stdout.buffer.Bytes(), nil
 	case ctx.Err() != nil:
 		return nil, data.FileError(path, context.Cause(ctx))
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // Options say what to load.
@@ -25,6 +26,8 @@ type Options struct {
 	Implied []Implied
 	// AskVaultPassword is called at most once, when no password file opens a vault.
 	AskVaultPassword func() (string, error)
+	// AskVaultID is called for each vault ID whose source is a prompt. If it is nil, those are skipped.
+	AskVaultID func(label string) (string, error)
 }
 
 // Implied is a group that takes in the hosts of others.
@@ -34,19 +37,16 @@ type Implied struct {
 }
 
 // Load reads the inventories and every file of variables that applies to a host. It evaluates no template.
-func Load(ctx context.Context, o Options) (*Inventory, error) {
-	inv := newInventory()
+// The load, and every later evaluation, draws on b.
+func Load(ctx context.Context, b *input.Budget, o Options) (*Inventory, error) {
+	inv := newInventory(b)
+	inv.warnings = slices.Clone(o.Warnings)
 	inv.defaults, inv.mergeMaps, inv.playbookDir = o.Defaults, o.MergeMaps, o.PlaybookDir
-	inv.secrets.ask = o.AskVaultPassword
-	for _, path := range o.VaultPasswordFiles {
-		password, err := ReadPassword(ctx, path)
-		if err != nil {
-			return nil, err
-		}
-		inv.secrets.passwords = append(inv.secrets.passwords, password)
+	if err := inv.readVaultPasswords(ctx, o); err != nil {
+		return nil, err
 	}
 	for _, arg := range o.ExtraVars {
-		if err := inv.readExtraVars(arg); err != nil {
+		if err := inv.readExtraVars(ctx, arg); err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +67,7 @@ func Load(ctx context.Context, o Options) (*Inventory, error) {
 		dirs = append(dirs, o.PlaybookDir)
 	}
 	var err error
-	if inv.varsDirs, err = inv.readVarsDirs(ctx, dirs); err != nil {
+	if inv.varsDirs, err = inv.readVarsDirs(ctx, dirs, o.SOPS); err != nil {
 		return nil, err
 	}
 	return inv, nil
@@ -104,15 +104,7 @@ func (inv *Inventory) readSource(ctx context.Context, source string, s Settings)
 	case !info.IsDir():
 		return filepath.Dir(source), inv.readFile(ctx, source)
 	}
-	files, err := listFiles(source, s.ignores, 0)
-	if len(files) == 0 && err == nil {
-		// Kubespray's ansible.cfg skips .ini, which is all that its sample directory holds.
-		s.IgnoreExtensions = slices.DeleteFunc(slices.Clone(s.IgnoreExtensions), func(e string) bool { return e == ".ini" })
-		files, err = listFiles(source, s.ignores, 0)
-	}
-	if len(files) == 0 && err == nil {
-		err = data.Pos{File: source}.Errorf("the directory holds no inventory; name the file with -i")
-	}
+	files, err := inv.inventoryFiles(source, s)
 	for _, file := range files {
 		if err := inv.readFile(ctx, file); err != nil {
 			return "", err
@@ -121,51 +113,18 @@ func (inv *Inventory) readSource(ctx context.Context, source string, s Settings)
 	return filepath.Clean(source), err
 }
 
-// listFiles returns the regular files below dir in byte order, following links. It skips dot files.
-func listFiles(dir string, skip func(name string, isDir bool) bool, depth int) ([]string, error) {
-	if depth > MaxGroupDepth {
-		return nil, data.Pos{File: dir}.Errorf("directories are nested deeper than the limit of %d levels", MaxGroupDepth)
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, data.FileError(dir, err)
-	}
-	var files []string
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		info, err := os.Stat(path)
-		switch {
-		case entry.Name()[0] == '.' || skip(entry.Name(), err == nil && info.IsDir()):
-		case err != nil:
-			return nil, data.FileError(path, err)
-		case info.IsDir():
-			below, err := listFiles(path, skip, depth+1)
-			if err != nil {
-				return nil, err
-			}
-			files = append(files, below...)
-		case info.Mode().IsRegular():
-			files = append(files, path)
-		}
-	}
-	return files, nil
-}
-
 func isExecutable(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular() && info.Mode()&fs.ModePerm&0o111 != 0
 }
 
 func (inv *Inventory) readFile(ctx context.Context, path string) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
 	if isExecutable(path) {
 		if err := inv.readScript(ctx, path); !errors.Is(err, errNotProgram) {
 			return err
 		}
 	}
-	raw, err := data.ReadFile(path)
+	raw, err := data.ReadFile(ctx, inv.budget, path)
 	if err != nil {
 		return err
 	}
@@ -196,7 +155,7 @@ func (inv *Inventory) readText(file, text string) error {
 	if !yamlStart.MatchString(first) {
 		return inv.readINI(file, text)
 	}
-	doc, err := parseMap(file, text, "the inventory", "groups")
+	doc, err := inv.parseMap(file, text, "the inventory", "groups")
 	if err != nil {
 		return err
 	}
@@ -207,8 +166,8 @@ func (inv *Inventory) readText(file, text string) error {
 	return inv.readYAML(doc)
 }
 
-func parseMap(file, text, what, content string) (*data.Map, error) {
-	value, err := data.Parse(file, text)
+func (inv *Inventory) parseMap(file, text, what, content string) (*data.Map, error) {
+	value, err := data.Parse(inv.budget, file, text)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // ErrFact means that a template uses what only a running playbook knows. It is not the same as
@@ -44,6 +46,22 @@ func (s *scope) get(name string, layers []*data.Map) (any, error) {
 	return jinja.Undefined{Name: name}, nil
 }
 
+var identifier = regexp.MustCompile(`[A-Za-z_]\w*`)
+
+// orFact replaces the error of a template that cannot be computed here, if the template names a
+// fact. No support for its filters or syntax would give it a value.
+func (s *scope) orFact(source string, err error) error {
+	for _, name := range identifier.FindAllString(source, jinja.MaxTokens) {
+		if _, cause := s.Get(name); errors.Is(cause, ErrFact) {
+			return cause
+		}
+	}
+	return err
+}
+
+// Budget is that of the load.
+func (s *scope) Budget() *input.Budget { return s.inv.budget }
+
 // magic returns a variable that Ansible itself sets, or nil.
 func (s *scope) magic(name string) any {
 	switch {
@@ -73,6 +91,7 @@ func (s *scope) magic(name string) any {
 			names = append(names, g.name)
 		}
 		slices.Sort(names)
+		_ = s.inv.budget.Produce(len(names) * input.ItemSize) // the template's next step returns a refusal
 		return jinja.List(names)
 	}
 	return nil
@@ -88,6 +107,7 @@ func (inv *Inventory) groupsItem(name string) (any, error) {
 	}
 	if inv.members[name] == nil {
 		inv.members[name] = jinja.List(inv.Members(name))
+		return inv.members[name], inv.budget.Produce(len(inv.members[name]) * input.ItemSize)
 	}
 	return inv.members[name], nil
 }
@@ -105,18 +125,24 @@ func (inv *Inventory) hostvarsItem(name string) (any, error) {
 func (s *scope) Lookup(plugin, term string) (string, error) {
 	switch plugin {
 	case "env":
-		return os.Getenv(term), nil
+		if value, set := os.LookupEnv(term); set {
+			return value, nil
+		}
+		return "", jinja.Undefined{Name: "an environment variable"}
 	case "file":
 		path := data.ExpandHome(term)
 		if !filepath.IsAbs(path) {
 			return "", errors.New("the file's path must be absolute; start it with inventory_dir")
 		}
-		raw, err := data.ReadFile(path)
-		if err != nil {
-			return "", err
+		r, read := s.inv.files[path]
+		if !read {
+			// Evaluation may come long after the load, and so has no context. The budget bounds the wait.
+			text, err := s.inv.readDecrypted(context.Background(), path)
+			r = result{strings.TrimRight(text, "\n"), err}
+			s.inv.files[path] = r
 		}
-		text, err := s.inv.secrets.open(path, raw)
-		return strings.TrimRight(text, "\n"), err
+		text, _ := r.value.(string)
+		return text, r.err
 	}
-	return "", fmt.Errorf("the plugin %q is not supported, only env and file", plugin)
+	return "", fmt.Errorf("the plugin %q is %w, only env, file and vars", plugin, jinja.ErrUnsupported)
 }

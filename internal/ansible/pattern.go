@@ -1,6 +1,8 @@
 package ansible
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -11,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // NoMatchError names a part of a pattern that matches nothing.
@@ -28,9 +31,9 @@ var (
 // Select returns the hosts that a pattern names. Unlike Ansible it refuses a part that matches
 // nothing, and a pattern that only excludes or intersects, which would start from every host.
 func (inv *Inventory) Select(pattern string) ([]string, error) {
-	parts := inv.splitPattern(pattern)
-	if len(parts) == 0 {
-		return nil, errors.New("no host is named")
+	parts, err := inv.splitPattern(pattern)
+	if err != nil {
+		return nil, err
 	}
 	if !slices.ContainsFunc(parts, adds) {
 		return nil, fmt.Errorf("%q would take all other hosts; name the hosts or the group to start from", pattern)
@@ -39,9 +42,9 @@ func (inv *Inventory) Select(pattern string) ([]string, error) {
 }
 
 // Limit returns those of hosts that the argument of --limit keeps. It may only exclude, or be @file.
-func (inv *Inventory) Limit(hosts []string, limit string) ([]string, error) {
+func (inv *Inventory) Limit(ctx context.Context, hosts []string, limit string) ([]string, error) {
 	if file, ok := strings.CutPrefix(limit, "@"); ok {
-		raw, err := data.ReadFile(data.ExpandHome(file))
+		raw, err := data.ReadFile(ctx, inv.budget, data.ExpandHome(file))
 		if err != nil {
 			return nil, err
 		}
@@ -49,20 +52,29 @@ func (inv *Inventory) Limit(hosts []string, limit string) ([]string, error) {
 			return nil, err
 		}
 	}
-	parts := inv.splitPattern(limit)
-	if len(parts) == 0 {
-		return nil, errors.New("no host is named")
+	parts, err := inv.splitPattern(limit)
+	if err != nil {
+		return nil, err
 	}
 	if !slices.ContainsFunc(parts, adds) {
 		parts = append(parts, "all")
 	}
-	kept, err := inv.evaluate(parts)
+	// People add localhost for the plays that run there. It is never a target.
+	kept, err := inv.evaluate(slices.DeleteFunc(parts, inv.isImplicit))
 	return filter(hosts, kept, true), err
 }
 
 func adds(part string) bool { return part[0] != '!' && part[0] != '&' }
 
-func (inv *Inventory) splitPattern(pattern string) (parts []string) {
+// isImplicit reports whether Ansible would make up this host because the inventory lacks it.
+func (inv *Inventory) isImplicit(name string) bool {
+	return slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, name) && inv.hosts[name] == nil && inv.groups[name] == nil
+}
+
+func (inv *Inventory) splitPattern(pattern string) (parts []string, _ error) {
+	if err := inv.budget.Produce(len(pattern) * input.ItemSize); err != nil {
+		return nil, err
+	}
 	for _, piece := range splitList(strings.ReplaceAll(pattern, "\n", ",")) {
 		bare := strings.TrimLeft(piece, "!&")
 		if _, err := netip.ParseAddr(bare); err == nil || inv.hosts[bare] != nil || strings.HasPrefix(bare, "~") {
@@ -71,7 +83,10 @@ func (inv *Inventory) splitPattern(pattern string) (parts []string) {
 			parts = append(parts, patternPart.FindAllString(piece, -1)...)
 		}
 	}
-	return parts
+	if len(parts) == 0 {
+		return nil, errors.New("no host is named")
+	}
+	return parts, nil
 }
 
 // evaluate applies intersections and exclusions last, wherever they stand.
@@ -96,6 +111,7 @@ func (inv *Inventory) evaluate(parts []string) ([]string, error) {
 			}
 		}
 	}
+	var excluded []string
 	for _, part := range parts {
 		if adds(part) {
 			continue
@@ -104,12 +120,16 @@ func (inv *Inventory) evaluate(parts []string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !known {
+		switch {
+		case !known && !inv.isImplicit(part[1:]):
 			return nil, &NoMatchError{part[1:]}
+		case part[0] == '&':
+			hosts = filter(hosts, matched, true)
+		default:
+			excluded = append(excluded, matched...)
 		}
-		hosts = filter(hosts, matched, part[0] == '&')
 	}
-	return hosts, nil
+	return filter(hosts, excluded, false), nil
 }
 
 func filter(hosts, others []string, keep bool) []string {
@@ -146,15 +166,23 @@ func (inv *Inventory) match(part string) (hosts []string, known bool, err error)
 }
 
 func (inv *Inventory) matchNames(part string) (hosts []string, known bool, err error) {
+	// Every name is compared with the part, and may be listed.
+	names := len(inv.hosts) + len(inv.groups)
+	if err := inv.budget.Produce(names * (input.ItemSize + len(part))); err != nil {
+		return nil, false, err
+	}
 	glob := strings.ReplaceAll(part, "[!", "[^")
 	matches := func(name string) bool {
 		ok, _ := path.Match(glob, name)
 		return ok
 	}
 	if expression, ok := strings.CutPrefix(part, "~"); ok {
-		re, err := regexp.Compile("^(?:" + expression + ")")
-		if err != nil || expression == "" {
-			return nil, false, fmt.Errorf("%q is not a regular expression in RE2 syntax", part)
+		re, steps, err := data.Regexp(inv.budget, "^(?:"+expression+")")
+		if errors.Is(err, data.ErrRegexp) || expression == "" {
+			return nil, false, fmt.Errorf("%q is %w", part, data.ErrRegexp)
+		}
+		if err := cmp.Or(err, inv.budget.Produce(names*steps)); err != nil {
+			return nil, false, err
 		}
 		matches = re.MatchString
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
@@ -49,7 +50,7 @@ func TestLimitOnlyNarrows(t *testing.T) {
 	ansibletest.Enter(t, "-- retry --\nd1\nn2\n")
 	inv := patternInventory(t)
 	for limit, want := range map[string]string{"all": "n1 d1", "web": "n1", "!n1": "d1", "@retry": "d1"} {
-		if got, err := inv.Limit([]string{"n1", "d1"}, limit); err != nil || strings.Join(got, " ") != want {
+		if got, err := inv.Limit(t.Context(), []string{"n1", "d1"}, limit); err != nil || strings.Join(got, " ") != want {
 			t.Errorf("%s: got %q, %v; want %q", limit, got, err, want)
 		}
 	}
@@ -61,7 +62,11 @@ func FuzzPattern(f *testing.F) {
 	}
 	inv := patternInventory(f)
 	f.Fuzz(func(t *testing.T, pattern string) {
-		hosts, _ := inv.Select(pattern)
+		var hosts []string
+		ansibletest.WithinBudget(t, func(b *input.Budget) {
+			inv.budget = b
+			hosts, _ = inv.Select(pattern)
+		})
 		for i, name := range hosts {
 			if inv.hosts[name] == nil || slices.Index(hosts, name) != i {
 				t.Errorf("%q selects %q", pattern, hosts)

@@ -2,6 +2,8 @@ package ansible
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,12 +12,22 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // Settings are what ansible.cfg and the ANSIBLE_ variables say. The zero value is Ansible's defaults.
 type Settings struct {
 	Inventories        []string
 	VaultPasswordFiles []string
+	// VaultIDs are as [ParseVaultID] reads them.
+	VaultIDs []string
+	// These five mean what the flags of the same names do.
+	AskPass, AskBecomePass, AskVaultPass       bool
+	ConnectionPasswordFile, BecomePasswordFile string
+	// SOPS means that the vars plugin for SOPS is enabled, which reads files such as all.sops.yaml.
+	SOPS bool
+	// Warnings name settings that Ansible would act on, and that have no effect here.
+	Warnings []string
 	// IgnoreExtensions and IgnorePatterns name files to skip in an inventory directory.
 	IgnoreExtensions []string
 	IgnorePatterns   []*regexp.Regexp
@@ -56,12 +68,12 @@ var connectionSettings = [][]string{
 }
 
 // ReadSettings reads the environment, and the first ansible.cfg where Ansible would look.
-func ReadSettings() (Settings, error) {
+func ReadSettings(ctx context.Context, b *input.Budget) (Settings, error) {
 	file := findConfig()
 	if file == "" {
-		return parseSettings("", "")
+		return parseSettings(b, "", "")
 	}
-	raw, err := data.ReadFile(file)
+	raw, err := data.ReadFile(ctx, b, file)
 	if err != nil {
 		return Settings{}, err
 	}
@@ -69,7 +81,7 @@ func ReadSettings() (Settings, error) {
 	if err != nil {
 		return Settings{}, err
 	}
-	return parseSettings(file, text)
+	return parseSettings(b, file, text)
 }
 
 func findConfig() string {
@@ -89,15 +101,19 @@ func findConfig() string {
 	return ""
 }
 
-func parseSettings(file, text string) (Settings, error) {
-	c, err := parseConfig(file, text)
+func parseSettings(b *input.Budget, file, text string) (Settings, error) {
+	c, err := parseConfig(b, file, text)
 	if err != nil {
 		return Settings{}, err
 	}
 	s := Settings{
-		Defaults:         &data.Map{},
-		IgnoreExtensions: splitList(c.get("defaults.inventory_ignore_extensions", "inventory.ignore_extensions", "ANSIBLE_INVENTORY_IGNORE").text),
-		MergeMaps:        c.get("defaults.hash_behaviour", "ANSIBLE_HASH_BEHAVIOUR").text == "merge",
+		Defaults:               &data.Map{},
+		IgnoreExtensions:       splitList(c.get("defaults.inventory_ignore_extensions", "inventory.ignore_extensions", "ANSIBLE_INVENTORY_IGNORE").text),
+		MergeMaps:              c.get("defaults.hash_behaviour", "ANSIBLE_HASH_BEHAVIOUR").text == "merge",
+		VaultIDs:               splitList(c.get("defaults.vault_identity_list", "ANSIBLE_VAULT_IDENTITY_LIST").text),
+		SOPS:                   strings.Contains(c.get("defaults.vars_plugins_enabled", "ANSIBLE_VARS_ENABLED").text, "sops"),
+		ConnectionPasswordFile: c.get("defaults.connection_password_file", "ANSIBLE_CONNECTION_PASSWORD_FILE").file(),
+		BecomePasswordFile:     c.get("defaults.become_password_file", "ANSIBLE_BECOME_PASSWORD_FILE").file(),
 	}
 	for _, names := range connectionSettings {
 		if v := c.get(names[1:]...); v.text != "" {
@@ -114,17 +130,21 @@ func parseSettings(file, text string) (Settings, error) {
 	if v := c.get("defaults.vault_password_file", "ANSIBLE_VAULT_PASSWORD_FILE"); v.text != "" {
 		s.VaultPasswordFiles = []string{v.path(v.text)}
 	}
-	for _, identity := range splitList(c.get("defaults.vault_identity_list", "ANSIBLE_VAULT_IDENTITY_LIST").text) {
-		if _, path, labelled := strings.Cut(identity, "@"); labelled {
-			identity = path
+	for _, tags := range []setting{c.get("tags.run", "ANSIBLE_RUN_TAGS"), c.get("tags.skip", "ANSIBLE_SKIP_TAGS")} {
+		if tags.text != "" {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("%s: these tags have no effect; to choose steps, give --tags or --skip-tags", tags.at))
 		}
-		if identity != "prompt" {
-			s.VaultPasswordFiles = append(s.VaultPasswordFiles, identity)
-		}
+	}
+	err = cmp.Or(
+		c.get("defaults.ask_pass", "ANSIBLE_ASK_PASS").toBool(&s.AskPass),
+		c.get("privilege_escalation.become_ask_pass", "ANSIBLE_BECOME_ASK_PASS").toBool(&s.AskBecomePass),
+		c.get("defaults.ask_vault_pass", "ANSIBLE_ASK_VAULT_PASS").toBool(&s.AskVaultPass))
+	if err != nil {
+		return Settings{}, err
 	}
 	patterns := c.get("defaults.inventory_ignore_patterns", "inventory.ignore_patterns", "ANSIBLE_INVENTORY_IGNORE_REGEX")
 	for _, pattern := range splitList(patterns.text) {
-		re, err := regexp.Compile(pattern)
+		re, _, err := data.Regexp(b, pattern)
 		if err != nil {
 			return Settings{}, patterns.at.Errorf("ignore_patterns: %w", err)
 		}
@@ -143,20 +163,24 @@ type setting struct {
 
 var inlineComment = regexp.MustCompile(`\s;.*`)
 
-func parseConfig(file, text string) (config, error) {
+func parseConfig(b *input.Budget, file, text string) (config, error) {
 	c, at := config{}, data.Pos{File: file}
 	section, key, keyIndent := "", "", 0
 	for raw := range strings.Lines(text) {
 		at.Line++
-		line := strings.TrimSpace(inlineComment.ReplaceAllString(raw, ""))
+		line := strings.TrimSpace(raw)
+		if line == "" || line[0] == '#' || line[0] == ';' {
+			continue
+		}
+		// A continuation line copies the value so far, and a new setting copies the section's name.
+		if err := cmp.Or(data.DrawLine(b, line), b.Produce(entrySize+len(section)+len(c[key].text))); err != nil {
+			return nil, at.Errorf("%w", err)
+		}
+		line = strings.TrimSpace(inlineComment.ReplaceAllString(line, ""))
 		indent := len(raw) - len(strings.TrimLeft(raw, " \t"))
 		separator := strings.IndexAny(line, "=:")
 		switch {
-		case line == "" || line[0] == '#' || line[0] == ';':
 		case key != "" && indent > keyIndent:
-			if len(c[key].text) > 1<<16 {
-				return nil, at.Errorf("a setting is longer than the limit of 64 KiB")
-			}
 			c[key] = setting{strings.TrimSpace(c[key].text + "\n" + line), c[key].at}
 		case line[0] == '[' && strings.Contains(line, "]"):
 			section, key = line[1:strings.Index(line, "]")], ""
@@ -183,6 +207,22 @@ func (c config) get(places ...string) (s setting) {
 		s.text = s.text[1:last]
 	}
 	return s
+}
+
+func (s setting) toBool(into *bool) error {
+	var ok bool
+	if *into, ok = data.Bool(s.text); !ok && s.text != "" {
+		return s.at.Errorf("the setting must be true or false")
+	}
+	return nil
+}
+
+// file is the path of a setting that names one file, or nothing.
+func (s setting) file() string {
+	if s.text == "" || s.text == "-" {
+		return s.text
+	}
+	return s.path(s.text)
 }
 
 // path resolves a path in ansible.cfg against that file's directory.

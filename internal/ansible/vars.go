@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // MaxTemplateDepth bounds a chain of variables that use each other.
@@ -34,11 +36,23 @@ type Var struct {
 
 // Var evaluates a variable on a host. A host that the inventory does not name is only in the group
 // all. Pos and Origin are filled even with an error.
-func (inv *Inventory) Var(host, name string) (Var, error) {
+func (inv *Inventory) Var(host, name string) (Var, error) { return inv.variable(host, name, false) }
+
+// Default is what [Inventory.Var] would return if neither the inventory nor -e set the variable.
+func (inv *Inventory) Default(host, name string) (Var, error) { return inv.variable(host, name, true) }
+
+func (inv *Inventory) variable(host, name string, onlyDefault bool) (Var, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	s := inv.scope(host)
+	if s.refused != nil {
+		return Var{Origin: FromInventory}, s.refused
+	}
 	e, layer := s.find(name, s.layers)
+	if onlyDefault {
+		e, layer = s.find(name, s.layers[:1])
+		name = "the default of " + name
+	}
 	v := Var{Pos: e.Pos, Origin: FromInventory}
 	switch layer {
 	case -1:
@@ -51,6 +65,24 @@ func (inv *Inventory) Var(host, name string) (Var, error) {
 	var err error
 	v.Value, err = s.evaluate(name, e)
 	return v, err
+}
+
+// Shared reports whether every host gets a variable from the same line, and not from a template.
+// Only then does one value for all hosts, as -e gives, mean the same.
+func (inv *Inventory) Shared(name string) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if _, known := inv.shared[name]; !known {
+		common := inv.scope("")
+		first, _ := common.find(name, common.layers)
+		source, _ := first.Value.(string)
+		inv.shared[name] = !jinja.Is(source) && !slices.ContainsFunc(inv.hostOrder, func(h *host) bool {
+			s := inv.scope(h.name)
+			e, _ := s.find(name, s.layers)
+			return e.Pos != first.Pos
+		})
+	}
+	return inv.shared[name]
 }
 
 // Definition is a place that sets a variable.
@@ -93,6 +125,8 @@ type scope struct {
 	layers []*data.Map
 	// results are the templates evaluated so far. One that is under way holds errCycle.
 	results map[string]result
+	// refused means that the budget ran out before layers was complete.
+	refused error
 }
 
 type result struct {
@@ -110,6 +144,7 @@ func (inv *Inventory) scope(name string) *scope {
 	if s == nil {
 		s = &scope{inv: inv, name: name, host: inv.hosts[name], results: map[string]result{}}
 		s.layers = slices.Concat([]*data.Map{inv.defaults}, inv.layers(s.host), []*data.Map{inv.extra})
+		s.refused = inv.budget.Err()
 		inv.scopes[name] = s
 	}
 	return s
@@ -119,6 +154,9 @@ func (inv *Inventory) scope(name string) *scope {
 func (inv *Inventory) layers(h *host) (layers []*data.Map) {
 	if h == nil {
 		h = &host{}
+	}
+	if inv.budget.Err() != nil {
+		return nil // every evaluation fails from here on
 	}
 	all, groups := inv.groups["all"], h.ancestry()
 	layers = append(layers, &all.vars)
@@ -137,6 +175,7 @@ func (inv *Inventory) layers(h *host) (layers []*data.Map) {
 	for _, dir := range inv.varsDirs {
 		layers = append(layers, dir.hosts[h.name]...)
 	}
+	_ = inv.budget.Produce(recordSize + (len(groups)+len(layers))*input.ItemSize/2)
 	return slices.DeleteFunc(layers, func(m *data.Map) bool { return m.Len() == 0 })
 }
 
@@ -149,39 +188,40 @@ func (s *scope) find(name string, layers []*data.Map) (data.Entry, int) {
 		}
 		if _, isMap := e.Value.(*data.Map); isMap && s.inv.mergeMaps {
 			weaker, _ := s.find(name, layers[:i])
-			e.Value = merge(weaker.Value, e.Value)
+			e.Value = s.inv.merge(weaker.Value, e.Value)
 		}
 		return e, i
 	}
 	return data.Entry{}, -1
 }
 
-func merge(weaker, stronger any) any {
+func (inv *Inventory) merge(weaker, stronger any) any {
 	a, bothMaps := weaker.(*data.Map)
 	b, isMap := stronger.(*data.Map)
-	if !bothMaps || !isMap {
+	// A refusal is returned by the evaluation that follows.
+	if !bothMaps || !isMap || inv.budget.Produce((a.Len()+b.Len())*entrySize) != nil {
 		return stronger
 	}
 	merged := &data.Map{}
 	merged.Update(a)
 	for key, e := range b.All() {
 		old, _ := a.Get(key)
-		merged.Set(key, data.Entry{Value: merge(old.Value, e.Value), Pos: e.Pos})
+		merged.Set(key, data.Entry{Value: inv.merge(old.Value, e.Value), Pos: e.Pos})
 	}
 	return merged
 }
 
 // evaluate computes a variable, or a map's item, once.
 func (s *scope) evaluate(name string, e data.Entry) (any, error) {
+	// A short text is not worth counting. A long one is drawn for each host, which gets a copy to check and list.
+	const short = 1024
 	switch v := e.Value.(type) {
 	case nil, bool, int, float64:
 		return v, nil
 	case string:
-		if !jinja.Is(v) {
+		if len(v) < short && !jinja.Is(v) && !isSOPS(v) {
 			return v, nil
 		}
-	case data.Verbatim:
-		return string(v), nil
 	}
 	if r, ok := s.results[name]; ok {
 		return r.value, r.err
@@ -192,6 +232,7 @@ func (s *scope) evaluate(name string, e data.Entry) (any, error) {
 	s.inv.depth--
 	if err != nil {
 		value, err = nil, e.Pos.Errorf("%s: %w", name, err)
+		_ = s.inv.budget.Produce(len(err.Error()))
 	}
 	s.results[name] = result{value, err}
 	return value, err
@@ -201,14 +242,17 @@ func (s *scope) resolve(name string, raw any) (any, error) {
 	if s.inv.depth > MaxTemplateDepth {
 		return nil, errTooDeep
 	}
+	if err := s.inv.budget.Produce(input.ItemSize + len(name)); err != nil {
+		return nil, err
+	}
 	switch v := raw.(type) {
 	case string:
 		return s.render(v)
 	case data.Verbatim:
-		return string(v), nil
+		return string(v), s.inv.budget.Produce(len(v))
 	case data.Vaulted:
 		content, err := s.inv.secrets.decrypt(string(v))
-		return string(content), err
+		return string(content), cmp.Or(err, s.inv.budget.Produce(len(v)))
 	case *data.Map:
 		return lazyMap{s, name, v}, nil
 	case []any:
@@ -225,19 +269,27 @@ func (s *scope) resolve(name string, raw any) (any, error) {
 }
 
 func (s *scope) render(source string) (any, error) {
-	if !jinja.Is(source) {
-		return source, nil
+	switch {
+	case isSOPS(source):
+		return nil, ErrSOPS
+	case !jinja.Is(source):
+		return source, s.inv.budget.Produce(len(source))
 	}
 	template := s.inv.templates[source]
 	if template == nil {
 		var err error
 		// A block scalar ends in a line break, which is no part of an expression's value.
-		if template, err = jinja.Parse(strings.TrimSuffix(source, "\n")); err != nil {
-			return nil, err
+		if template, err = jinja.Parse(s.inv.budget, strings.TrimSuffix(source, "\n")); err != nil {
+			return nil, s.orFact(source, err)
 		}
 		s.inv.templates[source] = template
 	}
-	return template(s)
+	value, err := template(s)
+	if errors.Is(err, jinja.ErrUnsupported) {
+		return nil, s.orFact(source, err)
+	}
+	text, _ := value.(string)
+	return value, cmp.Or(err, s.inv.budget.Produce(len(text)))
 }
 
 // lazyMap evaluates an item when a template uses it.

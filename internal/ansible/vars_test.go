@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
@@ -169,7 +170,7 @@ func TestExtraVars(t *testing.T) {
 		"node=a, b": "-e: word 2 is not name=value", "./vars.yml": "put @ before", "a='x": "not closed",
 		"[1]": "is a list", "@list.yml": "list.yml:1", "@empty": "holds no variables", "@missing": "missing: ", "{a: 1": "not valid YAML",
 	} {
-		_, err := Load(t.Context(), Options{ExtraVars: []string{arg}})
+		_, err := Load(t.Context(), input.New(), Options{ExtraVars: []string{arg}})
 		ansibletest.WantError(t, err, want)
 	}
 }
@@ -179,7 +180,8 @@ func FuzzExtraVars(f *testing.F) {
 		f.Add(arg)
 	}
 	f.Fuzz(func(t *testing.T, arg string) {
-		vars, _ := parsePairs(strings.TrimSpace(arg))
+		var vars *data.Map
+		ansibletest.WithinBudget(t, func(*input.Budget) { vars, _ = parsePairs(strings.TrimSpace(arg)) })
 		for name := range vars.All() {
 			if !strings.Contains(arg, name+"=") {
 				t.Errorf("%q does not set %q", arg, name)
@@ -196,10 +198,10 @@ func TestVault(t *testing.T) {
 		t.Errorf("an inline value without a password: %v", err)
 	}
 	o.ExtraVars = []string{"@sealed"}
-	_, err := Load(t.Context(), o)
+	_, err := Load(t.Context(), input.New(), o)
 	ansibletest.WantError(t, err, "sealed: encrypted", "--vault-password-file")
 	o.VaultPasswordFiles = []string{"wrong"}
-	_, err = Load(t.Context(), o)
+	_, err = Load(t.Context(), input.New(), o)
 	ansibletest.WantError(t, err, "sealed: the vault password is wrong")
 
 	asked := 0
@@ -228,26 +230,26 @@ ssh_args = "-F ssh.cfg"
 
 func TestSettingsComeFromTheEnvironmentThenTheFile(t *testing.T) {
 	ansibletest.Enter(t, "-- ansible.cfg --\nbroken\n-- conf/ansible.cfg --\n"+someConfig)
-	_, err := ReadSettings()
+	_, err := ReadSettings(t.Context(), input.New())
 	ansibletest.WantError(t, err, "ansible.cfg:1")
 	if err := os.Chmod(".", 0o777); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := ReadSettings(); err != nil {
+	if _, err := ReadSettings(t.Context(), input.New()); err != nil {
 		t.Errorf("the file of a world-writable directory was read: %v", err)
 	}
 
 	t.Setenv("ANSIBLE_CONFIG", "conf")
 	t.Setenv("ANSIBLE_HOST_KEY_CHECKING", "False")
-	s, err := ReadSettings()
-	if got := fmt.Sprint(s.Inventories, s.VaultPasswordFiles, s.ignores("older", false), err); got != "[conf/a.ini /b.ini] [dev.pw] true <nil>" {
+	s, err := ReadSettings(t.Context(), input.New())
+	if got := fmt.Sprint(s.Inventories, s.VaultIDs, s.ignores("older", false), err); got != "[conf/a.ini /b.ini] [dev@dev.pw prod@prompt] true <nil>" {
 		t.Fatal(got)
 	}
 	wantVars(t, mustLoad(t, Options{Settings: Settings{Defaults: s.Defaults}}), "", map[string]any{
 		"ansible_user": "deploy", "ansible_private_key_file": "conf/keys/id", "ansible_host_key_checking": "False", "ansible_ssh_args": "-F ssh.cfg",
 	})
 	t.Setenv("ANSIBLE_INVENTORY", "c.ini")
-	if s, _ := ReadSettings(); !slices.Equal(s.Inventories, []string{"c.ini"}) {
+	if s, _ := ReadSettings(t.Context(), input.New()); !slices.Equal(s.Inventories, []string{"c.ini"}) {
 		t.Errorf("with ANSIBLE_INVENTORY: %q", s.Inventories)
 	}
 }
@@ -256,8 +258,10 @@ func FuzzSettings(f *testing.F) {
 	f.Add(someConfig)
 	f.Add("[a\n=\n[inventory]\nignore_patterns=(")
 	f.Fuzz(func(t *testing.T, text string) {
-		if s, err := parseSettings("file", text); err == nil && slices.Contains(s.Inventories, "") {
-			t.Errorf("a blank inventory in %q", s.Inventories)
-		}
+		ansibletest.WithinBudget(t, func(b *input.Budget) {
+			if s, err := parseSettings(b, "file", text); err == nil && slices.Contains(s.Inventories, "") {
+				t.Errorf("a blank inventory in %q", s.Inventories)
+			}
+		})
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // varsDir is the content of one directory's group_vars and host_vars: the files for each name, in order.
@@ -15,9 +16,16 @@ type varsDir struct {
 	groups, hosts map[string][]*data.Map
 }
 
-var varsExtensions = []string{"", ".yml", ".yaml", ".json"}
+var (
+	varsExtensions = []string{"", ".yml", ".yaml", ".json"}
+	sopsExtensions = []string{".sops.yaml", ".sops.yml", ".sops.json"}
+)
 
-func (inv *Inventory) readVarsDirs(ctx context.Context, dirs []string) ([]*varsDir, error) {
+func (inv *Inventory) readVarsDirs(ctx context.Context, dirs []string, sops bool) ([]*varsDir, error) {
+	kinds := [][]string{varsExtensions}
+	if sops {
+		kinds = append(kinds, sopsExtensions)
+	}
 	var hosts, groups []string
 	var populated []*group
 	for _, h := range inv.hostOrder {
@@ -33,11 +41,11 @@ func (inv *Inventory) readVarsDirs(ctx context.Context, dirs []string) ([]*varsD
 	}
 	var read []*varsDir
 	for _, dir := range dirs {
-		groupVars, err := inv.readNamedVars(ctx, filepath.Join(dir, "group_vars"), groups)
+		groupVars, err := inv.readNamedVars(ctx, filepath.Join(dir, "group_vars"), groups, kinds)
 		if err != nil {
 			return nil, err
 		}
-		hostVars, err := inv.readNamedVars(ctx, filepath.Join(dir, "host_vars"), hosts)
+		hostVars, err := inv.readNamedVars(ctx, filepath.Join(dir, "host_vars"), hosts, kinds)
 		if err != nil {
 			return nil, err
 		}
@@ -47,9 +55,13 @@ func (inv *Inventory) readVarsDirs(ctx context.Context, dirs []string) ([]*varsD
 }
 
 // readNamedVars matches names against the directory's entries, so a name is never used as a path.
-func (inv *Inventory) readNamedVars(ctx context.Context, dir string, names []string) (map[string][]*data.Map, error) {
+// Of each kind of file, it reads the first extension that is there.
+func (inv *Inventory) readNamedVars(ctx context.Context, dir string, names []string, kinds [][]string) (map[string][]*data.Map, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !os.IsNotExist(err) {
+		return nil, data.FileError(dir, err)
+	}
+	if err := inv.budget.Draw(input.Amount{Files: len(entries)}); err != nil {
 		return nil, data.FileError(dir, err)
 	}
 	present := map[string]bool{}
@@ -58,48 +70,45 @@ func (inv *Inventory) readNamedVars(ctx context.Context, dir string, names []str
 	}
 	vars := map[string][]*data.Map{}
 	for _, name := range names {
-		i := slices.IndexFunc(varsExtensions, func(extension string) bool { return present[name+extension] })
-		if i < 0 {
-			continue
-		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if vars[name], err = inv.readVarsTree(filepath.Join(dir, name+varsExtensions[i])); err != nil {
-			return nil, err
+		for _, extensions := range kinds {
+			i := slices.IndexFunc(extensions, func(extension string) bool { return present[name+extension] })
+			if i < 0 {
+				continue
+			}
+			files, err := inv.readVarsTree(ctx, filepath.Join(dir, name+extensions[i]))
+			if err != nil {
+				return nil, err
+			}
+			vars[name] = append(vars[name], files...)
 		}
 	}
 	return vars, nil
 }
 
-func (inv *Inventory) readVarsTree(path string) (vars []*data.Map, err error) {
+func (inv *Inventory) readVarsTree(ctx context.Context, path string) (vars []*data.Map, err error) {
 	files := []string{path}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		files, err = listFiles(path, func(name string, isDir bool) bool {
+		files, err = listFiles(inv.budget, path, func(name string, isDir bool) bool {
 			extension := filepath.Ext(name)
 			return strings.HasSuffix(name, "~") || isDir && extension != "" || !slices.Contains(varsExtensions, extension)
-		}, 0)
+		})
 		if err != nil {
 			return nil, err
 		}
 	}
 	vars = make([]*data.Map, len(files))
 	for i, file := range files {
-		if vars[i], err = inv.readVarsFile(file); err != nil {
+		if vars[i], err = inv.readVarsFile(ctx, file); err != nil {
 			return nil, err
 		}
 	}
 	return vars, nil
 }
 
-func (inv *Inventory) readVarsFile(path string) (*data.Map, error) {
-	raw, err := data.ReadFile(path)
+func (inv *Inventory) readVarsFile(ctx context.Context, path string) (*data.Map, error) {
+	text, err := inv.readDecrypted(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	text, err := inv.secrets.open(path, raw)
-	if err != nil {
-		return nil, err
-	}
-	return parseMap(path, text, "the file's content", "variables")
+	return inv.parseMap(path, text, "the file's content", "variables")
 }

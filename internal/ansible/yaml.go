@@ -10,6 +10,12 @@ func (inv *Inventory) readYAML(groups *data.Map) error {
 	if e, ok := groups.Get("plugin"); ok && data.Kind(e.Value) == "text" {
 		return e.Pos.Errorf("inventory plugins need Ansible; save the output of ansible-inventory --list, and give that file")
 	}
+	sops, _ := groups.Get("sops")
+	if body, _ := sops.Value.(*data.Map); body.Len() > 0 {
+		if _, sealed := body.Get("mac"); sealed {
+			return sops.Pos.Errorf("%w; give the inventory as -i <(sops -d FILE)", ErrSOPS)
+		}
+	}
 	for name, e := range groups.All() {
 		if _, err := inv.readYAMLGroup(name, e); err != nil {
 			return err

@@ -96,6 +96,8 @@ func (f *flags) table() []flagGroup {
 		{names: "become-password-file become-pass-file", to: single(&f.becomePasswordFile), ansible: true, help: "`FILE` with the sudo password"},
 	}}, {"Ansible Vault", []flagRow{
 		{names: "ask-vault-pass ask-vault-password", short: "J", to: toggle(&f.askVaultPass), ansible: true, help: "ask for the vault password"},
+		{names: "vault-id", to: repeated(&f.cfg.VaultIDs), ansible: true, notBlank: true,
+			help: "`[LABEL@]SOURCE` of a vault password: a file, a script, or prompt"},
 		{names: "vault-password-file vault-pass-file", to: repeated(&f.cfg.VaultPasswordFiles), ansible: true, help: "`FILE` with the vault password"},
 	}}, {"Flags of ansible-playbook that have no effect here", []flagRow{
 		{names: "connection", short: "c", to: oneOf(connection), ansible: true, help: "the `PLUGIN` must be one for SSH", unset: "ssh"},

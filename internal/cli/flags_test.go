@@ -14,7 +14,7 @@ var playbookFlags = strings.Fields(`ask-become-pass ask-pass ask-vault-pass ask-
 	become-pass-file become-password-file become-user check conn-pass-file connection connection-password-file diff extra-vars
 	flush-cache force-handlers forks help inventory inventory-file key-file limit list-hosts list-tags list-tasks module-path
 	private-key scp-extra-args sftp-extra-args skip-tags ssh-common-args ssh-extra-args start-at-task step syntax-check tags
-	timeout user vault-pass-file vault-password-file verbose version`)
+	timeout user vault-id vault-pass-file vault-password-file verbose version`)
 
 func TestEveryFlagAndPrefixThatAnsibleAcceptsKeepsItsMeaning(t *testing.T) {
 	set := new(app).command().Flags()

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/grpclog"
 	"k8s.io/klog/v2"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -42,7 +43,7 @@ type app struct {
 func Main() int {
 	a := &app{console: newConsole(os.Stdout, os.Stderr)}
 	a.asker = newAsker(os.Stdin, a.console)
-	ctx := a.watchSignals()
+	ctx := input.NewContext(a.watchSignals(), input.New())
 	err := a.command().ExecuteContext(ctx)
 	if err != nil && !a.started {
 		err = usagef("%w; see %s --help", err, program)

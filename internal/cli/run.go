@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
@@ -34,7 +35,7 @@ func (a *app) run(ctx context.Context) error {
 		return err
 	}
 	if !inv.Found() || a.kubeconfig != "" || a.kubeContext != "" {
-		cluster, err := readInput(ctx, a.console, "the kubeconfig", func(context.Context) (*rest.Config, error) { return a.readKubeconfig() })
+		cluster, err := readInput(ctx, a.console, "the kubeconfig", a.readKubeconfig)
 		if err != nil {
 			return err
 		}
@@ -98,10 +99,15 @@ func (a *app) confirm(ctx context.Context, plan *noderemove.Plan) (bool, error) 
 	return strings.TrimSpace(answer) == "yes", err
 }
 
-func (a *app) readKubeconfig() (*rest.Config, error) {
+func (a *app) readKubeconfig(ctx context.Context) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = a.kubeconfig, nil
-	cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.kubeContext}).ClientConfig()
+	budget, files := input.From(ctx), rules.GetLoadingPrecedence()
+	if err := budget.Admit(ctx, files...); err != nil {
+		return nil, usagef("kubeconfig: %w", err)
+	}
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.kubeContext})
+	cluster, err := input.Wait(ctx, budget, strings.Join(files, " and "), loader.ClientConfig)
 	switch {
 	case clientcmd.IsEmptyConfig(err):
 		return nil, usagef("no cluster is named: give an inventory with -i, or a kubeconfig with --kubeconfig or KUBECONFIG")

@@ -1,26 +1,64 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"os"
+	"slices"
 	"strings"
 	"sync"
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// gatherSecrets asks for the passwords that flags call for, and says how to ask for the rest.
-func (a *app) gatherSecrets(ctx context.Context) (err error) {
-	if a.askVaultPass {
-		password, err := a.asker.secret(ctx, "Vault password: ")
-		if err != nil {
-			return usagef("the vault password: %w", err)
+// takeSettings lets ansible.cfg and the environment stand in for the flags about passwords.
+func (f *flags) takeSettings(s ansible.Settings) {
+	if !f.askPass && f.passwordFile == "" {
+		f.askPass, f.passwordFile = s.AskPass, s.ConnectionPasswordFile
+	}
+	if !f.askBecomePass && f.becomePasswordFile == "" {
+		f.askBecomePass, f.becomePasswordFile = s.AskBecomePass, s.BecomePasswordFile
+	}
+	f.askVaultPass = f.askVaultPass || s.AskVaultPass && len(f.cfg.VaultPasswordFiles)+len(f.cfg.VaultIDs) == 0
+}
+
+// askVaultPasswords asks before the load, so that the questions come in a fixed order.
+func (a *app) askVaultPasswords(ctx context.Context, ids []string) error {
+	answers := map[string]string{}
+	for _, given := range ids {
+		id := ansible.ParseVaultID(given)
+		if _, asked := answers[id.Label]; asked || !id.IsPrompt() {
+			continue
 		}
-		a.cfg.VaultPassword = func() (string, error) { return password, nil }
+		var err error
+		if answers[id.Label], err = a.asker.secret(ctx, "Vault password ("+text.Line(cmp.Or(id.Label, "default"))+"): "); err != nil {
+			return err
+		}
+	}
+	a.cfg.VaultPrompt = func(label string) (string, error) { return answers[label], nil }
+	if !a.askVaultPass {
+		return nil
+	}
+	password, err := a.asker.secret(ctx, "Vault password: ")
+	a.cfg.VaultPassword = func() (string, error) { return password, nil }
+	return err
+}
+
+// gatherSecrets asks for the passwords that flags and ansible.cfg call for, and says how to ask for the rest.
+func (a *app) gatherSecrets(ctx context.Context) error {
+	settings, err := readInput(ctx, a.console, "ansible.cfg", func(ctx context.Context) (ansible.Settings, error) {
+		return ansible.ReadSettings(ctx, input.From(ctx))
+	})
+	if err != nil {
+		return usagef("%w", err)
+	}
+	a.takeSettings(settings)
+	if err := a.askVaultPasswords(ctx, slices.Concat(settings.VaultIDs, a.cfg.VaultIDs)); err != nil {
+		return usagef("the vault password: %w", err)
 	}
 	if a.listHosts {
 		return nil
@@ -55,19 +93,13 @@ func (a *app) password(ctx context.Context, ask bool, file, question string) (st
 	case file == "":
 		return "", nil
 	}
-	return readInput(ctx, a.console, file, func(context.Context) (string, error) { return readPassword(file) })
+	return readInput(ctx, a.console, file, func(ctx context.Context) (string, error) { return readPassword(ctx, file) })
 }
 
-func readPassword(file string) (string, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	const most = 4096
-	content, err := io.ReadAll(io.LimitReader(f, most+1))
+func readPassword(ctx context.Context, file string) (string, error) {
+	content, err := ansible.ReadOrRun(ctx, input.From(ctx), file)
 	password := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
-	if err == nil && (password == "" || len(content) > most || strings.ContainsAny(password, "\n\x00")) {
+	if err == nil && (password == "" || strings.ContainsAny(password, "\n\x00")) {
 		err = fmt.Errorf("%s must hold one line of UTF-8 text, the password", file)
 	}
 	return password, err
@@ -115,7 +147,7 @@ func (k *keyQuestions) confirmHostKey(ctx context.Context, host string, key ssh.
 func (k *keyQuestions) passphrase(ctx context.Context, file string) (string, error) {
 	question := fmt.Sprintf("Passphrase for %s: ", text.Line(file))
 	return k.once(ctx, question, func() (passphrase string, err error) {
-		pem, err := readInput(ctx, k.asker.console, file, func(context.Context) ([]byte, error) { return os.ReadFile(file) })
+		pem, err := readInput(ctx, k.asker.console, file, func(ctx context.Context) ([]byte, error) { return input.From(ctx).ReadFile(ctx, file) })
 		for tries := 0; err == nil && tries < 3; tries++ {
 			if passphrase, err = k.asker.secret(k.command, question); passphrase == "" {
 				break

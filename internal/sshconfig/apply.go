@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // Env is the machine that ssh would run on. The zero Env is this one.
@@ -32,12 +33,26 @@ type Env struct {
 	// HostKeyChecking, if set, is an explicit choice. It holds for the host and its jump hosts, whatever
 	// cfg, the arguments and the files say.
 	HostKeyChecking *executor.HostKeyChecking
-	// Cache, if set, has each file read once for all calls that share it. Use one for many hosts.
+	// Cache, if set, has each file read and each command run once for all calls that share it. Use one
+	// for many hosts.
 	Cache *Cache
+	// Budget is a new one if nil.
+	Budget *input.Budget
+	// Exec runs the command of a Match exec, and reports whether it succeeded. If nil, the user's shell runs it.
+	Exec func(command string) (bool, error)
 }
 
-// Cache keeps parsed files. Its zero value is ready, and it is safe for concurrent use.
-type Cache struct{ files sync.Map }
+// Cache keeps parsed files and the results of commands. Its zero value is ready, and it is safe for
+// concurrent use.
+type Cache struct{ files, commands sync.Map }
+
+func once[K comparable, V any](results *sync.Map, key K, compute func() (V, error)) (V, error) {
+	result, ok := results.Load(key)
+	if !ok {
+		result, _ = results.LoadOrStore(key, sync.OnceValues(compute))
+	}
+	return result.(func() (V, error))()
+}
 
 // Apply fills in what cfg leaves at zero: from args, then ~/.ssh/config, then the system's file. As in ssh
 // the first value found holds, except that key and certificate files add up. cfg.Host is the name that
@@ -47,8 +62,8 @@ type Cache struct{ files sync.Map }
 // A cfg.HostKeyChecking of HostKeyStrict is the zero value, and so a default that StrictHostKeyChecking
 // may change. To insist on it, set [Env.HostKeyChecking].
 //
-// Options that have no bearing on the connection are passed over. Apply runs no command and connects
-// to nothing.
+// Options that have no bearing on the connection are ignored. Apply connects to nothing, and runs only
+// the commands of Match exec.
 func Apply(cfg executor.SSHConfig, args string, env Env) (executor.SSHConfig, error) {
 	if env.Getenv == nil {
 		env.Getenv = os.Getenv
@@ -62,6 +77,15 @@ func Apply(cfg executor.SSHConfig, args string, env Env) (executor.SSHConfig, er
 		}
 	}
 	env.Cache = cmp.Or(env.Cache, new(Cache))
+	if env.Budget == nil {
+		env.Budget = input.New()
+	}
+	if env.Exec == nil {
+		env.Exec = env.runInShell
+	}
+	if err := env.Budget.Fits(len(args) * input.ItemSize); err != nil {
+		return cfg, fmt.Errorf("ssh arguments: %w", err)
+	}
 	given, configFile, err := parseArgs(args)
 	if err != nil {
 		return cfg, fmt.Errorf("ssh arguments: %w", err)
@@ -84,7 +108,8 @@ type resolver struct {
 	sources []source
 }
 
-const mostJumps = 8
+// jumpSize is drawn from the budget for resolving a further jump host.
+const mostJumps, jumpSize = 8, 32 * input.ItemSize
 
 func (r resolver) resolve(cfg executor.SSHConfig, given []line, depth int) (executor.SSHConfig, error) {
 	if depth > mostJumps {
@@ -100,7 +125,7 @@ func (r resolver) resolve(cfg executor.SSHConfig, given []line, depth int) (exec
 	if err := h.gather(given, r.sources); err != nil {
 		return cfg, err
 	}
-	if err := h.fill(); err != nil {
+	if err := cmp.Or(h.fill(), r.Budget.Err()); err != nil {
 		return cfg, err
 	}
 	cfg = h.cfg
@@ -169,6 +194,10 @@ func (h *host) addPaths(list *[]string, paths []string) error {
 		if err != nil {
 			return err
 		}
+		// The list is searched and copied.
+		if err := h.Budget.Produce(len(*list) * input.ItemSize / 4); err != nil {
+			return err
+		}
 		if path != "none" && !slices.Contains(*list, path) {
 			*list = append(slices.Clip(*list), path)
 		}
@@ -225,11 +254,17 @@ func (h *host) setProxy(l line) error {
 		if strings.Contains(l.args[0], "%n") && strings.ContainsFunc(h.alias, meansSomethingToAShell) {
 			return fmt.Errorf("the name %q cannot be put into a command", h.alias)
 		}
+		if err := h.Budget.Produce(len(l.args[0]) + strings.Count(l.args[0], "%n")*len(h.alias)); err != nil {
+			return err
+		}
 		h.cfg.ProxyCommand = strings.NewReplacer("%%", "%%", "%n", h.alias).Replace(l.args[0])
 		return nil
 	}
 	list, err := h.expand(l.args[0])
 	if err != nil {
+		return err
+	}
+	if err := h.Budget.Produce(strings.Count(list, ",") * jumpSize); err != nil {
 		return err
 	}
 	for hop := range strings.SplitSeq(list, ",") {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
 type config = executor.SSHConfig
@@ -26,7 +28,8 @@ func machine(tb testing.TB, files map[string]string) Env {
 			tb.Fatal(err)
 		}
 	}
-	return Env{Home: home, SystemConfig: filepath.Join(home, "system"), LocalUser: "me", Getenv: func(name string) string { return "/env/" + name }}
+	return Env{Home: home, SystemConfig: filepath.Join(home, "system"), LocalUser: "me", Getenv: func(name string) string { return "/env/" + name },
+		Exec: func(command string) (bool, error) { return command == "true" || command == "is n1:7 $X", nil }}
 }
 
 // fields prints all of a configuration, which its own String does not.
@@ -82,6 +85,13 @@ func TestApply(t *testing.T) {
 			more: map[string]string{"system": "Match final all\nGSSAPIAuthentication yes"},
 			want: config{Host: "real", Port: 5},
 		},
+		"match exec": {
+			file: "Port 7\nMatch exec false\nUser no\nMatch !exec false exec \"is %h:%p $X\"\nUser yes", want: config{Host: "n1", Port: 7, User: "yes"},
+		},
+		"named and general blocks keep their order": {
+			file: "Host *\nIdentityFile /1\nHost n1 n1\nIdentityFile /2\nHost n2\nIdentityFile /no\nHost n*\nIdentityFile /3",
+			want: config{Host: "n1", KeyFiles: []string{"/1", "/2", "/3"}},
+		},
 		"-F replaces both files": {
 			args: "-F ~/own", file: "User no", more: map[string]string{"own": "Port 4", "system": "User no"}, want: config{Host: "n1", Port: 4},
 		},
@@ -127,7 +137,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{file: "IdentityFile %z", want: `"%z"`},
 		{file: "Include config", want: "circle"},
 		{file: "ProxyJump gate", want: "circle"},
-		{file: "Match exec true\nProxyJump gate", want: "Match exec"},
+		{file: "Match tagged a\nProxyJump gate", want: "Match tagged"},
 	} {
 		_, err := Apply(config{Host: "n1"}, c.args, machine(t, map[string]string{".ssh/config": c.file}))
 		if !strings.Contains(fmt.Sprint(err), c.want) {
@@ -136,16 +146,44 @@ func TestMistakesAreNamed(t *testing.T) {
 	}
 }
 
-func FuzzArgumentsAndLinesNeverPanic(f *testing.F) {
-	f.Add(`-o ProxyCommand="nc %h %p" -p 1 -o 'User ""'`, "Match !host a,b final user=c")
-	f.Add("-o= -J '' -i %", `IdentityFile "${" \`)
-	f.Fuzz(func(t *testing.T, args, text string) {
-		given, _, _ := parseArgs(args)
-		l, err := parseLine(text, "")
-		h := &host{Env: Env{Getenv: os.Getenv}, alias: "n1", options: map[string][]line{}}
-		if err == nil && h.walk(append(given, l), "") == nil && h.fill() == nil && h.cfg.Host == "" {
-			t.Error("the host was lost")
+func TestAHostVisitsOnlyTheBlocksThatCanApplyToIt(t *testing.T) {
+	var text strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&text, "Host n%d\nPort %d\nInclude common\n", i, i+1)
+	}
+	env := machine(t, map[string]string{".ssh/config": text.String() + "Host *\nUser all", ".ssh/common": "User common"})
+	env.Cache, env.Budget = new(Cache), input.New()
+	if got, err := Apply(config{Host: "n4999"}, "", env); err != nil || got.Port != 5000 || got.User != "common" {
+		t.Fatal(got, err)
+	}
+	dir := filepath.Join(env.Home, ".ssh")
+	if f, err := env.read(source{path: filepath.Join(dir, "config"), includes: dir}); err != nil || len(f.candidates("n7")) != 3 {
+		t.Errorf("n7 visits the blocks %v, %v", f.candidates("n7"), err)
+	}
+}
+
+func FuzzApply(f *testing.F) {
+	f.Add(`-o ProxyCommand="nc %h %p" -p 1 -o 'User ""'`, "Match !host a,b final user=c exec %h", "")
+	f.Add("-o= -J '' -i %", `IdentityFile "${" \`, "")
+	f.Add("-J a,b", "HostName %h%h\nInclude a a a a a a", "Host n1\nInclude ? *\nProxyJump %h,%h")
+	env := machine(f, map[string]string{".ssh/config": ""})
+	f.Fuzz(func(t *testing.T, args, text, included string) {
+		// No file outside the test's directory may be named.
+		confine := strings.NewReplacer("/", "_", "..", "_")
+		if _, file, _ := parseArgs(args); file != "" {
+			return
 		}
+		for name, content := range map[string]string{"config": text, "a": included} {
+			if err := os.WriteFile(filepath.Join(env.Home, ".ssh", name), []byte(confine.Replace(content)), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		ansibletest.WithinBudget(t, func(b *input.Budget) {
+			env.Budget = b
+			if got, err := Apply(config{Host: "n1"}, args, env); err == nil && got.Host == "" {
+				t.Error("the host was lost")
+			}
+		})
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // host gathers the options that apply to one host.
@@ -52,7 +53,12 @@ func (h *host) first(key string) string {
 }
 
 func (h *host) name() string {
-	return cmp.Or(strings.NewReplacer("%%", "%", "%h", h.alias).Replace(h.first("hostname")), h.alias)
+	name := h.first("hostname")
+	// Apply returns a refusal when it has finished with the host.
+	if strings.Contains(name, "%") && h.Budget.Produce(len(name)+strings.Count(name, "%h")*len(h.alias)) == nil {
+		name = strings.NewReplacer("%%", "%", "%h", h.alias).Replace(name)
+	}
+	return cmp.Or(name, h.alias)
 }
 
 func (h *host) user() string { return cmp.Or(h.cfg.User, h.first("user"), h.LocalUser) }
@@ -63,11 +69,12 @@ func (h *host) gather(given []line, sources []source) error {
 			h.options[l.slot()] = append(h.options[l.slot()], l)
 		}
 	}
+	name := h.alias
 	for {
 		for _, src := range sources {
-			lines, err := h.read(src, 0)
+			f, err := h.read(src)
 			if err == nil {
-				err = h.walk(lines, "")
+				err = h.walk(f, name)
 			}
 			if err != nil {
 				return err
@@ -76,42 +83,48 @@ func (h *host) gather(given []line, sources []source) error {
 		if h.final || !h.wantsFinal {
 			return nil
 		}
-		h.final = true
+		h.final, name = true, h.name()
 	}
 }
 
-// walk takes the options of the blocks that match. outerDoubt is a criterion, of the block that includes
-// these lines, which only ssh can decide. That is an error if it matters.
-func (h *host) walk(lines []line, outerDoubt string) error {
-	active, doubt := true, outerDoubt
-	for _, l := range lines {
+// walk takes the options of the blocks that match a name.
+func (h *host) walk(f *file, name string) error {
+	// doubts has an entry for each block that matches. One that is not empty is a criterion which only
+	// ssh can decide. That is an error if it matters.
+	doubts := map[*block]string{nil: ""}
+	for _, i := range f.candidates(name) {
+		b := f.blocks[i]
+		doubt, active := doubts[b.parent]
 		switch {
-		case l.key == "host":
-			name := h.alias
-			if h.final {
-				name = h.name()
-			}
-			active, doubt = matches(name, l.args), outerDoubt
-		case l.key == "match":
-			active, doubt = h.match(l)
-			doubt = cmp.Or(doubt, outerDoubt)
 		case !active:
-		case l.key == "include":
-			for _, file := range l.included {
-				if err := h.walk(file, doubt); err != nil {
-					return err
-				}
+		case b.header.key == "host":
+			active = matches(name, b.header.args)
+		case b.header.key == "match":
+			var own string
+			var err error
+			if active, own, err = h.match(b.header); err != nil {
+				return fmt.Errorf("%s: match: %w", b.header.where, err)
 			}
-		case h.takes(l) && doubt != "":
-			return fmt.Errorf("%s: %s for %q depends on Match %s, which is not supported: set it in a Host block, or pass ssh's -F with another file", l.where, l.key, h.alias, doubt)
-		case h.takes(l):
+			doubt = cmp.Or(own, doubt)
+		}
+		if !active {
+			continue
+		}
+		doubts[b] = doubt
+		for _, l := range b.lines {
+			if !h.takes(l) {
+				continue
+			}
+			if doubt != "" {
+				return fmt.Errorf("%s: %s for %q depends on Match %s, which is not supported: set it in a Host block, or pass ssh's -F with another file", l.where, l.key, h.alias, doubt)
+			}
 			h.options[l.slot()] = append(h.options[l.slot()], l)
 		}
 	}
 	return nil
 }
 
-func (h *host) match(l line) (active bool, doubt string) {
+func (h *host) match(l line) (active bool, doubt string, err error) {
 	active = true
 	for args := l.args; len(args) > 0; args = args[1:] {
 		criterion, value, hasValue := strings.Cut(args[0], "=")
@@ -119,6 +132,9 @@ func (h *host) match(l line) (active bool, doubt string) {
 		if criterion != "all" && criterion != "final" && criterion != "canonical" && !hasValue && len(args) > 1 {
 			args = args[1:]
 			value = args[0]
+		}
+		if err := h.Budget.Fits(len(value) * input.ItemSize); err != nil {
+			return false, "", err
 		}
 		patterns := strings.Split(value, ",")
 		var holds bool
@@ -135,22 +151,36 @@ func (h *host) match(l line) (active bool, doubt string) {
 			holds = matches(h.user(), patterns)
 		case "localuser":
 			holds = matches(h.LocalUser, patterns)
+		case "exec":
+			// A command runs only if the criteria before it are known to hold.
+			if !active || doubt != "" {
+				continue
+			}
+			if holds, err = h.exec(value); err != nil {
+				return false, "", err
+			}
 		default:
 			doubt = criterion
 			continue
 		}
 		active = active && holds != negated
 	}
-	return active, doubt
+	return active, doubt, nil
 }
 
 // onlyWildcards leaves * and ? as the only characters that are special to path.Match.
 var onlyWildcards = strings.NewReplacer(`\`, `\\`, `[`, `\[`)
 
+func hasWildcard(pattern string) bool { return strings.ContainsAny(pattern, "*?") }
+
 func matches(name string, patterns []string) (found bool) {
 	for _, pattern := range patterns {
 		pattern, negated := strings.CutPrefix(pattern, "!")
-		if ok, _ := path.Match(onlyWildcards.Replace(pattern), name); ok {
+		ok := pattern == name
+		if !ok && hasWildcard(pattern) {
+			ok, _ = path.Match(onlyWildcards.Replace(pattern), name)
+		}
+		if ok {
 			if negated {
 				return false
 			}
@@ -165,39 +195,52 @@ var token = regexp.MustCompile(`%.?|\$\{[^}]*\}`)
 // expand fills in ~, ${VARIABLE} and ssh's % tokens.
 func (h *host) expand(s string) (expanded string, err error) {
 	expanded = token.ReplaceAllStringFunc(s, func(t string) string {
-		switch t {
-		case "%%":
-			return "%"
-		case "%d":
-			return h.Home
-		case "%h":
-			return h.name()
-		case "%n":
-			return h.alias
-		case "%k":
-			return cmp.Or(h.cfg.HostKeyAlias, h.alias)
-		case "%p":
-			return strconv.Itoa(cmp.Or(h.cfg.Port, 22))
-		case "%r":
-			return h.user()
-		case "%u":
-			return h.LocalUser
-		case "%i":
-			return strconv.Itoa(os.Getuid())
-		case "%l", "%L":
-			name, _ := os.Hostname()
-			if t == "%L" {
-				name, _, _ = strings.Cut(name, ".")
-			}
-			return name
-		}
-		if t[0] == '$' {
-			return h.Getenv(t[2 : len(t)-1])
-		}
-		err = fmt.Errorf("the token %q is not supported", t)
-		return t
+		value, failure := h.token(t)
+		err = cmp.Or(err, failure)
+		return value
 	})
 	return h.expandHome(expanded), err
+}
+
+func (h *host) token(t string) (value string, _ error) {
+	switch t {
+	case "%%":
+		value = "%"
+	case "%d":
+		value = h.Home
+	case "%h":
+		value = h.name()
+	case "%n":
+		value = h.alias
+	case "%k":
+		value = cmp.Or(h.cfg.HostKeyAlias, h.first("hostkeyalias"), h.alias)
+	case "%p":
+		value = cmp.Or(h.first("port"), "22")
+		if h.cfg.Port != 0 {
+			value = strconv.Itoa(h.cfg.Port)
+		} else if _, err := parsePort(value); err != nil {
+			return "", err
+		}
+	case "%r":
+		value = h.user()
+	case "%u":
+		value = h.LocalUser
+	case "%i":
+		value = strconv.Itoa(os.Getuid())
+	case "%l", "%L":
+		if value, _ = os.Hostname(); t == "%L" {
+			value, _, _ = strings.Cut(value, ".")
+		}
+	default:
+		if t[0] != '$' {
+			return "", fmt.Errorf("the token %q is not supported", t)
+		}
+		value = h.Getenv(t[2 : len(t)-1])
+	}
+	if err := h.Budget.Produce(len(value)); err != nil {
+		return "", err
+	}
+	return value, nil
 }
 
 func (e Env) expandHome(path string) string {

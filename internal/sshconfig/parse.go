@@ -3,9 +3,6 @@ package sshconfig
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/anmitsu/go-shlex"
@@ -16,8 +13,6 @@ type line struct {
 	key   string
 	args  []string
 	where string
-	// included holds the files that an Include names.
-	included [][]line
 }
 
 // parseLine returns a line without a key for a blank or a comment.
@@ -73,73 +68,6 @@ func splitWords(s string) (words []string, closed bool) {
 		}
 		words = append(words, string(word))
 	}
-}
-
-// source is a configuration file, with the directory in which its relative Includes are found.
-type source struct {
-	path, includes string
-	required       bool
-}
-
-const (
-	mostIncludeDepth = 16
-	mostFileSize     = 16 << 20
-)
-
-// read parses files itself because ssh_config libraries refuse "Match final", which Red Hat's
-// system-wide file has.
-func (e Env) read(src source, depth int) ([]line, error) {
-	if lines, ok := e.Cache.files.Load(src); ok {
-		return lines.([]line), nil
-	}
-	if depth > mostIncludeDepth {
-		return nil, fmt.Errorf("%s: Include leads in a circle", src.path)
-	}
-	if info, err := os.Stat(src.path); err == nil && info.Size() > mostFileSize {
-		return nil, fmt.Errorf("%s is larger than %d MiB", src.path, mostFileSize>>20)
-	}
-	content, err := os.ReadFile(src.path)
-	if err != nil && (src.required || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission)) {
-		return nil, fmt.Errorf("ssh configuration: %w", err)
-	}
-	var lines []line
-	for i, s := range strings.Split(strings.TrimPrefix(string(content), "\ufeff"), "\n") {
-		l, err := parseLine(s, fmt.Sprintf("%s:%d", src.path, i+1))
-		if err == nil && l.key == "include" {
-			l.included, err = e.include(l, src, depth)
-		}
-		if err != nil {
-			return nil, err
-		}
-		if l.key != "" {
-			lines = append(lines, l)
-		}
-	}
-	e.Cache.files.Store(src, lines)
-	return lines, nil
-}
-
-func (e Env) include(l line, from source, depth int) (files [][]line, err error) {
-	for _, pattern := range l.args {
-		if pattern = e.expandHome(pattern); !filepath.IsAbs(pattern) {
-			pattern = filepath.Join(from.includes, pattern)
-		}
-		paths, err := filepath.Glob(pattern)
-		if err != nil {
-			return nil, fmt.Errorf("%s: include: %w", l.where, err)
-		}
-		for _, path := range paths {
-			if info, err := os.Stat(path); err == nil && info.IsDir() {
-				continue
-			}
-			lines, err := e.read(source{path: path, includes: from.includes}, depth+1)
-			if err != nil {
-				return nil, err
-			}
-			files = append(files, lines)
-		}
-	}
-	return files, nil
 }
 
 const (

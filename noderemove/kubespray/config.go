@@ -48,6 +48,12 @@ type Config struct {
 
 	// VaultPasswordFiles hold a password each, or are programs that print one.
 	VaultPasswordFiles []string
+	// VaultIDs are the arguments of --vault-id: SOURCE or LABEL@SOURCE. A source is a password file,
+	// a program, or "prompt". A program named *-client is run with --vault-id LABEL.
+	VaultIDs []string
+	// VaultPrompt is called by Load for each vault ID whose source is "prompt", here or in ansible.cfg.
+	// The label may be empty. If VaultPrompt is nil, those IDs are skipped.
+	VaultPrompt func(label string) (string, error) `json:"-"`
 	// VaultPassword is called at most once, when an encrypted file or value is needed that no
 	// password file opens. That may be after Load has returned.
 	VaultPassword func() (string, error) `json:"-"`

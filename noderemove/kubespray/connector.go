@@ -12,6 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/sshconfig"
+	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -21,9 +22,12 @@ const bastion = "bastion"
 // connector reaches each host with that host's variables.
 type connector struct{ inv *Inventory }
 
-func (c connector) Connect(_ context.Context, host noderemove.Host) (executor.Executor, error) {
-	a, err := c.inv.access(host)
-	if err != nil {
+func (c connector) Connect(ctx context.Context, host noderemove.Host) (executor.Executor, error) {
+	// The host's settings may be in a named pipe, or depend on a command.
+	a, err := wait.For(ctx, func() (access, error) { return c.inv.access(host) })
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if err != nil {
 		return nil, invalid(err)
 	}
 	var login executor.Executor = executor.Local{}
@@ -41,6 +45,7 @@ func (c connector) Connect(_ context.Context, host noderemove.Host) (executor.Ex
 // JumpHosts cannot know what a ProxyCommand does, so each word of it that could name another
 // machine counts.
 func (c connector) JumpHosts(host noderemove.Host) (hosts []string) {
+	defer c.inv.budget.Start()()
 	v := c.inv.read(host.Name, loginVars, connectionVars)
 	cfg, err := c.inv.sshConfig(host, v)
 	if err != nil || isLocal(v) {
@@ -83,6 +88,7 @@ func loginIsRoot(cfg executor.SSHConfig, v values) bool {
 }
 
 func (inv *Inventory) access(host noderemove.Host) (a access, err error) {
+	defer inv.budget.Start()()
 	v := inv.read(host.Name, loginVars, connectionVars, passwordVars)
 	if a.ssh, err = inv.sshConfig(host, v); err != nil {
 		return a, err
@@ -112,7 +118,7 @@ func (inv *Inventory) access(host noderemove.Host) (a access, err error) {
 }
 
 func (v values) unsupported(name, host, supported string) error {
-	return v[name].Pos.Errorf("%s is %q for %s, and only %s supported; change it there or with -e", name, v.text(name), host, supported)
+	return v[name].Pos.Errorf("%s is %q for %s, and only %s supported; change it there", name, v.text(name), host, supported)
 }
 
 // sshConfig is a host's login, without its password. v holds loginVars and connectionVars.
@@ -165,7 +171,7 @@ func login(address string, v values) executor.SSHConfig {
 
 // applySSHOptions completes cfg from the arguments that Ansible would pass to ssh, and from ssh's files.
 func (inv *Inventory) applySSHOptions(cfg executor.SSHConfig, host noderemove.Host, v values) (executor.SSHConfig, error) {
-	env := sshconfig.Env{Cache: inv.sshFiles, HostKeyChecking: inv.cfg.HostKeyChecking}
+	env := sshconfig.Env{Cache: inv.sshFiles, Budget: inv.budget, HostKeyChecking: inv.cfg.HostKeyChecking}
 	if env.HostKeyChecking == nil && v.isFalse("ansible_host_key_checking") {
 		env.HostKeyChecking = new(executor.HostKeyOff)
 	}

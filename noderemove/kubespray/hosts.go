@@ -2,10 +2,12 @@ package kubespray
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"strings"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -40,6 +42,7 @@ func (inv *Inventory) Hosts() ([]Host, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
+	defer inv.budget.Start()()
 	hosts := make([]Host, len(names))
 	// One map serves all hosts: a new one for each was a third of all that a listing allocated.
 	v := values{}
@@ -59,7 +62,7 @@ func (inv *Inventory) listed() ([]string, error) {
 	case !inv.found:
 		return nil, errors.New("there is no inventory to list: give -i, or set ANSIBLE_INVENTORY")
 	}
-	return inv.limit(inv.ansible.Members(clusterGroups...))
+	return inv.limit(context.Background(), inv.ansible.Members(clusterGroups...))
 }
 
 func (inv *Inventory) list(name string, v values) (Host, error) {
@@ -67,10 +70,15 @@ func (inv *Inventory) list(name string, v values) (Host, error) {
 	if err != nil {
 		return Host{}, err
 	}
+	if err := v.firstError(isRefusal, observedVars); err != nil {
+		return Host{}, err
+	}
 	described := inv.describe(name, v)
 	var warnings []string
 	ssh, err := inv.sshConfig(described, v)
-	if err != nil {
+	if errors.Is(err, input.ErrBudget) {
+		return Host{}, err
+	} else if err != nil {
 		ssh, warnings = login(cmp.Or(described.Address, name), v), []string{text.Line(err.Error())}
 	}
 	h := Host{
@@ -90,7 +98,7 @@ func (inv *Inventory) list(name string, v values) (Host, error) {
 			h.Vars[value.name], h.Sources[value.name] = value.Value, value.Pos.String()
 		}
 	}
-	return h, nil
+	return h, inv.budget.Err()
 }
 
 // readHost reads what describe uses, and more.

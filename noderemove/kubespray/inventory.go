@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/sshconfig"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
@@ -21,6 +22,7 @@ type Inventory struct {
 	roles    map[string][]noderemove.Role
 	targets  []string
 	sshFiles *sshconfig.Cache
+	budget   *input.Budget
 }
 
 // impliedGroups are those that Kubespray fills as it starts.
@@ -46,6 +48,9 @@ var (
 
 // Load reads the inventories and their variables, and chooses the targets if any are named. It runs
 // inventory and password scripts, and connects to nothing.
+//
+// Load and all later calls on its result share one budget for the bytes, files and time that input
+// may cost. Input past it is refused with a [noderemove.ErrInvalid].
 func Load(ctx context.Context, cfg Config) (*Inventory, error) {
 	inv, err := load(ctx, cfg)
 	if err != nil && ctx.Err() != nil {
@@ -55,27 +60,31 @@ func Load(ctx context.Context, cfg Config) (*Inventory, error) {
 }
 
 func load(ctx context.Context, cfg Config) (*Inventory, error) {
-	settings, err := ansible.ReadSettings()
+	budget := input.From(ctx)
+	defer budget.Start()()
+	settings, err := ansible.ReadSettings(ctx, budget)
 	if err != nil {
 		return nil, err
 	}
 	if len(cfg.Inventories) > 0 {
 		settings.Inventories = cfg.Inventories
 	}
-	inv := &Inventory{cfg: &cfg, found: len(settings.Inventories) > 0, sshFiles: new(sshconfig.Cache)}
+	inv := &Inventory{cfg: &cfg, found: len(settings.Inventories) > 0, sshFiles: new(sshconfig.Cache), budget: budget}
 	if cfg.Playbook != "" && !inv.found {
 		return nil, fmt.Errorf("%s needs an inventory: give -i, or set ANSIBLE_INVENTORY", cfg.Playbook)
 	}
 	settings.VaultPasswordFiles = slices.Concat(cfg.VaultPasswordFiles, settings.VaultPasswordFiles)
+	settings.VaultIDs = slices.Concat(settings.VaultIDs, cfg.VaultIDs)
 	settings.Defaults.Update(cfg.flagVars())
 	settings.Defaults.Update(defaultVars(inv.found))
 
-	inv.ansible, err = ansible.Load(ctx, ansible.Options{
+	inv.ansible, err = ansible.Load(ctx, budget, ansible.Options{
 		Settings:         settings,
 		PlaybookDir:      cfg.playbookDir(),
 		ExtraVars:        cfg.ExtraVars,
 		Implied:          impliedGroups,
 		AskVaultPassword: cfg.VaultPassword,
+		AskVaultID:       cfg.VaultPrompt,
 	})
 	if err != nil {
 		return nil, err
@@ -89,7 +98,7 @@ func load(ctx context.Context, cfg Config) (*Inventory, error) {
 			inv.roles[name] = append(inv.roles[name], r.role)
 		}
 	}
-	if inv.targets, err = inv.chooseTargets(); err != nil {
+	if inv.targets, err = inv.chooseTargets(ctx); err != nil {
 		return nil, err
 	}
 	return inv, nil

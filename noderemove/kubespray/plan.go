@@ -22,6 +22,7 @@ func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 	if len(inv.targets) == 0 {
 		return nil, invalid(errors.New("no target is named; give -e node=NAME"))
 	}
+	defer inv.budget.Start()()
 	options, err := inv.options()
 	if err != nil {
 		return nil, invalid(err)
@@ -42,6 +43,10 @@ func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 	}
 	for _, warning := range slices.Concat(inv.Warnings(), inv.connectionWarnings()) {
 		b.WithWarning(warning)
+	}
+	// Another host's bad variable is no error here, but a refusal may have left any host undescribed.
+	if err := inv.budget.Err(); err != nil {
+		return nil, invalid(err)
 	}
 	return applyOptions(b, options), nil
 }
@@ -132,7 +137,11 @@ func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
 	}
 	for _, name := range inv.ansible.Members(clusterGroups...) {
 		if !isTarget[name] {
-			hosts = append(hosts, inv.describe(name, inv.readHost(name)))
+			v := inv.readHost(name)
+			if err := v.firstError(isRefusal, inv.hostTables(name)...); err != nil {
+				return nil, err
+			}
+			hosts = append(hosts, inv.describe(name, v))
 		}
 	}
 	return hosts, nil

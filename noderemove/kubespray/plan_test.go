@@ -92,7 +92,7 @@ func TestABadValueNamesItsFileLineAndRemedy(t *testing.T) {
 		"etcd_data_dir: /var/lib":         "system or home directory",
 		"etcd_data_dir: ''":               "an absolute path",
 		"etcd_data_dir: '/data # etcd'":   "a comment needs a line of its own",
-		"etcd_data_dir: '{{ disk }}/db'":  "-e etcd_data_dir=VALUE",
+		"etcd_data_dir: '{{ disk }}/db'":  "disk is not defined",
 		"bin_dir: '{{ ansible_env.H }}'":  "only known to a running playbook",
 		"ansible_user: 'deploy # ops'":    "a comment needs a line of its own",
 		"ansible_port: 65536":             "a port",

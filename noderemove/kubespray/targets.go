@@ -2,6 +2,7 @@ package kubespray
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -16,7 +17,7 @@ import (
 )
 
 // chooseTargets returns nothing if no target was named, which is fine for a listing.
-func (inv *Inventory) chooseTargets() ([]string, error) {
+func (inv *Inventory) chooseTargets(ctx context.Context) ([]string, error) {
 	patterns, err := inv.targetPatterns()
 	switch {
 	case err != nil:
@@ -35,7 +36,7 @@ func (inv *Inventory) chooseTargets() ([]string, error) {
 	if err != nil {
 		return nil, inv.patternError("node", err)
 	}
-	return inv.limit(targets)
+	return inv.limit(ctx, targets)
 }
 
 // targetPatterns takes node from -e alone. A play's hosts cannot come from the inventory's
@@ -47,7 +48,11 @@ func (inv *Inventory) targetPatterns() ([]string, error) {
 			return nil, err
 		}
 		// In name=value, a list arrives as text. Ansible reads it as a list when it fills in hosts.
-		if s, _ := v.Value.(string); strings.HasPrefix(s, "[") {
+		s, _ := v.Value.(string)
+		if err := data.DrawLine(inv.budget, s); err != nil {
+			return nil, v.Pos.Errorf("node: %w", err)
+		}
+		if strings.HasPrefix(s, "[") {
 			v.Value = data.Literal(s, v.Pos)
 		}
 		items, isList := v.Value.([]any)
@@ -103,19 +108,21 @@ func (inv *Inventory) replaceNodeReferences(pattern string) (_ string, err error
 func separates(r rune) bool { return r == ',' || unicode.IsSpace(r) }
 
 func literalNames(patterns []string) (names []string) {
+	seen := map[string]bool{}
 	for name := range strings.FieldsFuncSeq(strings.Join(patterns, ","), separates) {
-		if !slices.Contains(names, name) {
+		if !seen[name] {
+			seen[name] = true
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-func (inv *Inventory) limit(hosts []string) ([]string, error) {
+func (inv *Inventory) limit(ctx context.Context, hosts []string) ([]string, error) {
 	if inv.cfg.Limit == "" {
 		return hosts, nil
 	}
-	kept, err := inv.ansible.Limit(hosts, inv.cfg.Limit)
+	kept, err := inv.ansible.Limit(ctx, hosts, inv.cfg.Limit)
 	if err == nil && len(kept) == 0 {
 		err = fmt.Errorf("it keeps none of %s; widen it or leave it out", text.Some(hosts, 5))
 	}

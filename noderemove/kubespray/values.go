@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // values are one host's checked variables, each under the first of its names.
@@ -34,7 +35,7 @@ func (inv *Inventory) readInto(v values, host string, tables [][]variable) value
 	for _, table := range tables {
 		for _, row := range table {
 			for _, name := range slices.Backward(row.names) {
-				if got := inv.readOne(host, name, row.kind); got.Value != nil || got.err != nil {
+				if got := inv.readOne(host, name, row); got.Value != nil || got.err != nil {
 					v[row.names[0]] = got
 					break
 				}
@@ -44,26 +45,52 @@ func (inv *Inventory) readInto(v values, host string, tables [][]variable) value
 	return v
 }
 
-func (inv *Inventory) readOne(host, name string, check kind) value {
+func (inv *Inventory) readOne(host, name string, row variable) value {
 	raw, err := inv.ansible.Var(host, name)
 	if name == serialVar && raw.Origin > ansible.FromDefaults && raw.Origin != ansible.FromExtraVars {
 		raw, err = ansible.Var{Value: allAtOnce, Origin: ansible.FromDefaults}, nil
 	}
+	// An optional variable with no value is unset. As in Ansible, a flag or ansible.cfg then stands in for it.
+	optional := row.usual == nil
+	if optional && err == nil && raw.Origin > ansible.FromDefaults && raw.Value == nil {
+		raw, err = inv.ansible.Default(host, name)
+	}
 	v := value{Var: raw, name: name}
 	switch {
 	case raw.Origin == ansible.Unset:
-	case errors.Is(err, ansible.ErrLocked):
-		v.err = fmt.Errorf("%w (needed for %s)", err, host)
 	case err != nil:
-		v.err = fmt.Errorf("%w (needed for %s); mend it there, or override it with -e %s=VALUE", err, host, name)
+		v.err = fmt.Errorf("%w (needed for %s)%s", err, host, inv.remedy(name, err))
+	case optional && raw.Value == "":
+		v.Value = nil
 	default:
-		if v.Value, err = check(raw.Value); err != nil {
+		if v.Value, err = row.kind(raw.Value); err != nil {
 			v.mistyped = true
 			v.err = raw.Pos.Errorf("%s is %s for %s, and must be %w", name, quote(raw.Value), host, err)
 		}
 	}
 	return v
 }
+
+// ownVars differ by host by their nature, even while one line sets them all.
+var ownVars = slices.Concat(namesOf(nameVars), namesOf(addressVars), namesOf(memberVars), []string{"ansible_host", "ansible_ssh_host"})
+
+// remedy suggests -e only where one value is right for every host.
+func (inv *Inventory) remedy(name string, err error) string {
+	remedy := "; correct it there"
+	switch {
+	case errors.Is(err, ansible.ErrLocked), errors.Is(err, input.ErrBudget):
+		return ""
+	case errors.Is(err, ansible.ErrSOPS):
+		remedy = "; use a copy of the inventory in which sops -d has decrypted that file"
+	}
+	isOption := slices.ContainsFunc(optionVars, func(v variable) bool { return v.names[0] == name })
+	if isOption || !slices.Contains(ownVars, name) && inv.ansible.Shared(name) {
+		remedy += ", or override it with -e " + name + "=VALUE"
+	}
+	return remedy
+}
+
+func isRefusal(v value) bool { return errors.Is(v.err, input.ErrBudget) }
 
 // quote is safe for passwords, which are refused only for being a list or a map.
 func quote(raw any) string {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
@@ -15,7 +16,8 @@ func (inv *Inventory) Warnings() []string {
 	if inv.ansible == nil {
 		return nil
 	}
-	warnings := slices.Concat(inv.groupsListedAsHosts(), inv.misspeltVars())
+	defer inv.budget.Start()()
+	warnings := slices.Concat(inv.ansible.Warnings(), inv.groupsListedAsHosts(), inv.misspeltVars())
 	if inv.found && len(inv.ansible.Members("kube_control_plane")) == 0 {
 		warnings = append(warnings, "the inventory has no host in the group kube_control_plane")
 	}
@@ -27,7 +29,11 @@ func (inv *Inventory) Warnings() []string {
 
 func (inv *Inventory) groupsListedAsHosts() (warnings []string) {
 	for _, name := range inv.ansible.Members(clusterGroups...) {
-		if members := inv.ansible.Members(name); len(members) > 0 && !slices.Contains(members, name) {
+		members := inv.ansible.Members(name)
+		if inv.budget.Produce(len(members)*input.ItemSize) != nil {
+			break // a plan or a listing returns the refusal
+		}
+		if len(members) > 0 && !slices.Contains(members, name) {
 			at, _ := inv.ansible.Declared(name)
 			warnings = append(warnings, fmt.Sprintf(
 				"%s: %s is listed as a host, and is also a group; to take in that group's hosts, list it under children", at, name))
@@ -83,7 +89,7 @@ func (inv *Inventory) connectionWarnings() (warnings []string) {
 	}
 	if len(unprivileged) > 0 {
 		warnings = append(warnings, "ansible_become is false and the login is not root for "+text.Some(unprivileged, 3)+
-			"; if they refuse, give -e ansible_become=true")
+			"; if they refuse, set ansible_become=true for them")
 	}
 	return warnings
 }

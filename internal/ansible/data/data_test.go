@@ -1,14 +1,15 @@
 package data
 
 import (
-	"bytes"
 	"fmt"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
@@ -62,7 +63,7 @@ var yamlValues = map[string]any{
 
 func TestParseFollowsYAML11(t *testing.T) {
 	for text, want := range yamlValues {
-		got, err := Parse("f", "key: "+text)
+		got, err := Parse(input.New(), "f", "key: "+text)
 		if err != nil || !reflect.DeepEqual(bare(got), map[string]any{"key": want}) {
 			t.Errorf("%s: got %#v, %v; want %#v", text, bare(got), err, want)
 		}
@@ -75,7 +76,7 @@ const someJSON = `{
 }`
 
 func TestJSONKeepsOrderLinesAndTags(t *testing.T) {
-	got, err := Parse("f", someJSON)
+	got, err := Parse(input.New(), "f", someJSON)
 	want := &Map{}
 	want.Set("z", Entry{1000.0, Pos{"f", 2}})
 	want.Set("a", Entry{[]any{7, nil, Verbatim("{{"), Vaulted("v"), "😀"}, Pos{"f", 3}})
@@ -102,7 +103,7 @@ var badYAML = map[string]string{
 	"password: *hunter2":    "names no anchor",
 	"password: !hunter2":    "f:1: unknown YAML tag",
 	"a:\n\u00a0\u00a0b: 1":  "f:2: a no-break space",
-	aliasBomb():             "more than the limit of 1000000 values",
+	aliasBomb():             "input budget",
 	nested("a: ", ""):       "deeper than the limit",
 	nested(`{"a": `, "}\n"): "deeper than the limit",
 }
@@ -113,7 +114,7 @@ func nested(before, after string) string {
 
 func TestBadYAMLIsNamedAndNotQuoted(t *testing.T) {
 	for text, want := range badYAML {
-		_, err := Parse("f", text)
+		_, err := Parse(input.New(), "f", text)
 		if ansibletest.WantError(t, err, want); strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("%v quotes a value", err)
 		}
@@ -131,11 +132,28 @@ func TestCleanReadsWhatEditorsSave(t *testing.T) {
 	ansibletest.WantError(t, err, "f:2", "UTF-8")
 }
 
-func TestAFilePastTheLimitIsRefused(t *testing.T) {
-	_, err := ReadAll("f", bytes.NewReader(make([]byte, MaxFileSize+1)))
-	ansibletest.WantError(t, err, "f: larger than the limit of 32 MiB")
-	_, err = Parse("f", strings.Repeat("#", MaxYAMLSize+1))
-	ansibletest.WantError(t, err, "f: larger than the limit of 8 MiB")
+func TestDenseDocumentsAreRefusedByTheBudget(t *testing.T) {
+	for _, text := range []string{"a: [" + strings.Repeat("1,", 100_000) + "]", `{"a": [` + strings.Repeat("1,", 300_000) + "1]}"} {
+		_, err := Parse(ansibletest.SmallBudget(), "f", text)
+		ansibletest.WantError(t, err, "f:", "input budget")
+	}
+}
+
+func TestALongMapKeepsItsOrderAndFindsEveryKey(t *testing.T) {
+	m := &Map{}
+	for i := range 6 * shortMap {
+		m.Set(strconv.Itoa(i%(3*shortMap)), Entry{Value: i})
+	}
+	place := 0
+	for key := range m.All() {
+		if e, _ := m.Get(key); key != strconv.Itoa(place) || e.Value != place+3*shortMap {
+			t.Errorf("%s is at %d, with %v", key, place, e.Value)
+		}
+		place++
+	}
+	if _, found := m.Get("other"); found || place != 3*shortMap {
+		t.Errorf("it has %d keys; other: %t", place, found)
+	}
 }
 
 func FuzzParse(f *testing.F) {
@@ -147,9 +165,11 @@ func FuzzParse(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := Parse("file", text); err != nil && !strings.HasPrefix(err.Error(), "file:") {
-			t.Errorf("%v does not name the file", err)
-		}
+		ansibletest.WithinBudget(t, func(b *input.Budget) {
+			if _, err := Parse(b, "file", text); err != nil && !strings.HasPrefix(err.Error(), "file:") {
+				t.Errorf("%v does not name the file", err)
+			}
+		})
 	})
 }
 
@@ -158,8 +178,13 @@ func FuzzLiteral(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if s, ok := Literal(text, Pos{}).(string); ok && s != text && !strings.ContainsAny(text, `"'`) {
-			t.Errorf("%q, which has no quotes, became %q", text, s)
-		}
+		ansibletest.WithinBudget(t, func(b *input.Budget) {
+			if DrawLine(b, text) != nil {
+				return
+			}
+			if s, ok := Literal(text, Pos{}).(string); ok && s != text && !strings.ContainsAny(text, `"'`) {
+				t.Errorf("%q, which has no quotes, became %q", text, s)
+			}
+		})
 	})
 }

@@ -1,47 +1,42 @@
 package data
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
-const (
-	// MaxFileSize bounds a file, and the output of a script.
-	MaxFileSize = 32 << 20
-	// MaxYAMLSize is lower, because the YAML library needs a hundred times a text's size in memory.
-	MaxYAMLSize = 8 << 20
-	// MaxDepth bounds the nesting of lists and maps.
-	MaxDepth = 100
-	// MaxAliased bounds the values that one file's YAML aliases stand for.
-	MaxAliased = 1_000_000
-)
+// MaxDepth bounds the nesting of lists and maps, and so the stack.
+const MaxDepth = 100
 
-// ReadFile returns a file's bytes, within [MaxFileSize].
-func ReadFile(path string) ([]byte, error) {
-	f, err := os.Open(path)
+// ReadFile returns a file's bytes.
+func ReadFile(ctx context.Context, b *input.Budget, path string) ([]byte, error) {
+	raw, err := b.ReadFile(ctx, path)
 	if err != nil {
 		return nil, FileError(path, err)
 	}
-	defer f.Close()
-	return ReadAll(path, f)
+	return raw, nil
 }
 
-// ReadAll reads r to its end, within [MaxFileSize].
-func ReadAll(name string, r io.Reader) ([]byte, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
-	if err != nil {
-		return nil, FileError(name, err)
+// DrawLine draws for splitting a line into words, and for the lists and maps that it may hold.
+func DrawLine(b *input.Budget, line string) error {
+	return cmp.Or(b.Fits(len(line)*input.ItemSize/2), b.Produce(len(line)+2*input.ItemSize*count(line, ",", "[", "{", "(")))
+}
+
+func count(text string, marks ...string) (n int) {
+	for _, mark := range marks {
+		n += strings.Count(text, mark)
 	}
-	if len(raw) > MaxFileSize {
-		return nil, Pos{File: name}.Errorf("larger than the limit of %d MiB; split it", MaxFileSize>>20)
-	}
-	return raw, nil
+	return n
 }
 
 // FileError names the path once, in front.
@@ -52,24 +47,23 @@ func FileError(path string, err error) error {
 	return Pos{File: path}.Errorf("%w", err)
 }
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
 // Clean returns a file's text without a byte order mark, carriage returns or trailing blanks.
 func Clean(file string, raw []byte) (string, error) {
 	raw, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), raw)
 	if err != nil {
 		return "", FileError(file, err)
 	}
+	if bytes.IndexByte(raw, '\r') >= 0 {
+		raw = bytes.ReplaceAll(bytes.ReplaceAll(raw, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	}
+	if i := bytes.IndexByte(raw, 0); i >= 0 {
+		return "", Pos{file, 1 + bytes.Count(raw[:i], []byte("\n"))}.Errorf("holds a NUL byte; save the file as UTF-8 text")
+	}
 	var b strings.Builder
 	b.Grow(len(raw))
-	at := Pos{File: file}
-	for line := range strings.Lines(lineEnds.Replace(string(raw))) {
-		at.Line++
-		if strings.ContainsRune(line, 0) {
-			return "", at.Errorf("holds a NUL byte; save the file as UTF-8 text")
-		}
-		b.WriteString(strings.TrimRight(line, " \t\n\u00a0"))
-		if strings.HasSuffix(line, "\n") {
+	for line := range bytes.Lines(raw) {
+		b.Write(bytes.TrimRight(line, " \t\n\u00a0"))
+		if line[len(line)-1] == '\n' {
 			b.WriteByte('\n')
 		}
 	}

@@ -4,18 +4,25 @@ import (
 	"encoding/json"
 	"strconv"
 	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // jsonReader walks tokens, because json.Unmarshal keeps neither the order of keys nor their lines.
 type jsonReader struct {
+	budget  *input.Budget
 	decoder *json.Decoder
 	text    string
 	offset  int64
 	at      Pos
 }
 
-func parseJSON(file, text string) (any, error) {
-	r := jsonReader{decoder: json.NewDecoder(strings.NewReader(text)), text: text, at: Pos{file, 1}}
+func parseJSON(b *input.Budget, file, text string) (any, error) {
+	// Refusing now saves the time of reading millions of values first.
+	if err := b.Fits(input.ItemSize * count(text, ",")); err != nil {
+		return nil, FileError(file, err)
+	}
+	r := jsonReader{budget: b, decoder: json.NewDecoder(strings.NewReader(text)), text: text, at: Pos{file, 1}}
 	r.decoder.UseNumber()
 	return r.value(0)
 }
@@ -27,6 +34,9 @@ func (r *jsonReader) token() (json.Token, error) {
 	}
 	end := r.decoder.InputOffset()
 	r.at.Line += strings.Count(r.text[r.offset:end], "\n")
+	if err := r.budget.Produce(input.ItemSize + int(end-r.offset)); err != nil {
+		return nil, r.at.Errorf("%w", err)
+	}
 	r.offset = end
 	return token, nil
 }
@@ -80,10 +90,12 @@ func (r *jsonReader) object(depth int) (any, error) {
 	}
 	_, err := r.token()
 	// ansible-inventory writes tagged values as objects with one key.
-	if s, ok := m.entries["__ansible_vault"].Value.(string); ok {
+	vaulted, _ := m.Get("__ansible_vault")
+	unsafe, _ := m.Get("__ansible_unsafe")
+	if s, ok := vaulted.Value.(string); ok {
 		return Vaulted(s), err
 	}
-	if s, ok := m.entries["__ansible_unsafe"].Value.(string); ok {
+	if s, ok := unsafe.Value.(string); ok {
 		return Verbatim(s), err
 	}
 	return m, err

@@ -7,6 +7,7 @@ package data
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -43,19 +44,42 @@ type Entry struct {
 
 // Map keeps its keys in the order written. A nil Map reads as empty.
 type Map struct {
-	keys    []string
-	entries map[string]Entry
+	items []item
+	// index exists only in a long map. Most hosts have a few variables, and a Go map for each host
+	// would be most of an inventory's memory.
+	index map[string]int
+}
+
+type item struct {
+	key   string
+	entry Entry
+}
+
+const shortMap = 8
+
+// find returns a key's place, or -1.
+func (m *Map) find(key string) int {
+	if m.index == nil {
+		return slices.IndexFunc(m.items, func(it item) bool { return it.key == key })
+	}
+	return m.index[key] - 1
 }
 
 // Set adds a key, or replaces its value and keeps its place.
 func (m *Map) Set(key string, e Entry) {
-	if m.entries == nil {
-		m.entries = map[string]Entry{}
+	if i := m.find(key); i >= 0 {
+		m.items[i].entry = e
+		return
 	}
-	if _, ok := m.entries[key]; !ok {
-		m.keys = append(m.keys, key)
+	if m.items = append(m.items, item{key, e}); len(m.items) <= shortMap {
+		return
 	}
-	m.entries[key] = e
+	if m.index == nil {
+		m.index = map[string]int{}
+	}
+	for i := len(m.index); i < len(m.items); i++ {
+		m.index[m.items[i].key] = i + 1
+	}
 }
 
 // Update sets every key of other.
@@ -70,8 +94,10 @@ func (m *Map) Get(key string) (Entry, bool) {
 	if m == nil {
 		return Entry{}, false
 	}
-	e, ok := m.entries[key]
-	return e, ok
+	if i := m.find(key); i >= 0 {
+		return m.items[i].entry, true
+	}
+	return Entry{}, false
 }
 
 // Len is the number of keys.
@@ -79,14 +105,14 @@ func (m *Map) Len() int {
 	if m == nil {
 		return 0
 	}
-	return len(m.keys)
+	return len(m.items)
 }
 
 // All yields the entries in order.
 func (m *Map) All() iter.Seq2[string, Entry] {
 	return func(yield func(string, Entry) bool) {
 		for i := range m.Len() {
-			if !yield(m.keys[i], m.entries[m.keys[i]]) {
+			if !yield(m.items[i].key, m.items[i].entry) {
 				return
 			}
 		}

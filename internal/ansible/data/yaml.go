@@ -9,16 +9,20 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // Parse reads a document as Ansible does: as JSON if it is that, and else as YAML 1.1.
-func Parse(file, text string) (any, error) {
+func Parse(b *input.Budget, file, text string) (any, error) {
 	if IsJSON(text) {
-		return parseJSON(file, text)
+		return parseJSON(b, file, text)
 	}
-	if len(text) > MaxYAMLSize {
-		return nil, Pos{File: file}.Errorf("larger than the limit of %d MiB for YAML; split it", MaxYAMLSize>>20)
+	release, err := b.Borrow(treeSize(text))
+	if err != nil {
+		return nil, FileError(file, err)
 	}
+	defer release()
 	text = expandTabs(text)
 	var value any
 	decoder := yaml.NewDecoder(strings.NewReader(text))
@@ -29,7 +33,7 @@ func Parse(file, text string) (any, error) {
 		} else if err != nil {
 			return nil, syntaxError(file, text, err)
 		}
-		r := yamlReader{file: file, anchored: map[*yaml.Node]anchored{}}
+		r := yamlReader{budget: b, file: file, anchored: map[*yaml.Node]anchored{}}
 		next, err := r.value(doc.Content[0], 0)
 		switch {
 		case err != nil:
@@ -42,13 +46,19 @@ func Parse(file, text string) (any, error) {
 	}
 }
 
+// treeSize estimates the memory of the YAML library, which builds a whole tree and cannot be
+// interrupted. Each node needs one of a few marks in the text.
+func treeSize(text string) int {
+	const node = 200
+	return 4*len(text) + node*(2*count(text, ": ", ":\n", ":\t", ",", "?", "{")+count(text, "- ", "-\n", "-\t", "[", "#"))
+}
+
 // IsJSON reports whether text is one JSON object.
 func IsJSON(text string) bool {
 	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
 }
 
 var (
-	leadingTabs = regexp.MustCompile(`(?m)^\t+`)
 	yamlProblem = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 )
 
@@ -74,7 +84,13 @@ func expandTabs(text string) string {
 			return text
 		}
 	}
-	return leadingTabs.ReplaceAllStringFunc(text, func(tabs string) string { return strings.Repeat("  ", len(tabs)) })
+	var b strings.Builder
+	for line := range strings.Lines(text) {
+		rest := strings.TrimLeft(line, "\t")
+		b.WriteString(strings.Repeat("  ", len(line)-len(rest)))
+		b.WriteString(rest)
+	}
+	return b.String()
 }
 
 func syntaxError(file, text string, err error) error {
@@ -88,11 +104,14 @@ func syntaxError(file, text string, err error) error {
 		problem = "a value starts with * but names no anchor"
 	}
 	// The library's line can be off by one or two.
-	lines := strings.Split(text, "\n")
-	for i := max(at.Line-2, 0); i < min(at.Line+2, len(lines)); i++ {
+	number := 0
+	for line := range strings.Lines(text) {
+		if number++; number < at.Line-1 || number > at.Line+2 {
+			continue
+		}
 		for _, slip := range yamlSlips {
-			if slip.sign.MatchString(lines[i]) {
-				return Pos{file, i + 1}.Errorf("not valid YAML: %s", slip.remedy)
+			if slip.sign.MatchString(line) {
+				return Pos{file, number}.Errorf("not valid YAML: %s", slip.remedy)
 			}
 		}
 	}
@@ -102,8 +121,17 @@ func syntaxError(file, text string, err error) error {
 type yamlReader struct {
 	file     string
 	anchored map[*yaml.Node]anchored
-	// size counts values as if aliases were copies; aliased is the share of those copies.
-	size, aliased int
+	budget   *input.Budget
+	// size is the bytes drawn so far. An alias counts as a copy, since each use is evaluated by itself.
+	size int
+}
+
+func (r *yamlReader) draw(bytes int, at Pos) error {
+	r.size += bytes
+	if err := r.budget.Produce(bytes); err != nil {
+		return at.Errorf("%w", err)
+	}
+	return nil
 }
 
 type anchored struct {
@@ -117,18 +145,16 @@ func (r *yamlReader) value(n *yaml.Node, depth int) (value any, err error) {
 		return nil, at.Errorf("nested deeper than the limit of %d levels", MaxDepth)
 	}
 	before := r.size
-	r.size++
+	if err := r.draw(input.ItemSize+len(n.Value), at); err != nil {
+		return nil, err
+	}
 	switch n.Kind {
 	case yaml.AliasNode:
 		target, done := r.anchored[n.Alias]
 		if !done {
 			return nil, at.Errorf("an alias refers to a key or to the value that holds it; write the value out")
 		}
-		r.size += target.size
-		if r.aliased += target.size; r.aliased > MaxAliased {
-			return nil, at.Errorf("YAML aliases stand for more than the limit of %d values", MaxAliased)
-		}
-		return target.value, nil
+		return target.value, r.draw(target.size, at)
 	case yaml.MappingNode:
 		value, err = r.mapping(n, depth)
 	case yaml.SequenceNode:
@@ -159,11 +185,14 @@ func (r *yamlReader) mapping(n *yaml.Node, depth int) (*Map, error) {
 		if key.Kind != yaml.ScalarNode {
 			return nil, at.Errorf("a key must be text; a value that starts with {{ needs quotes around it")
 		}
+		if err := r.draw(input.ItemSize+len(key.Value), at); err != nil {
+			return nil, err
+		}
 		if strings.HasPrefix(key.Value, "\u00a0") || strings.Contains(key.Value, ":\u00a0") {
 			return nil, at.Errorf("a no-break space stands where YAML needs a plain one; retype it")
 		}
 		if key.Anchor != "" {
-			r.anchored[key] = anchored{key.Value, 1}
+			r.anchored[key] = anchored{key.Value, len(key.Value)}
 		}
 		value, err := r.value(n.Content[i+1], depth+1)
 		if err != nil {

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -117,7 +118,7 @@ func (p *parser) signed() Template {
 }
 
 func (p *parser) subscript(t Template) Template {
-	from, to := constant(0), constant(MaxSize)
+	from, to := constant(0), constant(math.MaxInt)
 	if !p.at(":") {
 		if from = p.expression(); p.take("]") {
 			return operate("[]", t, from)
@@ -127,7 +128,7 @@ func (p *parser) subscript(t Template) Template {
 		to = p.expression()
 	}
 	p.expect("]")
-	return call("a slice", function{2, 2, slice}, t, []Template{from, to})
+	return call("a slice", function{2, 2, slice}, t, arguments{list: []Template{from, to}})
 }
 
 func (p *parser) primary() Template {
@@ -143,7 +144,8 @@ func (p *parser) primary() Template {
 		p.expect(")")
 		return inner
 	case p.take("["):
-		items := p.list("]")
+		var items []Template
+		p.commaSeparated("]", func() { items = append(items, p.expression()) })
 		return func(s Scope) (any, error) { return evaluate(s, items) }
 	}
 	switch name := p.name(); {
@@ -169,24 +171,44 @@ func (p *parser) integer() int {
 	return n
 }
 
-func (p *parser) arguments() []Template {
-	if !p.take("(") {
-		return nil
-	}
-	return p.list(")")
+type arguments struct {
+	list  []Template
+	named map[string]Template
 }
 
-func (p *parser) list(end string) (items []Template) {
-	for p.err == nil && !p.take(end) {
-		// The only named argument in common use is the last of default().
-		if p.at("boolean") && len(items) == 1 && strings.HasPrefix(strings.TrimSpace(p.rest), "=") {
-			p.advance()
-			p.advance()
+// take removes the argument at this place or with this name, or returns usual. Take the last first.
+func (a *arguments) take(place int, name string, usual Template) Template {
+	if t, ok := a.named[name]; ok {
+		delete(a.named, name)
+		return t
+	}
+	if place >= 0 && place == len(a.list)-1 {
+		usual, a.list = a.list[place], a.list[:place]
+	}
+	return usual
+}
+
+func (p *parser) arguments() (args arguments) {
+	if !p.take("(") {
+		return args
+	}
+	args.named = map[string]Template{}
+	p.commaSeparated(")", func() {
+		if next := strings.TrimSpace(p.rest); p.token.kind != word || !strings.HasPrefix(next, "=") || strings.HasPrefix(next, "==") {
+			args.list = append(args.list, p.expression())
+			return
 		}
-		items = append(items, p.expression())
-		if !p.at(end) {
+		name := p.name()
+		p.expect("=")
+		args.named[name] = p.expression()
+	})
+	return args
+}
+
+func (p *parser) commaSeparated(end string, item func()) {
+	for p.err == nil && !p.take(end) {
+		if item(); !p.at(end) {
 			p.expect(",")
 		}
 	}
-	return items
 }

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -12,16 +13,17 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
 // function is a filter or method, with the least and the most arguments that it takes.
 type function struct {
 	least, most int
-	apply       func(v any, args []any) (any, error)
+	apply       func(b *input.Budget, v any, args []any) (any, error)
 }
 
 var filters = map[string]function{
-	"mandatory":     {0, 1, func(v any, _ []any) (any, error) { return v, nil }},
+	"mandatory":     {0, 1, func(_ *input.Budget, v any, _ []any) (any, error) { return v, nil }},
 	"string":        convert(func(s string) string { return s }),
 	"lower":         convert(strings.ToLower),
 	"upper":         convert(strings.ToUpper),
@@ -37,9 +39,9 @@ var filters = map[string]function{
 	"split":         onText(0, 1, split),
 	"int":           {0, 0, toInt},
 	"bool":          {0, 0, toBool},
-	"first":         {0, 0, func(v any, _ []any) (any, error) { return index(v, 0) }},
-	"last":          {0, 0, func(v any, _ []any) (any, error) { return index(v, -1) }},
-	"list":          {0, 0, func(v any, _ []any) (any, error) { return sequence(v) }},
+	"first":         {0, 0, func(b *input.Budget, v any, _ []any) (any, error) { return index(b, v, 0) }},
+	"last":          {0, 0, func(b *input.Budget, v any, _ []any) (any, error) { return index(b, v, -1) }},
+	"list":          {0, 0, func(b *input.Budget, v any, _ []any) (any, error) { return sequence(b, v) }},
 	"length":        {0, 0, length},
 	"join":          {0, 1, joinFilter},
 	"ternary":       {2, 2, ternary},
@@ -51,32 +53,29 @@ var methods = map[string]function{
 	"strip":      filters["trim"],
 	"replace":    filters["replace"],
 	"split":      filters["split"],
-	"startswith": onText(1, 1, func(s string, args []string) (any, error) { return strings.HasPrefix(s, args[0]), nil }),
-	"endswith":   onText(1, 1, func(s string, args []string) (any, error) { return strings.HasSuffix(s, args[0]), nil }),
+	"startswith": compare(strings.HasPrefix),
+	"endswith":   compare(strings.HasSuffix),
 	"get":        {1, 2, get},
 }
 
 // unsupported fails only when it is reached: a branch that is not taken may use anything.
 func unsupported(what string) Template {
-	return func(Scope) (any, error) { return nil, fmt.Errorf("%s is not supported", what) }
+	return func(Scope) (any, error) { return nil, fmt.Errorf("%s is %w", what, ErrUnsupported) }
 }
 
-func call(what string, f function, subject Template, args []Template) Template {
+func call(what string, f function, subject Template, args arguments) Template {
 	if f.apply == nil {
 		return unsupported(what)
 	}
-	if len(args) < f.least || len(args) > f.most {
+	if len(args.list) < f.least || len(args.list) > f.most || len(args.named) > 0 {
 		return unsupported(what + " with these arguments")
 	}
 	return func(s Scope) (any, error) {
-		values, err := evaluate(s, append([]Template{subject}, args...))
+		values, err := evaluate(s, append([]Template{subject}, args.list...))
 		if err != nil {
 			return nil, err
 		}
-		v, err := f.apply(values[0], values[1:])
-		if result, _ := v.(string); len(result) > MaxSize {
-			err = errTooLarge
-		}
+		v, err := f.apply(s.Budget(), values[0], values[1:])
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", what, err)
 		}
@@ -84,20 +83,18 @@ func call(what string, f function, subject Template, args []Template) Template {
 	}
 }
 
-func applyMethod(name string, subject Template, args []Template) Template {
+func applyMethod(name string, subject Template, args arguments) Template {
 	return call("the method "+name, methods[name], subject, args)
 }
 
-func applyFilter(name string, subject Template, args []Template) Template {
-	if name != "default" && name != "d" || len(args) > 2 {
+func applyFilter(name string, subject Template, args arguments) Template {
+	if name != "default" && name != "d" {
 		return call("the filter "+name, filters[name], subject, args)
 	}
-	fallback, emptyToo := constant(""), constant(false)
-	if len(args) > 0 {
-		fallback = args[0]
-	}
-	if len(args) > 1 {
-		emptyToo = args[1]
+	emptyToo := args.take(1, "boolean", constant(false))
+	fallback := args.take(0, "default_value", constant(""))
+	if len(args.list)+len(args.named) > 0 {
+		return unsupported("the filter " + name + " with these arguments")
 	}
 	return func(s Scope) (any, error) {
 		v, err := orUndefined(subject(s))
@@ -124,19 +121,36 @@ func applyTest(name string, subject Template) Template {
 	}
 }
 
-func applyFunction(name string, args []Template) Template {
-	if name != "lookup" || len(args) != 2 {
+func applyFunction(name string, args arguments) Template {
+	fallback := args.take(-1, "default", nil)
+	if name != "lookup" || len(args.list) != 2 || len(args.named) > 0 {
 		return unsupported("this call of " + name)
 	}
 	return func(s Scope) (any, error) {
-		return call("lookup", onText(1, 1, func(plugin string, terms []string) (any, error) {
-			return s.Lookup(strings.TrimPrefix(plugin, "ansible.builtin."), terms[0])
-		}), args[0], args[1:])(s)
+		return call("lookup", onText(1, 1, func(_ *input.Budget, plugin string, terms []string) (any, error) {
+			return lookup(s, strings.TrimPrefix(plugin, "ansible.builtin."), terms[0], fallback)
+		}), args.list[0], arguments{list: args.list[1:]})(s)
 	}
 }
 
-func onText(least, most int, f func(s string, args []string) (any, error)) function {
-	return function{least, most, func(v any, args []any) (any, error) {
+func lookup(s Scope, plugin, term string, fallback Template) (v any, err error) {
+	if plugin == "vars" {
+		v, err = orUndefined(s.Get(term))
+	} else {
+		v, err = orUndefined(s.Lookup(plugin, term))
+	}
+	_, missing := v.(Undefined)
+	switch {
+	case missing && fallback != nil:
+		return fallback(s)
+	case missing && plugin == "env":
+		return "", nil
+	}
+	return v, err
+}
+
+func onText(least, most int, f func(b *input.Budget, s string, args []string) (any, error)) function {
+	return function{least, most, func(b *input.Budget, v any, args []any) (any, error) {
 		texts := make([]string, len(args)+1)
 		for i, arg := range append([]any{v}, args...) {
 			var err error
@@ -144,12 +158,20 @@ func onText(least, most int, f func(s string, args []string) (any, error)) funct
 				return nil, err
 			}
 		}
-		return f(texts[0], texts[1:])
+		// Most results are about as long as the text. Quoting can make one five times as long.
+		if err := cmp.Or(b.Fits(5*len(texts[0])), b.Produce(len(texts[0]))); err != nil {
+			return nil, err
+		}
+		return f(b, texts[0], texts[1:])
 	}}
 }
 
 func convert(f func(string) string) function {
-	return onText(0, 0, func(s string, _ []string) (any, error) { return f(s), nil })
+	return onText(0, 0, func(_ *input.Budget, s string, _ []string) (any, error) { return f(s), nil })
+}
+
+func compare(f func(s, other string) bool) function {
+	return onText(1, 1, func(_ *input.Budget, s string, args []string) (any, error) { return f(s, args[0]), nil })
 }
 
 // dirname is Python's, which unlike path.Dir leaves dots alone.
@@ -168,48 +190,62 @@ func ipwrap(s string) string {
 	return s
 }
 
-func b64decode(s string, _ []string) (any, error) {
+func b64decode(_ *input.Budget, s string, _ []string) (any, error) {
 	raw, err := base64.StdEncoding.DecodeString(s)
 	return string(raw), err
 }
 
-func replace(s string, args []string) (any, error) {
-	if strings.Count(s, args[0])*len(args[1]) > MaxSize {
-		return nil, errTooLarge
+func replace(b *input.Budget, s string, args []string) (any, error) {
+	if err := b.Produce(strings.Count(s, args[0]) * len(args[1])); err != nil {
+		return nil, err
 	}
 	return strings.ReplaceAll(s, args[0], args[1]), nil
 }
 
 var backreference = regexp.MustCompile(`\\(\d+)|\\g<(\w+)>`)
 
-func regexReplace(s string, args []string) (any, error) {
-	re, err := regexp.Compile(args[0])
+func regexReplace(b *input.Budget, s string, args []string) (any, error) {
+	re, steps, err := data.Regexp(b, args[0])
 	if err != nil {
-		return nil, errors.New("the expression is not valid RE2")
+		return nil, err
+	}
+	// Each match may search the whole text, and each byte of the replacement may copy a part of it.
+	perMatch := (len(s) + 1) * (steps + len(strings.Join(args[1:], "")))
+	if err := cmp.Or(b.Fits(perMatch), b.Fits(input.ItemSize*len(args[len(args)-1]))); err != nil {
+		return nil, err
+	}
+	perMatch += input.ItemSize
+	matches := re.FindAllStringIndex(s, b.Left().Produced/perMatch+1)
+	if err := b.Produce(max(1, len(matches)) * perMatch); err != nil {
+		return nil, err
 	}
 	replacement := strings.ReplaceAll(strings.Join(args[1:], ""), "$", "$$")
 	replacement = backreference.ReplaceAllString(replacement, "$${$1$2}")
 	// Python also replaces an empty match at the end of another match, and Go does not.
-	matches := re.FindAllStringIndex(s, -1)
 	emptyAfterMatch := re.MatchString("") && !strings.HasPrefix(args[0], "^") && len(matches) > 0 && matches[0][0] < matches[0][1]
 	if emptyAfterMatch || strings.Contains(replacement, `\`) {
 		return nil, errors.New("the result could differ from Python's; anchor the expression with ^ and use only \\1 escapes")
 	}
-	if (len(s)+1)*len(replacement) > MaxSize {
-		return nil, errTooLarge
-	}
 	return re.ReplaceAllString(s, replacement), nil
 }
 
-func split(s string, args []string) (any, error) {
-	if len(args) == 0 {
-		return List(strings.Fields(s)), nil
+func split(b *input.Budget, s string, args []string) (any, error) {
+	parts := strings.FieldsSeq(s)
+	if len(args) > 0 {
+		parts = strings.SplitSeq(s, args[0])
 	}
-	return List(strings.Split(s, args[0])), nil
+	list := []any{}
+	for part := range parts {
+		if err := b.Produce(2 * input.ItemSize); err != nil {
+			return nil, err
+		}
+		list = append(list, part)
+	}
+	return list, nil
 }
 
 // toInt and toBool refuse what Ansible would turn into 0 and false.
-func toInt(v any, _ []any) (any, error) {
+func toInt(_ *input.Budget, v any, _ []any) (any, error) {
 	s, _ := data.Text(v)
 	whole, _, _ := strings.Cut(strings.TrimSpace(s), ".")
 	n, err := strconv.Atoi(whole)
@@ -219,7 +255,7 @@ func toInt(v any, _ []any) (any, error) {
 	return n, nil
 }
 
-func toBool(v any, _ []any) (any, error) {
+func toBool(_ *input.Budget, v any, _ []any) (any, error) {
 	b, ok := data.Bool(v)
 	if !ok && truthy(v) {
 		return nil, errors.New("the value is neither true nor false")
@@ -227,13 +263,13 @@ func toBool(v any, _ []any) (any, error) {
 	return b, nil
 }
 
-func length(v any, _ []any) (any, error) {
-	items, err := sequence(v)
+func length(b *input.Budget, v any, _ []any) (any, error) {
+	items, err := sequence(b, v)
 	return len(items), err
 }
 
-func joinFilter(v any, args []any) (any, error) {
-	items, err := sequence(v)
+func joinFilter(b *input.Budget, v any, args []any) (any, error) {
+	items, err := sequence(b, v)
 	if err != nil {
 		return nil, err
 	}
@@ -241,18 +277,18 @@ func joinFilter(v any, args []any) (any, error) {
 	if len(args) > 0 {
 		separator, _ = data.Text(args[0])
 	}
-	return join(items, separator)
+	return join(b, items, separator)
 }
 
-func ternary(v any, args []any) (any, error) {
+func ternary(_ *input.Budget, v any, args []any) (any, error) {
 	if truthy(v) {
 		return args[0], nil
 	}
 	return args[1], nil
 }
 
-func get(v any, args []any) (any, error) {
-	item, err := index(v, args[0])
+func get(b *input.Budget, v any, args []any) (any, error) {
+	item, err := index(b, v, args[0])
 	if _, missing := item.(Undefined); missing {
 		return append(args, nil)[1], nil
 	}

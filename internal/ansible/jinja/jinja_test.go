@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
@@ -17,17 +18,31 @@ func (v vars) Get(key string) (any, error) {
 	return Undefined{Name: key}, nil
 }
 
-func (vars) Lookup(plugin, term string) (string, error) { return plugin + ":" + term, nil }
+type scope struct {
+	vars
+	budget *input.Budget
+}
 
-func render(source string) (any, error) {
-	t, err := Parse(source)
+func (scope) Lookup(plugin, term string) (string, error) {
+	if term == "UNSET" {
+		return "", Undefined{Name: term}
+	}
+	return plugin + ":" + term, nil
+}
+
+func (s scope) Budget() *input.Budget { return s.budget }
+
+var big = strings.Repeat("x", 1<<20)
+
+func render(b *input.Budget, source string) (any, error) {
+	t, err := Parse(b, source)
 	if err != nil {
 		return nil, err
 	}
-	return t(vars{
+	return t(scope{vars{
 		"name": "Node-1.example.com", "n": 7, "empty": "", "null": nil, "list": []any{"a", "b", "c"},
-		"map": vars{"a": vars{"b": "deep"}}, "big": strings.Repeat("x", MaxSize),
-	})
+		"map": vars{"a": vars{"b": "deep"}}, "big": big,
+	}, b})
 }
 
 var good = map[string]any{
@@ -55,11 +70,13 @@ var good = map[string]any{
 	"{{ '2001:db8::1' | ansible.utils.ipwrap }}": "[2001:db8::1]", "{{ '/a/b' | dirname }}{{ '/a/b' | basename }}": "/ab",
 	"{{ '22' | int + 1 }}": 23, "{{ 'no' | bool | ternary(1, 2) }}": 2, "{{ 'YQ==' | b64decode | upper }}": "A",
 	"{{ 'a b' | quote }}": "'a b'", "{{ lookup('ansible.builtin.env', 'HO' + 'ME') }}": "env:HOME",
+	"{{ lookup('env', 'UNSET') }}": "", "{{ lookup('env', 'UNSET', default=n) }}": 7, "{{ lookup('env', 'A', default=n) }}": "env:A",
+	"{{ lookup('vars', 'n') }}": 7, "{{ missing | d(default_value=1) }}": 1, "{{ empty | d(n == 7, true) }}": true,
 }
 
 func TestTemplates(t *testing.T) {
 	for source, want := range good {
-		if got, err := render(source); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := render(ansibletest.SmallBudget(), source); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %#v, %v; want %#v", source, got, err, want)
 		}
 	}
@@ -82,14 +99,19 @@ var bad = map[string]string{
 	"{% for x in list %}{% endfor %}":       "only if is supported",
 	"{% if n %}":                            "no {% endif %}",
 	"{% endif %}":                           "no {% if %}",
-	"{{ big }}{{ big }}":                    "larger than the limit",
-	"{{ big | replace('x', big) }}":         "larger than the limit",
+	strings.Repeat("{{ big }}", 20):         "input budget",
+	"{{ big | replace('x', big) }}":         "input budget",
+	"{{ big | list }}":                      "input budget",
+	"{{ big[0] | d('x') }}":                 "input budget",
+	"{{ big | split('x') }}":                "input budget",
+	"{{ big | regex_replace('x*y|x') }}":    "input budget",
+	"{{ list | join(d=',') }}":              "with these arguments is not supported",
 	"{{ " + strings.Repeat("(", 3000):       "longer than the limit",
 }
 
 func TestWhatCannotBeComputedExactlyIsAnError(t *testing.T) {
 	for source, want := range bad {
-		_, err := render(source)
+		_, err := render(ansibletest.SmallBudget(), source)
 		ansibletest.WantError(t, err, want)
 	}
 }
@@ -102,9 +124,11 @@ func FuzzTemplate(f *testing.F) {
 		f.Add(source)
 	}
 	f.Fuzz(func(t *testing.T, source string) {
-		got, err := render(source)
-		if _, undefined := got.(Undefined); undefined && err == nil || !Is(source) && got != source {
-			t.Errorf("%q gave %#v, %v", source, got, err)
-		}
+		ansibletest.WithinBudget(t, func(b *input.Budget) {
+			got, err := render(b, source)
+			if _, undefined := got.(Undefined); err == nil && (undefined || !Is(source) && got != source) {
+				t.Errorf("%q gave %#v", source, got)
+			}
+		})
 	})
 }

@@ -47,13 +47,16 @@ func (p *parser) unexpected(want string) {
 	p.fail("the template is malformed or uses unsupported syntax: expected %s", want)
 }
 
-func (p *parser) advance() {
-	p.rest = strings.TrimLeft(p.rest, " \t\n")
-	p.token = token{}
+func (p *parser) countToken() {
 	if p.tokens++; p.tokens > MaxTokens {
 		p.fail("the template is longer than the limit of %d words and signs", MaxTokens)
 	}
-	if p.rest == "" {
+}
+
+func (p *parser) advance() {
+	p.rest = strings.TrimLeft(p.rest, " \t\n")
+	p.token = token{}
+	if p.countToken(); p.rest == "" {
 		return
 	}
 	if p.rest[0] == '"' || p.rest[0] == '\'' {

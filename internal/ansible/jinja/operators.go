@@ -8,7 +8,11 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
+
+// referenceSize is the size of a list's item whose value exists already.
+const referenceSize = 16
 
 func operate(operator string, left, right Template) Template {
 	return func(s Scope) (any, error) {
@@ -19,9 +23,9 @@ func operate(operator string, left, right Template) Template {
 		a, b := values[0], values[1]
 		switch operator {
 		case "[]":
-			return index(a, b)
+			return index(s.Budget(), a, b)
 		case "~":
-			return join(values, "")
+			return join(s.Budget(), values, "")
 		case "in":
 			return contains(b, a)
 		case "==", "!=":
@@ -35,10 +39,13 @@ func operate(operator string, left, right Template) Template {
 			}
 		case string:
 			if _, ok := b.(string); ok && operator == "+" {
-				return join(values, "")
+				return join(s.Budget(), values, "")
 			}
 		case []any:
-			if b, ok := b.([]any); ok && operator == "+" && len(a)+len(b) <= MaxSize {
+			if b, ok := b.([]any); ok && operator == "+" {
+				if err := s.Budget().Produce(referenceSize * (len(a) + len(b))); err != nil {
+					return nil, err
+				}
 				return slices.Concat(a, b), nil
 			}
 		}
@@ -118,12 +125,15 @@ func contains(whole, part any) (any, error) {
 	return nil, fmt.Errorf("cannot look for %s in %s", data.Kind(part), data.Kind(whole))
 }
 
-func index(whole, key any) (any, error) {
+func index(b *input.Budget, whole, key any) (any, error) {
 	name, _ := data.Text(key)
 	if object, ok := whole.(Object); ok {
 		return object.Get(name)
 	}
-	items, err := sequence(whole)
+	items, err := sequence(b, whole)
+	if errors.Is(err, input.ErrBudget) {
+		return nil, err
+	}
 	i, isNumber := key.(int)
 	if i < 0 {
 		i += len(items)
@@ -134,8 +144,8 @@ func index(whole, key any) (any, error) {
 	return items[i], nil
 }
 
-func slice(whole any, bounds []any) (any, error) {
-	items, err := sequence(whole)
+func slice(b *input.Budget, whole any, bounds []any) (any, error) {
+	items, err := sequence(b, whole)
 	if err != nil {
 		return nil, err
 	}
@@ -152,16 +162,19 @@ func slice(whole any, bounds []any) (any, error) {
 	}
 	items = items[ends[0]:max(ends[0], ends[1])]
 	if _, isText := whole.(string); isText {
-		return join(items, "")
+		return join(b, items, "")
 	}
 	return items, nil
 }
 
-func sequence(v any) ([]any, error) {
+func sequence(b *input.Budget, v any) ([]any, error) {
 	switch v := v.(type) {
 	case []any:
 		return v, nil
 	case string:
+		if err := b.Produce(input.ItemSize * len(v)); err != nil {
+			return nil, err
+		}
 		return List(strings.Split(v, "")), nil
 	}
 	return nil, fmt.Errorf("needs a list or text, and got %s", data.Kind(v))
@@ -185,21 +198,19 @@ func text(v any) (string, error) {
 	return s, nil
 }
 
-func join(items []any, separator string) (any, error) {
-	var b strings.Builder
+func join(b *input.Budget, items []any, separator string) (any, error) {
+	texts, size := make([]string, len(items)), 0
 	for i, item := range items {
-		s, err := text(item)
-		if err != nil {
+		var err error
+		if texts[i], err = text(item); err != nil {
 			return nil, err
 		}
-		if i > 0 {
-			b.WriteString(separator)
-		}
-		if b.WriteString(s); b.Len() > MaxSize {
-			return nil, errTooLarge
-		}
+		size += referenceSize + len(texts[i]) + len(separator)
 	}
-	return b.String(), nil
+	if err := b.Produce(size); err != nil {
+		return nil, err
+	}
+	return strings.Join(texts, separator), nil
 }
 
 func truthy(v any) bool {

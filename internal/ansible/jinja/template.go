@@ -6,20 +6,19 @@
 package jinja
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
-const (
-	// MaxSize bounds a template, and any text or list that it computes.
-	MaxSize = 1 << 20
-	// MaxTokens bounds the words and signs in a template, and with that its nesting.
-	MaxTokens = 2000
-)
+// MaxTokens bounds the words and signs in a template, and with that its nesting and the stack.
+const MaxTokens = 2000
 
-var errTooLarge = fmt.Errorf("the template or its result is larger than the limit of %d MiB", MaxSize>>20)
+// ErrUnsupported is a filter, test or function that this package does not have.
+var ErrUnsupported = errors.New("not supported")
 
 // Object is a map whose values are computed on demand. A value is nil, a bool, an int, a float64,
 // a string, a []any, an Object or an [Undefined].
@@ -30,7 +29,10 @@ type Object interface {
 // Scope gives a template its variables and its lookup function.
 type Scope interface {
 	Object
+	// Lookup returns an [Undefined] error for an environment variable that is not set.
 	Lookup(plugin, term string) (string, error)
+	// Budget is what the texts and lists that a template makes are drawn from.
+	Budget() *input.Budget
 }
 
 // Undefined stands for a name that has no value. It is an error as soon as it is used, except by
@@ -58,16 +60,13 @@ func nextTag(s string) int {
 }
 
 // Parse reads a template.
-func Parse(source string) (t Template, err error) {
-	if len(source) > MaxSize {
-		return nil, errTooLarge
-	}
+func Parse(b *input.Budget, source string) (t Template, err error) {
 	p := &parser{rest: source}
 	t, end := p.block()
 	if end != "" {
 		p.fail("{%% %s %%} has no {%% if %%}", end)
 	}
-	return t.defined, p.err
+	return t.defined, cmp.Or(b.Produce(len(source)+input.ItemSize*p.tokens), p.err)
 }
 
 // block reads up to the end of the source, or to an elif, else or endif, which it names.
@@ -84,6 +83,7 @@ func (p *parser) block() (t Template, end string) {
 			parts = append(parts, p.expression())
 			p.closeTag("}}")
 		case "{#":
+			p.countToken()
 			comment, rest, closed := strings.Cut(p.rest, "#}")
 			if p.rest = rest; !closed {
 				p.fail("{# is not closed")
@@ -179,7 +179,7 @@ func concat(parts []Template) Template {
 		if err != nil {
 			return nil, err
 		}
-		return join(values, "")
+		return join(s.Budget(), values, "")
 	}
 }
 
@@ -195,6 +195,9 @@ func (t Template) defined(s Scope) (any, error) {
 }
 
 func evaluate(s Scope, parts []Template) ([]any, error) {
+	if err := s.Budget().Err(); err != nil {
+		return nil, err
+	}
 	values := make([]any, len(parts))
 	for i, part := range parts {
 		var err error

@@ -33,12 +33,16 @@ func Is(text string) bool {
 // Decrypt returns the content of an envelope.
 func Decrypt(text, password string) ([]byte, error) {
 	header, body, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	fields := strings.Split(strings.TrimSpace(header), ";")
+	fields := strings.SplitN(strings.TrimSpace(header), ";", 4)
 	if len(fields) < 3 || fields[0] != magic || fields[2] != "AES256" {
 		return nil, ErrDamaged
 	}
-	inner, err := hex.DecodeString(strings.Join(strings.Fields(body), ""))
-	lines := strings.Split(string(inner), "\n")
+	var digits strings.Builder
+	for field := range strings.FieldsSeq(body) {
+		digits.WriteString(field)
+	}
+	inner, err := hex.DecodeString(digits.String())
+	lines := strings.SplitN(string(inner), "\n", 4)
 	if err != nil || len(lines) != 3 {
 		return nil, ErrDamaged
 	}

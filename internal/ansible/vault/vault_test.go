@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 
@@ -35,8 +36,10 @@ func FuzzDecrypt(f *testing.F) {
 	f.Add("$ANSIBLE_VAULT;1.1;AES256\n0a0a")
 	f.Add("$ANSIBLE_VAULT;")
 	f.Fuzz(func(t *testing.T, text string) {
-		if got, err := Decrypt(text, "pw"); err == nil && string(got) != content {
-			t.Errorf("a forged envelope opened as %q", got)
-		}
+		ansibletest.WithinBudget(t, func(*input.Budget) {
+			if got, err := Decrypt(text, "pw"); err == nil && string(got) != content {
+				t.Errorf("a forged envelope opened as %q", got)
+			}
+		})
 	})
 }
