@@ -21,16 +21,21 @@ run_suite() {
   return $failed
 }
 
-# run_wide_suite [VARIANT...]. One test takes each variant apart, so there is nothing to restore.
+# run_wide_suite [VARIANT... | volumes]. One test takes each variant apart, so there is nothing to
+# restore. The tests with the CSI driver run on the ordinary lab.
 run_wide_suite() {
   local variant failed=() lab=$HERE/lab wide=./internal/lab/e2e/wide
-  (($#)) || set -- "${VARIANTS[@]}"
-  for variant; do (use_variant "$variant"); done
+  (($#)) || set -- "${VARIANTS[@]}" volumes
+  for variant; do [[ $variant == volumes ]] || (use_variant "$variant"); done
   prepare_suite "$wide"
   for variant; do
+    if [[ $variant == volumes ]]; then
+      suite_on host -run TestVolumes "$wide" || failed+=("$variant")
+      continue
+    fi
     say "testing the variant $variant"
     "$lab" down && "$lab" install "$variant" && "$lab" up --variant "$variant" && "$lab" workload &&
-      "$lab" run "${GO_TEST[@]}" "$wide" || failed+=("$variant")
+      "$lab" run "${GO_TEST[@]}" -skip TestVolumes "$wide" || failed+=("$variant")
   done
   ((${#failed[@]} == 0)) || die "these variants failed: ${failed[*]}"
 }

@@ -1,10 +1,11 @@
 //go:build e2e
 
 // Package wide_test removes hosts from the lab's variants, with the command. `lab test --wide` runs
-// it once on each.
+// it once on each, and runs the tests named TestVolumes... on the ordinary lab.
 package wide_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -95,7 +96,7 @@ func (c *cluster) remove(t *testing.T, l *lab.Lab, host string) noderemove.Repor
 	if isMember {
 		args = append(args, "-e", "update_survivors=true", "-e", "etcd_snapshot_path="+snapshot)
 	}
-	report := run(t, l, append(args, "-e", "skip_confirmation=true", "-o", "json"))
+	report := run(t, l, append(args, "-e", "skip_confirmation=true", "-o", "json"), func(noderemove.Event) {})
 	isHost := func(name string) bool { return name == host }
 	c.nodes, c.members = slices.DeleteFunc(c.nodes, isHost), slices.DeleteFunc(c.members, isHost)
 	if !c.plainKubeadm {
@@ -127,18 +128,28 @@ func (c *cluster) remove(t *testing.T, l *lab.Lab, host string) noderemove.Repor
 	return report
 }
 
-func run(t *testing.T, l *lab.Lab, args []string) (report noderemove.Report) {
+// run runs the command, which prints its events as it goes and then its report.
+func run(t *testing.T, l *lab.Lab, args []string, onEvent func(noderemove.Event)) (report noderemove.Report) {
 	t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), l.Command(), args...)
 	cmd.Dir, cmd.Env, cmd.Stderr = t.TempDir(), []string{"HOME=" + os.Getenv("HOME")}, &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("noderemove %s: %v\n%s%s", strings.Join(args, " "), err, &stderr, out)
+	stdout, err := cmd.StdoutPipe()
+	if err := cmp.Or(err, cmd.Start()); err != nil {
+		t.Fatal(err)
 	}
-	lines := strings.Split(strings.TrimSpace(string(out)), "\n")
-	t.Log(lines[len(lines)-1])
-	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &report); err != nil {
+	var last json.RawMessage
+	for lines := json.NewDecoder(stdout); lines.Decode(&last) == nil; {
+		var event noderemove.Event
+		if json.Unmarshal(last, &event) == nil && event.Step != "" {
+			onEvent(event)
+		}
+	}
+	if err := cmd.Wait(); err != nil {
+		t.Fatalf("noderemove %s: %v\n%s%s", strings.Join(args, " "), err, &stderr, last)
+	}
+	t.Log(string(last))
+	if err := json.Unmarshal(last, &report); err != nil {
 		t.Fatal(err)
 	}
 	return report
