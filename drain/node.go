@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	kubectl "k8s.io/kubectl/pkg/drain"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/program"
 )
 
 // Cordon marks the node unschedulable. It writes nothing if that is so already.
@@ -38,7 +40,7 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 		}
 		// The helper's own patch goes by name alone. With the UID in it, a newer Node refuses it.
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"unschedulable":%t}}`, found.UID, unschedulable)
-		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: program.FieldManager})
 		if err == nil && stored.Spec.Unschedulable != unschedulable {
 			return fmt.Errorf("the API server accepted spec.unschedulable=%t for Node %q but did not store it; check the mutating admission webhooks", unschedulable, node.Name)
 		}

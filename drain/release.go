@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/program"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
@@ -68,7 +69,7 @@ func (c *Client) patchPod(ctx context.Context, pod Pod, patch podPatch) error {
 	patch.UID = pod.UID
 	body, err := json.Marshal(map[string]podPatch{"metadata": patch})
 	if err == nil {
-		_, err = c.kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
+		_, err = c.kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: program.FieldManager})
 	}
 	return err
 }

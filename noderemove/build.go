@@ -21,6 +21,13 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 	}
 	ctx = cfg.withLogger(ctx)
 	var refusals problems
+	if cfg.hasSelector {
+		var err error
+		if cfg.names, err = cfg.match(ctx); err != nil {
+			refusals.refuse("", err)
+			return nil, interrupted(ctx, refusals.err())
+		}
+	}
 	p, err := cfg.open(ctx)
 	if refusals.refuse("", err); err != nil {
 		return nil, interrupted(ctx, refusals.err())
@@ -40,10 +47,13 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 
 func (v *survey) plan(server string) *Plan {
 	p := &Plan{
-		Server: server, ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
+		Operation: v.cfg.operation(), Targets: []Target{}, Server: server, ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
 		Digest: v.digest(), Findings: v.allFindings(), Warnings: warningsAbout("", v.findings), cfg: *v.cfg, confirmed: map[string]scope{},
 	}
 	p.cfg.hints, p.cfg.unchecked = v.facts.Hints, v.unchecked
+	if v.cfg.hasSelector {
+		p.Selector, p.Matched = v.cfg.nodeSelector, len(v.facts.Machines.Where(v.cfg.selectsNode))
+	}
 	for _, t := range v.targets {
 		p.Targets = append(p.Targets, t.public(v.findings))
 		p.confirmed[t.name] = scopeOf(t)

@@ -51,13 +51,16 @@ var removals = []removal{
 		command: func(w *world) *noderemove.Builder { return w.described("e1") }},
 	{name: "a control plane that is off", leastFaults: 217, prepare: func(w *world) { w.Host("cp1").PowerOff() },
 		command: func(w *world) *noderemove.Builder { return w.described("cp1").NodePoweredOff(true) }},
-	{name: "a worker whose single replica surges", leastFaults: 252, prepare: func(w *world) {
-		w.API.AddDeployment("shop", "w2")
-		w.API.Add(simapi.Budget("shop", 0))
-		w.API.Behave(simapi.Behavior{StartDelay: 2 * time.Second})
-	}, command: func(w *world) *noderemove.Builder {
+	{name: "a worker whose single replica surges", leastFaults: 252, prepare: addShop, command: func(w *world) *noderemove.Builder {
 		return w.described("w2").DrainSurge(true).WaitForReplacements(true)
 	}},
+}
+
+// addShop adds a Deployment of one replica that only a surge can move.
+func addShop(w *world) {
+	w.API.AddDeployment("shop", "w2")
+	w.API.Add(simapi.Budget("shop", 0))
+	w.API.Behave(simapi.Behavior{StartDelay: 2 * time.Second})
 }
 
 // fault is one failure at the nth call of a kind. Calls side by side have no fixed order, so they
@@ -169,32 +172,39 @@ func (r removal) undisturbed(t *testing.T, random *rand.Rand) (faults []fault, e
 				w.Fatalf("%s is still there", target.Name)
 			}
 		}
-		made, writes := map[string]int{}, map[string]bool{}
-		for _, call := range w.Calls() {
-			made[kindOf(call)]++
-			writes[kindOf(call)] = call.Write
-		}
-		for _, call := range slices.Sorted(maps.Keys(made)) {
-			for i := range 4 * made[call] {
-				if nth := i / 4; alike.MatchString(call) && nth > 2 && nth%5 != 0 {
-					continue
-				}
-				// A death at a read leaves what a death at the write before it does.
-				if f := (fault{call: call, nth: i/4 + 1, after: i&1 != 0, fatal: i&2 != 0, variant: random.IntN(6)}); !f.fatal || writes[call] {
-					faults = append(faults, f)
-				}
-			}
-		}
-		end = endState(w)
+		faults, end = faultsAt(w.Calls(), random), endState(w)
 	})
 	return faults, end
 }
 
-// disturbed reports whether the call came: a few, such as renewals of the lock, depend on timing.
-func (r removal) disturbed(w *world, f fault, want map[string]string) (injected bool) {
-	if r.prepare != nil {
-		r.prepare(w)
+func faultsAt(calls []simcluster.Call, random *rand.Rand) (faults []fault) {
+	made, writes := map[string]int{}, map[string]bool{}
+	for _, call := range calls {
+		made[kindOf(call)]++
+		writes[kindOf(call)] = call.Write
 	}
+	for _, call := range slices.Sorted(maps.Keys(made)) {
+		for i := range 4 * made[call] {
+			if nth := i / 4; alike.MatchString(call) && nth > 2 && nth%5 != 0 {
+				continue
+			}
+			// A death at a read leaves what a death at the write before it does.
+			if f := (fault{call: call, nth: i/4 + 1, after: i&1 != 0, fatal: i&2 != 0, variant: random.IntN(6)}); !f.fatal || writes[call] {
+				faults = append(faults, f)
+			}
+		}
+	}
+	return faults
+}
+
+// pause brings the next run at once, before the lock has run out, or after the Node has turned unreachable.
+func (f fault) pause() time.Duration {
+	return []time.Duration{0, 5 * time.Second, time.Minute}[f.variant%3]
+}
+
+// inject runs a command with the fault. It reports whether the call came: a few, such as renewals
+// of the lock, depend on timing.
+func (f fault) inject(w *world, command *noderemove.Builder) (injected bool, _ *noderemove.Report, _ error) {
 	ctx, kill := context.WithCancel(w.Context())
 	defer kill()
 	var mu sync.Mutex
@@ -219,11 +229,19 @@ func (r removal) disturbed(w *world, f fault, want map[string]string) (injected 
 		}
 		return f.err(call.Part)
 	})
-	report, err := r.command(w).Start(ctx).Wait()
+	report, err := command.Start(ctx).Wait()
 	synctest.Wait()
 	mu.Lock()
 	dead, over = false, true
 	mu.Unlock()
+	return injected, report, err
+}
+
+func (r removal) disturbed(w *world, f fault, want map[string]string) bool {
+	if r.prepare != nil {
+		r.prepare(w)
+	}
+	injected, report, err := f.inject(w, r.command(w))
 
 	// A run that reports success has done the job, except on a host that its report says it could not read.
 	if err == nil {
@@ -237,8 +255,7 @@ func (r removal) disturbed(w *world, f fault, want map[string]string) (injected 
 		w.wantState("after a run that reported success", expected)
 	}
 
-	// The next run comes at once, before the lock has run out, or after the Node has turned unreachable.
-	time.Sleep([]time.Duration{0, 5 * time.Second, time.Minute}[f.variant%3])
+	time.Sleep(f.pause())
 	plan, err := r.command(w).Build(w.Context())
 	// Without an inventory, nothing knows the name of a Node that has gone.
 	if _, unknown := errors.AsType[*noderemove.UnknownNameError](err); !unknown {
@@ -259,6 +276,7 @@ func endState(w *world) map[string]string {
 	}
 	for _, h := range w.Inventory() {
 		if host := w.Host(h.Name); host.Node() != nil {
+			state[h.Name+" conditions"] = fmt.Sprint(w.drainConditions(h.Name))
 			for _, key := range []string{"ConfigMap cluster-info", "ConfigMap kubeadm-config"} {
 				state[key] = strings.ReplaceAll(state[key], host.APIEndpoint(), "a survivor")
 			}

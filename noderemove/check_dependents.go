@@ -32,7 +32,7 @@ func checkNobodyIsCutOff(v *survey, out *verdict) {
 
 // leavesService is false if the run only drains the target.
 func (t *target) leavesService() bool {
-	return t.pending(StepEtcd) || t.pending(StepReset) || t.pending(StepDelete)
+	return t.pending(StepAPIServer) || t.pending(StepEtcd) || t.pending(StepReset) || t.pending(StepDelete)
 }
 
 func refuseToCutOff(facts *gather.Facts, dependents []topology.Reference) error {

@@ -10,11 +10,11 @@ import (
 // isUnsupported means that the distribution's own tools must do what the run was asked to do.
 func (v *survey) isUnsupported(t *target) (server, reset bool) {
 	d := t.machine.Distribution()
-	if d == nil {
+	if d == nil || !v.cfg.removes() {
 		return false, false
 	}
 	etcdGiven := len(v.cfg.memberships)+len(v.cfg.etcdConfigs) > 0
-	leaves := v.cfg.chooses(tagEtcd) || v.cfg.chooses(tagReset) || v.cfg.chooses(tagPostRemove)
+	leaves := v.cfg.runs(StepAPIServer, StepEtcd, StepReferences, StepReset, StepDelete)
 	return leaves && t.machine.IsDistributionServer() && (d.OwnsEtcd || !etcdGiven), t.pending(StepReset) && v.cfg.resetter == nil
 }
 
@@ -23,7 +23,7 @@ func checkDistribution(v *survey, t *target, out *verdict) {
 	case server:
 		d := t.machine.Distribution()
 		out.refuse(reason.Mark(fmt.Errorf("it is a control-plane or etcd Node of %s, whose quorum cannot be checked here; "+
-			"drain it with the tag pre-remove, and then %s", d.Name, d.Cleanup), errors.ErrUnsupported))
+			"only drain it (--drain-only), and then %s", d.Name, d.Cleanup), errors.ErrUnsupported))
 	case reset:
 		d := t.machine.Distribution()
 		out.refuse(reason.Mark(fmt.Errorf("it is a Node of %s, whose hosts cannot be reset here; "+

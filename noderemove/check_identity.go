@@ -48,6 +48,10 @@ func checkTargetIsKnown(v *survey, t *target, out *verdict) {
 	} else {
 		out.refuse(cmp.Or(m.Problem, t.previewErr, t.inspectionErr))
 	}
+	if m.Missing && v.facts.MembersErr != nil && v.cfg.expectedUIDs[m.Name] == "" {
+		out.warn(finding("not-checked", "it has no Node, but etcd could not be asked whether a member has its name: %v", v.facts.MembersErr).
+			remedy("if it was a control plane, run etcdctl member list"))
+	}
 	if m.Unreached {
 		out.warn(finding("not-checked", "it has no Node and does not answer, so it is taken to be gone; whether it was reset is not known").
 			remedy("if the machine comes back, run the removal again"))

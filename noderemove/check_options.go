@@ -17,6 +17,9 @@ func checkCallersWarnings(v *survey, out *verdict) {
 }
 
 func checkDrainCanSucceed(v *survey, t *target, out *verdict) {
+	if t.pending(StepDrain) && !t.pending(StepCordon) && !t.machine.Node.Spec.Unschedulable {
+		out.refuse(reason.Invalid("its Node is not cordoned, so evicted pods would come back; include the tag cordon"))
+	}
 	if t.pending(StepDrain) && t.machine.IsUnreachable() && !v.cfg.allowUngraceful && !v.cfg.poweredOff {
 		out.refuse(fmt.Errorf("%w, so its pods cannot be stopped and may still run; bring its kubelet back, "+
 			"or set allow_ungraceful_removal=true, or node_powered_off=true if the machine is off", ErrNodeUnreachable))

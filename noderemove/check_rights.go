@@ -24,13 +24,13 @@ func checkRights(v *survey, out *verdict) {
 
 func (v *survey) neededRights() []gather.Right {
 	rights := append(gather.Rights(), gather.Right{Verb: "patch", Resource: "nodes"})
-	if v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+	if !v.cfg.drainOnly && v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
 		for verb, name := range map[string]string{"create": "", "get": lease.Name, "update": lease.Name} {
 			rights = append(rights, gather.Right{Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: lease.Namespace, Name: name})
 		}
 	}
 	for _, s := range v.cfg.steps {
-		if s.rights != nil && v.cfg.chooses(s.tag) {
+		if s.rights != nil && v.cfg.chooses(s) {
 			rights = append(rights, slices.DeleteFunc(s.rights(v), func(r gather.Right) bool { return slices.Contains(rights, r) })...)
 		}
 	}

@@ -22,7 +22,8 @@ import (
 // config is copied into each Plan, so that later calls on the builder do not reach it.
 type config struct {
 	names []string
-	steps []step
+	// steps are those that this plan goes through, and builtIn the library's whole table.
+	steps, builtIn []step
 
 	skipConfirmation, resetNodes, allowUngraceful, anyErrorsFatal   bool
 	disableEviction, uncordonOnFailure, poweredOff, updateSurvivors bool
@@ -34,6 +35,9 @@ type config struct {
 	waitSelector, expectedDigest                                                        string
 	waitTimeout, hookTimeout, resetGrace                                                time.Duration
 	expectedUIDs                                                                        map[string]types.UID
+
+	drainOnly, undo, hasSelector bool
+	nodeSelector, reason         string
 
 	drainRetries, deleteRetries, forks, serial int
 	skipSelector, snapshotPath                 string
@@ -76,6 +80,7 @@ func defaultConfig(names []string) config {
 	return config{
 		names:           slices.Clone(names),
 		steps:           steps,
+		builtIn:         steps,
 		resetNodes:      true,
 		anyErrorsFatal:  true,
 		gracePeriod:     300 * time.Second,

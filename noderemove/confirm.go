@@ -1,10 +1,10 @@
 package noderemove
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
@@ -24,11 +24,7 @@ func (f ConfirmerFunc) Confirm(ctx context.Context, plan *Plan) (bool, error) { 
 // "yes". If the context ends first, the read stays behind until in yields a line or is closed.
 func Prompt(in io.Reader, out io.Writer) Confirmer {
 	return ConfirmerFunc(func(ctx context.Context, plan *Plan) (bool, error) {
-		names := make([]string, len(plan.Targets))
-		for i, t := range plan.Targets {
-			names[i] = text.Line(t.Name)
-		}
-		if _, err := fmt.Fprintf(out, "%s\nRemove %s? Type 'yes' to go on: ", plan, strings.Join(names, ", ")); err != nil {
+		if _, err := fmt.Fprintf(out, "%s\n%s", plan, plan.Question()); err != nil {
 			return false, err
 		}
 		yes := make(chan bool, 1)
@@ -44,6 +40,17 @@ func Prompt(in io.Reader, out io.Writer) Confirmer {
 			return false, ctx.Err()
 		}
 	})
+}
+
+var questions = map[Operation]string{OperationRemove: "Remove", OperationDrain: "Drain", OperationUndo: "Undo the removal of"}
+
+// Question is what a [Confirmer] should ask, such as "Remove w1, w2? Type 'yes' to go on: ".
+func (p *Plan) Question() string {
+	names := make([]string, len(p.Targets))
+	for i, t := range p.Targets {
+		names[i] = t.Name
+	}
+	return questions[cmp.Or(p.Operation, OperationRemove)] + " " + text.Line(text.Some(names, 10)) + "? Type 'yes' to go on: "
 }
 
 func (p *Plan) confirm(ctx context.Context) error {

@@ -23,8 +23,8 @@ type CustomStep struct {
 	// Before is the step that it precedes: one of the library's steps of a node, or a CustomStep that
 	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step.
 	//
-	// If it comes after the drain, the Node is first marked as drained, and UncordonOnFailure then
-	// undoes nothing. A step that destroys the machine belongs after the reset, unless there is none:
+	// If it comes after the drain, the Node is first marked as drained, and the removal can no longer
+	// be undone. A step that destroys the machine belongs after the reset, unless there is none:
 	// a later run can then finish without the machine.
 	Before Step
 	// Run does the work. A later run may call it again, so it must be safe to repeat. It may be
@@ -90,7 +90,7 @@ func (c *config) addCustomSteps() (errs []error) {
 
 func (custom CustomStep) row(next step, afterDrain bool) step {
 	row := step{
-		name: custom.Name, tag: next.tag, allTargetsFirst: next.allTargetsFirst, irreversible: afterDrain, guard: guardNode,
+		name: custom.Name, tag: next.tag, allTargetsFirst: next.allTargetsFirst, recorded: afterDrain, irreversible: afterDrain, guard: guardNode,
 		decide: func(*survey, *target) (Status, string) { return StatusPending, "" },
 		act: func(ctx context.Context, r *run, t *target) (string, error) {
 			target := t.public(r.journal.found())

@@ -17,7 +17,7 @@ func (v *survey) digest() string {
 	lines := []string{
 		fmt.Sprintf("cluster %q %q", v.facts.Cluster.Name, v.facts.Cluster.Values[clusterfacts.RootCA]),
 		fmt.Sprintf("drain %v %v %v %v %q", c.allowUngraceful, c.disableEviction, c.poweredOff, c.gracePeriod, c.skipSelector),
-		fmt.Sprintf("change %v %v", c.updateSurvivors, c.surge),
+		fmt.Sprintf("%s %v %v", c.operation(), c.updateSurvivors, c.surge),
 	}
 	for _, t := range v.targets {
 		s := scopeOf(t)

@@ -249,7 +249,7 @@ func TestNodePoweredOff(t *testing.T) {
 		w.refuses(w.plan("w1").NodePoweredOff(true), noderemove.ErrIdentity, "Ready")
 	})
 	simulate(t, "is refused while the kubelet still reports", usual, func(w *world) {
-		w.Host("w1").ChangeNode(func(n *corev1.Node) { n.Status.Conditions[0].Status = corev1.ConditionFalse })
+		w.Host("w1").ChangeNode(func(n *corev1.Node) { simapi.Readiness(n).Status = corev1.ConditionFalse })
 		w.refuses(w.plan("w1").NodePoweredOff(true), noderemove.ErrIdentity)
 	})
 	simulate(t, "is refused while the host's etcd member answers", usual, func(w *world) {

@@ -45,6 +45,8 @@ var (
 	ErrNodeReplaced = fmt.Errorf("%w: another Node has registered under its name", ErrPlanOutdated)
 	// ErrUncordoned means that somebody uncordoned a target during the run. It is an [ErrPlanOutdated].
 	ErrUncordoned = fmt.Errorf("%w: somebody has uncordoned its Node", ErrPlanOutdated)
+	// ErrCannotUndo means that a target has left etcd, or that its reset has begun. Finish the removal instead.
+	ErrCannotUndo = errors.New("the removal cannot be undone")
 	// ErrGaveUp means that a step used up its own tries or time. An error that comes from the end of
 	// the caller's context does not match it.
 	ErrGaveUp = reason.ErrGaveUp
@@ -54,7 +56,7 @@ var (
 
 // needPerson are the reasons that do not pass by themselves.
 var needPerson = []error{
-	ErrPermanent, ErrInvalid, ErrNotConfirmed, ErrPermission, ErrIdentity, ErrDependedOn, ErrNodeReplaced, ErrUncordoned, errors.ErrUnsupported,
+	ErrPermanent, ErrInvalid, ErrNotConfirmed, ErrPermission, ErrIdentity, ErrDependedOn, ErrNodeReplaced, ErrUncordoned, ErrCannotUndo, errors.ErrUnsupported,
 	drain.ErrForbidden, etcdmember.ErrLastVoter, etcdmember.ErrAmbiguous, reset.ErrRefused, executor.ErrDenied,
 }
 

@@ -22,7 +22,8 @@ var findingCodes = slices.Concat(lossCodes, []string{
 	"address-differs", "api-server-not-stopped", "budgets-bypassed", "calico-record", "caller", "cut-off",
 	"etcd-alarm", "etcd-even-members", "etcd-single-member", "foreign-etcd", "hook-failed", "name-will-be-lost",
 	"no-grace-period", "no-node", "not-drained", "not-reset", "out-of-service", "pods-left", "pods-returned",
-	"resetter", "stays-in-etcd", "uncordoned", "ungraceful", "unplanned-loss", "unreachable",
+	"reboot-loses-quorum", "resetter", "settings-stay", "stays-cordoned", "stays-in-etcd", "uncordoned", "ungraceful",
+	"unknown-history", "unplanned-loss", "unreachable",
 
 	// The reset
 	"address-stays", "cni-stays", "etcd-snapshot", "etcd-stays", "foreign-files", "ipvs-stays", "kubeadm-failed",

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/announce"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -15,6 +16,7 @@ type previewer func(context.Context, ...drain.Request) ([]drain.Preview, error)
 // previewer returns the cheapest that tells a survey what it must know, or nil if it needs none.
 func (c *config) previewer(p *parts, forPlan bool) previewer {
 	switch {
+	case c.undo:
 	case forPlan || c.failsOnWarnings:
 		return p.pods.Preview
 	case c.isApproved():
@@ -70,11 +72,20 @@ func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
 	return kept
 }
 
+// reviewOptionalRights notes the rights without which a run cannot show itself on the Node.
+func reviewOptionalRights(ctx context.Context, p *parts) []drain.Unchecked {
+	missing, _ := p.session.MissingRights(ctx, announce.Rights()) // checkRights reports reviews that fail
+	if len(missing) == 0 {
+		return nil
+	}
+	return []drain.Unchecked{{Subject: "Events and conditions on the Node", Permissions: missing}}
+}
+
 // checkNothingWasLeftOut gives the run's one finding for all that lacked an optional right or an answer.
 func checkNothingWasLeftOut(v *survey, out *verdict) {
 	unchecked := slices.Clone(v.unchecked)
 	for _, what := range v.facts.Cluster.Unread {
-		if v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
+		if v.cfg.removes() && v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
 			unchecked = append(unchecked, drain.Unchecked{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
@@ -22,15 +23,27 @@ func guardNode(ctx context.Context, r *run, t *target) error {
 	node, err := r.parts.sameNode(ctx, t)
 	if t.nodeHasGone = apierrors.IsNotFound(err); t.nodeHasGone {
 		return nil
-	} else if err == nil && !node.Spec.Unschedulable && t.is(StepCordon, StatusDone) && !t.is(StepReset, StatusDone) {
+	} else if err != nil {
+		return err
+	}
+	return t.stillLeaving(node)
+}
+
+// stillLeaving also notices an undo that has left somebody else's cordon in place.
+func (t *target) stillLeaving(node *corev1.Node) error {
+	undone := !node.Spec.Unschedulable || t.recorded && node.Annotations[topology.RecordAnnotation] == ""
+	if undone && t.is(StepCordon, StatusDone) && !t.is(StepReset, StatusDone) {
 		return ErrUncordoned
 	}
-	return err
+	return nil
 }
 
 // guardAfterDrain guards a step that takes a target out of service. A drain may have taken many
 // minutes, so the facts on which the step rests are looked at once more.
 func guardAfterDrain(ctx context.Context, r *run, t *target) error {
+	if !r.cfg.removes() { // the caller's own step in a plan that only drains
+		return guardNode(ctx, r, t)
+	}
 	if t.machine.IsControlPlane() {
 		if err := awaitSuccessor(ctx, r); err != nil {
 			return err
@@ -80,7 +93,7 @@ func markDrained(ctx context.Context, r *run, t *target) error {
 		return nil
 	}
 	marks := map[string]*string{topology.RolesAnnotation: new(strings.Join(t.machine.Roles, ","))}
-	if r.cfg.chooses(tagPreRemove) {
+	if r.cfg.runs(StepDrain) {
 		marks[topology.DrainedAnnotation] = now()
 	}
 	r.journal.changed.Store(true)

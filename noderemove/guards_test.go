@@ -89,7 +89,7 @@ func TestGuardsComeJustBeforeTheAct(t *testing.T) {
 	simulate(t, "a machine that was said to be off comes back before the taint", usual, func(w *world) {
 		w.Host("w1").ChangeNode(unreachable)
 		w.after("patch nodes w1", func() {
-			w.Host("w1").ChangeNode(func(n *corev1.Node) { n.Status.Conditions[0].Status = corev1.ConditionTrue })
+			w.Host("w1").ChangeNode(func(n *corev1.Node) { simapi.Readiness(n).Status = corev1.ConditionTrue })
 		})
 		if w.fails(w.plan("w1").NodePoweredOff(true), noderemove.ErrIdentity); w.wrote(corev1.TaintNodeOutOfService) {
 			w.Error("the taint was set")

@@ -24,19 +24,24 @@ type journal struct {
 
 	mu       sync.Mutex
 	findings []Finding
+	// latest has the message of each target's most recent event.
+	latest map[string]string
 	// Only control-plane and etcd hosts add to these, and they go one at a time.
 	references []Reference
 	followUps  []string
 }
 
 func newJournal(cfg *config) *journal {
-	return &journal{handlers: cfg.handlers, log: cfg.log, started: time.Now()}
+	return &journal{handlers: cfg.handlers, log: cfg.log, started: time.Now(), latest: map[string]string{}}
 }
 
 func (j *journal) emit(e Event) {
 	j.emitting.Lock()
 	defer j.emitting.Unlock()
 	e.Time, e.Message = time.Now(), text.Line(e.Message)
+	j.mu.Lock()
+	j.latest[e.Node] = e.Message
+	j.mu.Unlock()
 	level := slog.LevelInfo
 	if e.Kind == EventProgress {
 		level = slog.LevelDebug
@@ -47,6 +52,12 @@ func (j *journal) emit(e Event) {
 	for _, handle := range j.handlers {
 		handle(e)
 	}
+}
+
+func (j *journal) doing(node string) string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.latest[node]
 }
 
 func (j *journal) progress(node string, step Step, format string, args ...any) {

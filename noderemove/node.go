@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/program"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 )
 
@@ -20,7 +21,8 @@ type nodePatch struct {
 		Annotations     map[string]*string `json:"annotations,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
-		Taints []corev1.Taint `json:"taints,omitempty"`
+		// Taints replaces the whole list, so it needs the ResourceVersion.
+		Taints []corev1.Taint `json:"taints,omitzero"`
 	} `json:"spec,omitzero"`
 }
 
@@ -46,7 +48,7 @@ func (p *parts) patchNode(ctx context.Context, t *target, edit func(*corev1.Node
 		}
 		body, err := json.Marshal(patch)
 		if err == nil {
-			_, err = p.session.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{})
+			_, err = p.session.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: program.FieldManager})
 		}
 		return err
 	})

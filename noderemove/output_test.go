@@ -126,9 +126,9 @@ func TestJSON(t *testing.T) {
 			w.must(json.Unmarshal([]byte(w.marshal(v)), &object))
 			return slices.Sorted(maps.Keys(object))
 		}
-		wantList(w, "plan", fields(plan), "clusterName", "digest", "etcd", "findings", "nodes", "references", "server", "targets", "warnings")
+		wantList(w, "plan", fields(plan), "clusterName", "digest", "etcd", "findings", "nodes", "operation", "references", "server", "targets", "warnings")
 		wantList(w, "target", fields(plan.Targets[0]), "address", "drain", "labels", "name", "nodeName", "nodeUID", "reset", "roles", "steps")
-		wantList(w, "report", fields(report), "changed", "durationNanos", "findings", "followUps", "references", "targets", "warnings")
+		wantList(w, "report", fields(report), "changed", "durationNanos", "findings", "followUps", "operation", "origin", "references", "targets", "warnings")
 		wantList(w, "event", fields(w.events[len(w.events)-1]), "kind", "node", "status", "step", "time")
 		var again noderemove.Plan
 		w.must(json.Unmarshal([]byte(w.marshal(plan)), &again))

@@ -23,10 +23,12 @@ type parts struct {
 	deleter  NodeDeleter
 }
 
-// open reaches the cluster, and makes the parts that were not swapped. Close the session after use.
-func (c *config) open(ctx context.Context) (*parts, error) {
+var purposes = map[Operation]gather.Purpose{OperationRemove: gather.ToRemove, OperationDrain: gather.ToDrain, OperationUndo: gather.ToUndo}
+
+func (c *config) gatherConfig() gather.Config {
 	cfg := gather.Config{
-		Names: c.names, Described: c.described(), Layout: c.reset.Layout, LogInToTargets: c.resets(), Earlier: c.hints,
+		Purpose: purposes[c.operation()],
+		Names:   c.names, Described: c.described(), Layout: c.reset.Layout, LogInToTargets: c.logsInToTargets(), Earlier: c.hints,
 		AnyDistribution: c.resetter != nil, ReadAllWorkers: c.updateSurvivors, AskEveryMember: c.poweredOff,
 		IgnoreMissing: c.ignoreMissing, NodeNames: slices.Collect(maps.Keys(c.expectedUIDs)),
 		WrapEtcd: func(e etcdmember.EtcdMembership) etcdmember.EtcdMembership { return wrapped(e, c.wrapEtcd) },
@@ -38,7 +40,12 @@ func (c *config) open(ctx context.Context) (*parts, error) {
 			return c.connector.Connect(ctx, hostOf(&m))
 		}
 	}
-	session, err := gather.Open(ctx, cfg)
+	return cfg
+}
+
+// open reaches the cluster, and makes the parts that were not swapped. Close the session after use.
+func (c *config) open(ctx context.Context) (*parts, error) {
+	session, err := gather.Open(ctx, c.gatherConfig())
 	if err != nil {
 		return nil, err
 	}

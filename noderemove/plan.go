@@ -12,12 +12,16 @@ import (
 // Plan is a checked removal that has not run. It prints as a dry run and marshals to JSON. Its
 // fields are there to be read: changing them does not change what Run does.
 type Plan struct {
+	Operation Operation `json:"operation"`
 	// Server is the URL of the API server that was asked, if it is known.
 	Server string `json:"server,omitempty"`
 	// ClusterName is the name in kubeadm's configuration, if there is one.
 	ClusterName string `json:"clusterName,omitempty"`
 	// Nodes counts the cluster's Nodes before the removal.
 	Nodes int `json:"nodes"`
+	// Selector is the one that chose the targets, if any. Matched counts the Nodes that match it.
+	Selector string `json:"selector,omitempty"`
+	Matched  int    `json:"matched,omitempty"`
 	// Targets are in the order of removal.
 	Targets []Target `json:"targets"`
 	// Etcd has the clusters that lose a member.
@@ -46,6 +50,8 @@ type Target struct {
 	Labels     map[string]string `json:"labels,omitempty"`
 	Address    string            `json:"address,omitempty"`
 	Roles      []Role            `json:"roles"`
+	// InProgress is set if another run has begun to remove or drain it. That run may have ended since.
+	InProgress *Origin `json:"inProgress,omitempty"`
 	// Steps has every step that can apply to a host with these roles.
 	Steps    []StepState      `json:"steps"`
 	Drain    drain.Preview    `json:"drain,omitzero"`

@@ -273,4 +273,4 @@ func TestOutdatedPlanChangesNothing(t *testing.T) {
 	})
 }
 
-func unreachable(n *corev1.Node) { n.Status.Conditions[0].Status = corev1.ConditionUnknown }
+func unreachable(n *corev1.Node) { simapi.Readiness(n).Status = corev1.ConditionUnknown }

@@ -18,6 +18,12 @@ const (
 	fewItems = 5
 )
 
+var headlines = map[Operation]string{
+	OperationRemove: "Remove %s from %s (%s)",
+	OperationDrain:  "Drain %s of %s (%s)",
+	OperationUndo:   "Undo the removal of %s from %s (%s)",
+}
+
 // String returns the plan as an operator should see it before saying yes. It is safe on a terminal.
 func (p *Plan) String() string { return p.print(false) }
 
@@ -80,9 +86,12 @@ func (p *Plan) print(details bool) string {
 	if p.Server != "" {
 		cluster += " at " + p.Server
 	}
-	pg.line("", "Remove %s from %s (%s)", text.Count(len(p.Targets), "host"), cluster, text.Count(p.Nodes, "Node"))
+	pg.line("", headlines[cmp.Or(p.Operation, OperationRemove)], text.Count(len(p.Targets), "host"), cluster, text.Count(p.Nodes, "Node"))
+	if p.Selector != "" {
+		pg.line("", "The selector %s matches %d of %s.", p.Selector, p.Matched, text.Count(p.Nodes, "Node"))
+	}
 	for _, t := range p.Targets {
-		pg.target(t)
+		pg.target(t, p.Operation)
 	}
 	for _, change := range p.Etcd {
 		pg.WriteString("\n")
@@ -98,7 +107,7 @@ func (p *Plan) print(details bool) string {
 	return pg.String()
 }
 
-func (pg *page) target(t Target) {
+func (pg *page) target(t Target, operation Operation) {
 	about := []string{cmp.Or(strings.Join(text.Strings(t.Roles), ", "), "no role")}
 	if t.Address != "" && t.Address != t.Name {
 		about = append(about, t.Address)
@@ -108,6 +117,9 @@ func (pg *page) target(t Target) {
 	}
 	pg.WriteString("\n")
 	pg.line("", "%s (%s)", t.Name, strings.Join(about, "; "))
+	if t.InProgress != nil {
+		pg.line("  ", "A removal or drain is in progress. It was started %s.", t.InProgress)
+	}
 	width := 0
 	for _, s := range t.Steps {
 		width = max(width, len(s.Step))
@@ -118,7 +130,7 @@ func (pg *page) target(t Target) {
 		switch {
 		case s.Status != StatusPending:
 			pg.line(label, "(%s)", strings.TrimSuffix(strings.ReplaceAll(string(s.Status), "-", " ")+": "+s.Detail, ": "))
-		case s.Step == StepDrain:
+		case s.Step == StepDrain && operation != OperationUndo:
 			pg.line(label, "%s; %s", text.Count(len(t.Drain.Pods), "pod"), s.Detail)
 			pg.list(below, "get their replacement first", text.Strings(t.Drain.Surge))
 			pg.list(below, "are left to finish first", text.Strings(t.Drain.Awaited))

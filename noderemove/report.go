@@ -10,8 +10,11 @@ import (
 // Report says what a run did. It marshals to JSON.
 type Report struct {
 	// Changed is false if the run ended before its first change.
-	Changed  bool          `json:"changed"`
-	Duration time.Duration `json:"durationNanos"`
+	Changed   bool          `json:"changed"`
+	Duration  time.Duration `json:"durationNanos"`
+	Operation Operation     `json:"operation,omitempty"`
+	// Origin is zero if the run ended before it had reached the cluster.
+	Origin Origin `json:"origin,omitzero"`
 	// Targets are in the order of removal.
 	Targets    []TargetReport `json:"targets"`
 	References []Reference    `json:"references,omitempty"`
@@ -27,7 +30,11 @@ type Report struct {
 type TargetReport struct {
 	Name string `json:"name"`
 	// Complete means that no step failed or is pending.
-	Complete bool        `json:"complete"`
+	Complete bool `json:"complete"`
+	// State tells people, in a sentence, where the run has left the target.
+	State string `json:"state,omitempty"`
+	// CanUndo means that there is something for [Builder.Undo] to take back, and that it is not too late.
+	CanUndo  bool        `json:"canUndo"`
 	Steps    []StepState `json:"steps"`
 	Warnings []string    `json:"warnings,omitempty"`
 }
@@ -43,7 +50,7 @@ type StepState struct {
 
 func (r *run) report() *Report {
 	j := r.journal
-	report := &Report{Changed: j.changed.Load(), Duration: time.Since(j.started), References: j.references, Findings: j.found()}
+	report := &Report{Operation: r.cfg.operation(), Origin: r.origin, Changed: j.changed.Load(), Duration: time.Since(j.started), References: j.references, Findings: j.found()}
 	report.Warnings = warningsAbout("", report.Findings)
 	if r.survey == nil {
 		for _, t := range r.plan.Targets {
@@ -53,8 +60,9 @@ func (r *run) report() *Report {
 	}
 	var followUps []string
 	for _, t := range r.survey.targets {
-		complete := !slices.ContainsFunc(t.steps, func(s StepState) bool { return s.Status == StatusPending || s.Status == StatusFailed })
-		report.Targets = append(report.Targets, TargetReport{Name: t.name, Complete: complete, Steps: t.steps, Warnings: warningsAbout(t.name, j.findings)})
+		report.Targets = append(report.Targets, TargetReport{
+			Name: t.name, Complete: t.complete(), State: r.stateOf(t), CanUndo: r.canUndo(t), Steps: t.steps, Warnings: warningsAbout(t.name, j.findings),
+		})
 		followUps = append(followUps, r.stranded(t)...)
 		for _, s := range r.cfg.steps {
 			if s.leftToDo != nil {
@@ -62,7 +70,7 @@ func (r *run) report() *Report {
 			}
 		}
 		switch {
-		case !complete || !r.cfg.chooses(tagPostRemove):
+		case !t.complete() || !r.cfg.runs(StepDelete):
 		case t.machine.Described:
 			followUps = append(followUps, "Take "+t.name+" out of the inventory.")
 		case r.problems.err() != nil && !r.cfg.ignoreMissing:

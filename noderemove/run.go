@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/announce"
 	"github.com/kubenoderemove/kube-noderemove/internal/lease"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
 	"github.com/kubenoderemove/kube-noderemove/internal/reason"
@@ -20,11 +21,13 @@ const leaseDuration = 15 * time.Second
 
 // run is one execution of a plan.
 type run struct {
-	cfg      *config
-	plan     *Plan
-	parts    *parts
-	journal  *journal
-	problems problems
+	cfg       *config
+	plan      *Plan
+	parts     *parts
+	journal   *journal
+	problems  problems
+	origin    Origin
+	announcer *announce.Announcer
 	// held is the lock, if the run needs it.
 	held *lease.Lock
 	// survey is the run's own, and nil until the checks have passed again.
@@ -59,7 +62,7 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 		r.failed(StepCheck, reason.Invalid("a plan that runs must come from Build"))
 		return
 	}
-	if r.failed(StepConfirm, r.plan.confirm(ctx)) {
+	if len(r.plan.confirmed) == 0 || r.failed(StepConfirm, r.plan.confirm(ctx)) {
 		return
 	}
 	r.journal.started = time.Now() // the time that a person took to answer does not count
@@ -68,7 +71,9 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 		return
 	}
 	defer r.parts.session.Close()
-	if slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), func(s scope) bool { return s.locks }) {
+	r.origin = Origin{User: r.parts.session.WhoAmI(ctx), Reason: r.cfg.reason, Started: r.journal.started}
+	r.announcer = &announce.Announcer{Client: r.parts.session.Client, Log: r.cfg.log}
+	if !r.cfg.drainOnly && slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), func(s scope) bool { return s.locks }) {
 		if r.failed(StepLock, r.lock(ctx, abort)) {
 			return
 		}
@@ -78,7 +83,10 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 		for batch := range slices.Chunk(r.survey.targets, cmp.Or(r.cfg.serial, len(r.survey.targets))) {
 			r.remove(ctx, batch)
 		}
-		race.Each(r.cfg.forks, r.survey.targets, func(t *target) { r.undoIfAsked(ctx, t) })
+		race.Each(r.cfg.forks, r.survey.targets, func(t *target) {
+			r.undoIfAsked(ctx, t)
+			r.announceEnd(ctx, t)
+		})
 	}
 }
 

@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
 	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 )
-
-// undoTimeout bounds what is still done after cancellation.
-const undoTimeout = time.Minute
 
 // remove takes the targets through the table of steps: workers side by side, then the others one by one.
 func (r *run) remove(ctx context.Context, targets []*target) {
@@ -65,7 +61,7 @@ func (r *run) step(ctx context.Context, t *target, s step) {
 		}
 	}
 	if err != nil {
-		t.stopped = true
+		t.stopped, t.uncordoned = true, errors.Is(err, ErrUncordoned)
 		if r.cfg.anyErrorsFatal || ctx.Err() != nil {
 			r.halted.Store(true)
 		}
@@ -94,6 +90,12 @@ func (r *run) guardAndAct(ctx context.Context, t *target, s step) (string, error
 		return "the Node has gone", nil
 	}
 	r.journal.changed.Store(true)
+	defer r.announceStep(ctx, t, s)()
+	if s.recorded {
+		if err := r.recordStep(ctx, t, s.name); err != nil {
+			return "", err
+		}
+	}
 	t.irreversible = t.irreversible || s.irreversible
 	detail, err := s.act(ctx, r, t)
 	if err != nil && mayGo && guardNode(ctx, r, t) == nil && t.nodeHasGone {
@@ -124,20 +126,4 @@ func (r *run) callHooks(ctx context.Context, hooks []Hook, what string, t *targe
 		}
 	}
 	return nil
-}
-
-// undoIfAsked goes backwards through the steps that have started. It runs after cancellation too.
-func (r *run) undoIfAsked(ctx context.Context, t *target) {
-	if !r.cfg.uncordonOnFailure || !t.stopped || t.irreversible {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-	defer cancel()
-	for _, s := range slices.Backward(r.cfg.steps) {
-		if s.undo != nil && (t.is(s.name, StatusDone) || t.is(s.name, StatusFailed)) {
-			if err := s.undo(ctx, r, t); err != nil {
-				r.problems.add(t.name, s.name, fmt.Errorf("undoing it: %w", err))
-			}
-		}
-	}
 }

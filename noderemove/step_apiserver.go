@@ -21,13 +21,15 @@ const (
 	handoverTimeout = 45 * time.Second
 	// endpointTimeout outlasts the 15 s in which even a killed server leaves the endpoints.
 	endpointTimeout = time.Minute
+	// startTimeout allows for the old process, which open watches can keep alive for 30 s.
+	startTimeout = 3 * time.Minute
 )
 
 // apiServerExit is what a run has stopped on a control plane.
 type apiServerExit struct {
 	stopped bool
-	// released are virtual addresses, and restart the shell commands that would offer them again.
-	released, restart []string
+	// restart has the shell commands that would offer its virtual addresses again.
+	restart []string
 }
 
 func isControlPlane(_ *survey, t *target) bool { return t.machine.IsControlPlane() }
@@ -80,7 +82,11 @@ func stopAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 	if err := handOverAddresses(ctx, r, t, host); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 		defer cancel()
-		return "", errors.Join(err, startAPIServer(ctx, r, t))
+		undoErr := quietexit.Start(ctx, host, m.Host)
+		if undoErr == nil {
+			t.exit = apiServerExit{}
+		}
+		return "", errors.Join(err, undoErr)
 	}
 	t.exit.stopped = true
 	if err := quietexit.Stop(ctx, host, m.Host); err != nil {
@@ -119,7 +125,6 @@ func handOverAddresses(ctx context.Context, r *run, t *target, host executor.Exe
 func handOverAddress(ctx context.Context, r *run, t *target, host executor.Executor, endpoint string) error {
 	session, m, ip := r.parts.session, t.machine, address.Host(endpoint)
 	served := session.ServesAt(ctx, endpoint)
-	t.exit.released = append(t.exit.released, ip) // beforehand, since the answer may be lost
 	restart, err := quietexit.Release(ctx, host, m.Host, ip)
 	if err != nil {
 		return err
@@ -144,39 +149,47 @@ func handOverAddress(ctx context.Context, r *run, t *target, host executor.Execu
 	})
 }
 
-func startAPIServer(ctx context.Context, r *run, t *target) error {
-	host, err := r.parts.session.Hosts.Pinned(t.machine)
-	if err == nil && t.exit.stopped {
-		err = quietexit.Start(ctx, host, t.machine.Host)
+func decideStartAPIServer(_ *survey, t *target) (Status, string) {
+	if m := t.machine; m.Record().HasBegun(string(StepAPIServer)) || m.Host != nil && m.Host.APIServerStopped {
+		return StatusPending, "start it again, and wait until it serves"
 	}
-	for _, ip := range t.exit.released {
-		if err == nil {
-			err = quietexit.Offer(ctx, host, t.machine.Host, ip)
-		}
+	return StatusAlreadyDone, "no removal has stopped it"
+}
+
+func startAPIServer(ctx context.Context, r *run, t *target) (string, error) {
+	session, m := r.parts.session, t.machine
+	if m.Host == nil {
+		return "", errors.New("an earlier run has stopped its API server, and this one does not log in to the host")
 	}
-	if err == nil && t.exit.stopped && t.machine.Node != nil {
-		r.journal.progress(t.name, StepAPIServer, "waiting until its API server serves again")
-		if err = retry.Until(ctx, undoTimeout, 2*retry.Pause, func(ctx context.Context) error {
-			announced, err := r.parts.session.APIEndpoints(ctx)
-			if err == nil && len(announced) > 0 && !t.machine.Own.HasAny(announced...) {
-				return errors.New("it is not among the endpoints of the Service kubernetes")
-			}
-			return cmp.Or(err, r.parts.session.Serves(ctx, r.survey.facts, t.machine))
-		}); err != nil {
-			err = fmt.Errorf("the API server's manifest is back, but the server does not serve; make sure that the host's kubelet runs: %w", err)
-		}
-		t.exit = apiServerExit{} // no command is left to run
+	if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil {
+		return "", err
 	}
+	host, err := session.Hosts.Pinned(m)
 	if err == nil {
-		t.exit = apiServerExit{}
+		err = quietexit.Start(ctx, host, m.Host)
 	}
-	return err
+	if err != nil {
+		return "", err
+	}
+	t.exit, m.Host.APIServerStopped = apiServerExit{}, false
+	r.journal.progress(t.name, StepAPIServer, "waiting until its API server serves again")
+	err = retry.Until(ctx, startTimeout, 2*retry.Pause, func(ctx context.Context) error {
+		announced, err := session.APIEndpoints(ctx)
+		if err == nil && len(announced) > 0 && !m.Own.HasAny(announced...) {
+			return errors.New("it is not among the endpoints of the Service kubernetes")
+		}
+		return cmp.Or(err, session.Serves(ctx, r.survey.facts, m))
+	})
+	if err != nil {
+		return "", fmt.Errorf("the API server's manifest is back, but the server does not serve; make sure that the host's kubelet runs: %w", err)
+	}
+	return "it serves again", nil
 }
 
 func stoppedAPIServer(_ *survey, t *target) string {
 	host := t.machine.Host
 	switch {
-	case t.is(StepReset, StatusDone) && slices.Contains(t.exit.restart, "systemctl start keepalived"):
+	case t.is(StepReset, StatusDone) && slices.Contains(t.exit.restart, quietexit.StartKeepalived):
 		return "keepalived is stopped on " + t.name + ", but would start at the next boot. Disable it there, and take the host out of the load balancer's settings."
 	case !t.exit.stopped && len(t.exit.restart) > 0:
 		return fmt.Sprintf("%s no longer offers the API's virtual address. To offer it again, run there: %s", t.name, strings.Join(t.exit.restart, " && "))

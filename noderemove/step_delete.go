@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
@@ -51,4 +53,14 @@ func deleteNode(ctx context.Context, r *run, t *target) (string, error) {
 			return "", err
 		}
 	}
+}
+
+func nodeIsDeleted(_ *survey, t *target) string {
+	switch m := t.machine; {
+	case m.Node != nil && m.Node.DeletionTimestamp != nil:
+		return "its Node is being deleted"
+	case m.Node == nil && !slices.Equal(m.Roles, []string{topology.Etcd}):
+		return "it has no Node " + m.WantedNodeName() + " any more"
+	}
+	return ""
 }

@@ -86,9 +86,29 @@ func selector(validated string) (s labels.Selector) {
 	return s
 }
 
-// undoSurge also covers a run that was killed, whatever options this one has.
-func undoSurge(ctx context.Context, r *run, t *target) error {
-	return r.parts.pods.UndoSurge(ctx, t.drainNode())
+func decideUndoDrain(_ *survey, t *target) (Status, string) {
+	const stay = "evicted pods do not move back"
+	switch record, found := topology.RecordOn(t.machine.Node); {
+	case record.Tainted:
+		return StatusPending, "remove the taint " + corev1.TaintNodeOutOfService + "; " + stay
+	case found:
+		return StatusPending, "give any pods that a surge has released back to their Deployments; " + stay
+	}
+	return StatusAlreadyDone, "no removal is in progress"
+}
+
+func undoDrainRights(*survey) []gather.Right { return []gather.Right{{Verb: "list", Resource: "pods"}} }
+
+// undoDrain removes the taint only when a person asks: its volumes may not be detached yet.
+func undoDrain(ctx context.Context, r *run, t *target) (string, error) {
+	if err := retry.DoWithin(ctx, retry.CallTimeout, r.parts.pods.UndoSurge, t.drainNode()); err != nil || !t.machine.Record().Tainted {
+		return "", err
+	}
+	if !r.cfg.undo {
+		r.journal.warn(t.name, StepDrain, keepsTaint(t.machine.Node))
+		return "", nil
+	}
+	return "removed the taint", removeTaint(ctx, r, t)
 }
 
 // guardDrain comes after the cordon, so it sees every pod that has arrived since the plan was approved.
@@ -173,33 +193,6 @@ func timeSpent(ctx context.Context, r *run, t *target, annotation string, escala
 		return max(0, time.Since(began)), nil
 	}
 	return 0, r.parts.setMetadata(ctx, t, nil, map[string]*string{annotation: new(time.Now().UTC().Format(time.RFC3339Nano))})
-}
-
-// taintIfStillOff looks again, since the taint lets volumes be torn from a machine that may be back.
-func taintIfStillOff(ctx context.Context, r *run, t *target) error {
-	memberAnswers := false
-	for _, c := range r.survey.facts.Etcd {
-		if planned, isMember := t.machine.Members[c.Name]; isMember {
-			state, err := c.Status(ctx)
-			if err != nil {
-				return err
-			}
-			member, _ := state.Member(planned.ID)
-			memberAnswers = memberAnswers || member.Healthy
-		}
-	}
-	return r.parts.patchNode(ctx, t, func(node *corev1.Node, patch *nodePatch) error {
-		taintOutOfService(node, patch)
-		return signOfLife(node, memberAnswers, false)
-	})
-}
-
-func taintOutOfService(node *corev1.Node, patch *nodePatch) {
-	taint := corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
-	if !slices.ContainsFunc(node.Spec.Taints, func(have corev1.Taint) bool { return have.MatchTaint(&taint) }) {
-		// A merge patch replaces the whole list, so it must still be the list that was read.
-		patch.Metadata.ResourceVersion, patch.Spec.Taints = node.ResourceVersion, append(slices.Clone(node.Spec.Taints), taint)
-	}
 }
 
 func drainOnce(ctx context.Context, r *run, t *target, req drain.Request, timeout time.Duration) (drain.Result, error) {

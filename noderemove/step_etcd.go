@@ -111,3 +111,15 @@ func evenEtcdHosts(v *survey, t *target) string {
 	return fmt.Sprintf("The inventory is left with %d etcd hosts, and Kubespray's playbooks stop at an even number. "+
 		"Until that changes, run them with -e ignore_assert_errors=true.", left)
 }
+
+// hasLeftEtcd asks the member lists, since etcd may have refused a step that has begun.
+func hasLeftEtcd(v *survey, t *target) string {
+	switch m, record := t.machine, t.machine.Record(); {
+	case !m.Has(topology.Etcd) || m.Node != nil && !record.HasBegun(string(StepEtcd)) && (!record.Inherited || !m.WentPastDrain()):
+	case len(v.facts.Etcd) == 0:
+		return fmt.Sprintf("it may have left etcd, which cannot be asked (%v)", v.facts.EtcdErr)
+	case len(m.Members) < len(v.facts.Etcd):
+		return "it has left etcd"
+	}
+	return ""
+}

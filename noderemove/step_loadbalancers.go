@@ -18,18 +18,18 @@ func decideLoadBalancers(v *survey, _ *target) (Status, string) {
 }
 
 // excludeFromLoadBalancers comes with the cordon, so that the delay passes during the drain.
-func excludeFromLoadBalancers(ctx context.Context, r *run, t *target, node *corev1.Node) error {
-	_, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
-	if since, err := time.Parse(time.RFC3339, node.Annotations[topology.ExcludedAnnotation]); err == nil && labelled {
-		t.excludedAt = since
+func excludeFromLoadBalancers(ctx context.Context, r *run, t *target) error {
+	return r.editRecord(ctx, t, func(node *corev1.Node, record *topology.Record, patch *nodePatch) (err error) {
+		_, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+		if t.excludedAt, err = time.Parse(time.RFC3339, node.Annotations[topology.ExcludedAnnotation]); err != nil || !labelled {
+			t.excludedAt = time.Now()
+			patch.Metadata.Annotations[topology.ExcludedAnnotation] = new(t.excludedAt.UTC().Format(time.RFC3339Nano))
+		}
+		if !labelled {
+			record.Labelled, patch.Metadata.Labels = true, map[string]*string{corev1.LabelNodeExcludeBalancers: new("")}
+		}
 		return nil
-	}
-	t.labelledHere = !labelled
-	err := r.parts.setMetadata(ctx, t,
-		map[string]*string{corev1.LabelNodeExcludeBalancers: new(node.Labels[corev1.LabelNodeExcludeBalancers])},
-		map[string]*string{topology.ExcludedAnnotation: new(time.Now().UTC().Format(time.RFC3339Nano))})
-	t.excludedAt = time.Now()
-	return err
+	})
 }
 
 func waitForLoadBalancers(ctx context.Context, r *run, t *target) (string, error) {

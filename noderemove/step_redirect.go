@@ -14,7 +14,7 @@ import (
 // redirects are the settings that the run points at another API server before the target's stops.
 func (v *survey) redirects(t *target) []topology.Reference {
 	return slices.DeleteFunc(slices.Clone(v.facts.Dependents), func(ref topology.Reference) bool {
-		return !v.facts.Names(ref, t.machine) || !v.cfg.updateSurvivors || !v.cfg.chooses(tagEtcd) || !hostedit.CanRedirect(v.facts, ref)
+		return !v.facts.Names(ref, t.machine) || !v.cfg.updateSurvivors || !v.cfg.runs(StepRedirect) || !hostedit.CanRedirect(v.facts, ref)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
@@ -116,7 +117,12 @@ func isDisconnection(err error) bool {
 	return errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable) || errors.Is(err, pin.ErrChanged)
 }
 
-func resetHost(ctx context.Context, r *run, t *target) (string, error) {
+func resetHost(ctx context.Context, r *run, t *target) (_ string, err error) {
+	defer func() {
+		if err != nil {
+			withdrawReset(ctx, r, t)
+		}
+	}()
 	for try := 1; ; try++ {
 		err := resetOnce(ctx, r, t)
 		switch {
@@ -151,7 +157,10 @@ func resetOnce(ctx context.Context, r *run, t *target) (err error) {
 	if err != nil {
 		return err
 	}
-	t.resetBegan, req.Progress = true, func(action string) { r.journal.progress(t.name, StepReset, "%s", action) }
+	t.resetBegan, req.Progress = true, func(action string) {
+		t.resetActed = true
+		r.journal.progress(t.name, StepReset, "%s", action)
+	}
 	result, err := retry.Within(ctx, resetTimeout, r.parts.resetter.Reset, req)
 	for _, f := range resetFindings(t.name, result.Findings, result.Warnings) {
 		r.journal.warn(t.name, StepReset, f)
@@ -164,4 +173,28 @@ func resetOnce(ctx context.Context, r *run, t *target) (err error) {
 		return fmt.Errorf("the host still has: %s", text.Some(after.Leftovers, 10))
 	}
 	return err
+}
+
+// resetHasBegun goes by the kubelet where version 1.0 has left no record: a reset stops it first.
+func resetHasBegun(_ *survey, t *target) string {
+	switch m, record := t.machine, t.machine.Record(); {
+	case record.HasBegun(string(StepReset)):
+		return "the reset of its host has begun"
+	case record.Inherited && m.WentPastDrain() && (!m.IsReady() || m.Host != nil && !m.Host.KubeletActive):
+		return "its kubelet has stopped, so the reset of its host may have begun"
+	}
+	return ""
+}
+
+// withdrawReset keeps the undo possible after a reset that has not changed anything.
+func withdrawReset(ctx context.Context, r *run, t *target) {
+	if _, own := r.parts.resetter.(*reset.Shell); !own || t.resetActed || t.machine.Node == nil || t.machine.Record().HasBegun(string(StepReset)) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callerPatience)
+	defer cancel()
+	t.resetBegan = nil != r.editRecord(ctx, t, func(_ *corev1.Node, record *topology.Record, _ *nodePatch) error {
+		record.Began = slices.DeleteFunc(record.Began, func(name string) bool { return name == string(StepReset) })
+		return nil
+	})
 }

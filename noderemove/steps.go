@@ -13,13 +13,15 @@ import (
 var steps = []step{
 	{
 		name: StepCordon, tag: tagPreRemove, onNode: true, allTargetsFirst: true,
-		decide: decideCordon, guard: guardNode, act: cordon, undo: uncordon,
+		decide: decideCordon, guard: guardNode, act: cordon,
+		undo: reversal{decide: decideUncordon, act: uncordon},
 	}, {
 		name: StepWait, tag: tagPreRemove, onNode: true, applies: waitsForPods,
 		decide: decideWait, guard: guardNode, act: waitForPods,
 	}, {
 		name: StepDrain, tag: tagPreRemove, onNode: true, rights: drainRights,
-		decide: decideDrain, guard: guardDrain, act: drainNode, undo: undoSurge,
+		decide: decideDrain, guard: guardDrain, act: drainNode,
+		undo: reversal{decide: decideUndoDrain, rights: undoDrainRights, act: undoDrain},
 	}, {
 		name: StepVolumes, tag: tagPreRemove, onNode: true,
 		decide: decideVolumes, guard: guardNode, act: waitForVolumes,
@@ -30,22 +32,23 @@ var steps = []step{
 		name: StepLoadBalancers, tag: tagPreRemove, onNode: true, applies: delaysForLoadBalancers,
 		decide: decideLoadBalancers, guard: guardNode, act: waitForLoadBalancers,
 	}, {
-		name: StepRedirect, tag: tagEtcd, applies: hasRedirects,
+		name: StepRedirect, tag: tagEtcd, applies: hasRedirects, recorded: true,
 		decide: decideRedirect, guard: guardNode, act: redirect,
 	}, {
-		name: StepAPIServer, tag: tagReset, applies: isControlPlane,
-		decide: decideAPIServer, guard: guardAPIServer, act: stopAPIServer, undo: startAPIServer, leftToDo: stoppedAPIServer,
+		name: StepAPIServer, tag: tagReset, applies: isControlPlane, recorded: true,
+		decide: decideAPIServer, guard: guardAPIServer, act: stopAPIServer, leftToDo: stoppedAPIServer,
+		undo: reversal{decide: decideStartAPIServer, act: startAPIServer},
 	}, {
-		name: StepEtcd, tag: tagEtcd, applies: runsEtcd, irreversible: true,
+		name: StepEtcd, tag: tagEtcd, applies: runsEtcd, recorded: true, irreversible: true, passed: hasLeftEtcd,
 		decide: decideEtcd, guard: guardAfterDrain, act: leaveEtcd, leftToDo: evenEtcdHosts,
 	}, {
-		name: StepReferences, tag: tagEtcd, applies: isControlPlaneOrEtcd, rights: referenceRights, irreversible: true,
+		name: StepReferences, tag: tagEtcd, applies: isControlPlaneOrEtcd, rights: referenceRights, recorded: true, irreversible: true,
 		decide: decideReferences, guard: guardAfterDrain, act: correctReferences,
 	}, {
-		name: StepReset, tag: tagReset, rights: resetRights, irreversible: true,
+		name: StepReset, tag: tagReset, rights: resetRights, recorded: true, irreversible: true, passed: resetHasBegun,
 		decide: decideReset, guard: guardReset, act: resetHost,
 	}, {
-		name: StepDelete, tag: tagPostRemove, onNode: true, rights: deleteRights, irreversible: true,
+		name: StepDelete, tag: tagPostRemove, onNode: true, rights: deleteRights, irreversible: true, passed: nodeIsDeleted,
 		decide: decideDelete, guard: guardAfterDrain, act: deleteNode,
 	},
 }
@@ -58,7 +61,9 @@ type step struct {
 	onNode bool
 	// allTargetsFirst steps end on every target before a later step starts on any.
 	allTargetsFirst bool
-	// irreversible steps end the time in which a target's removal can be undone.
+	// recorded steps are noted on the Node before they act, because an undo must know of them.
+	recorded bool
+	// irreversible steps end the time in which uncordon_on_failure applies.
 	irreversible bool
 	// applies says whether the step is listed for a target at all.
 	applies func(*survey, *target) bool
@@ -68,9 +73,10 @@ type step struct {
 	// guard looks again at the facts on which the step rests, before any hook and just before act.
 	guard func(context.Context, *run, *target) error
 	// act does the work, and says in a few words what came of it.
-	act func(context.Context, *run, *target) (string, error)
-	// undo takes back what act did in this run.
-	undo func(context.Context, *run, *target) error
+	act  func(context.Context, *run, *target) (string, error)
+	undo reversal
+	// passed says how this step has taken a target past the point of no return, or returns "".
+	passed func(*survey, *target) string
 	// leftToDo returns a sentence for the report if the step has left something for a person to do.
 	leftToDo func(*survey, *target) string
 }
@@ -81,7 +87,7 @@ func (v *survey) decideSteps(t *target) (states []StepState) {
 		switch {
 		case s.applies != nil && !s.applies(v, t):
 			continue
-		case !v.cfg.chooses(s.tag):
+		case !v.cfg.chooses(s):
 			state.Detail = "left out by tags"
 		case t.machine.Missing:
 			state.Status, state.Detail = StatusAlreadyDone, "it is gone"

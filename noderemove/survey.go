@@ -35,10 +35,13 @@ func takeSurvey(ctx context.Context, cfg *config, p *parts, refusals *problems, 
 	for _, m := range facts.Targets {
 		t := &target{name: m.Name, machine: m}
 		t.steps, v.targets = v.decideSteps(t), append(v.targets, t)
-		t.drains = t.pending(StepDrain)
+		t.drains = t.pending(StepDrain) && !cfg.undo
 	}
 	if forPlan || facts.Forbidden != nil {
+		var optional sync.WaitGroup
+		optional.Go(func() { v.unchecked = append(v.unchecked, reviewOptionalRights(ctx, p)...) })
 		v.missingRights, v.rightsErr = p.session.MissingRights(ctx, v.neededRights())
+		optional.Wait()
 	}
 	if v.isWhole() && len(v.missingRights) == 0 {
 		v.lookAhead(ctx, p, cfg.previewer(p, forPlan))

@@ -24,6 +24,11 @@ func (c *config) badTags() error {
 			known = append(known, s.tag)
 		}
 	}
+	for _, s := range c.steps {
+		if !slices.Contains(known, string(s.name)) {
+			known = append(known, string(s.name))
+		}
+	}
 	known = append(known, reset.Tags()...)
 	for _, tag := range slices.Concat(c.tags, c.skipTags) {
 		if !slices.Contains(known, tag) {
@@ -37,12 +42,22 @@ func (c *config) selects(tag string) bool {
 	return len(c.tags) == 0 || slices.Contains(c.tags, tagAll) || slices.Contains(c.tags, tag)
 }
 
-func (c *config) chooses(tag string) bool {
-	named := c.selects(tag) || tag == tagReset && len(resetTagsAmong(c.tags)) > 0
-	return named && !slices.Contains(c.skipTags, tag) && !slices.Contains(c.skipTags, tagAll)
+// chooses takes a step's name as a tag too.
+func (c *config) chooses(s step) bool {
+	named := c.selects(s.tag) || c.selects(string(s.name)) || s.tag == tagReset && len(resetTagsAmong(c.tags)) > 0
+	return named && !slices.ContainsFunc(c.skipTags, func(tag string) bool { return tag == s.tag || tag == string(s.name) || tag == tagAll })
 }
 
-func (c *config) resets() bool { return c.resetNodes && !c.poweredOff && c.chooses(tagReset) }
+// runs reports whether the operation has one of these steps, and the tags choose it.
+func (c *config) runs(names ...Step) bool {
+	return slices.ContainsFunc(c.steps, func(s step) bool { return slices.Contains(names, s.name) && c.chooses(s) })
+}
+
+func (c *config) resets() bool { return c.resetNodes && !c.poweredOff && c.runs(StepReset) }
+
+func (c *config) logsInToTargets() bool {
+	return c.undo || c.resetNodes && !c.poweredOff && c.runs(StepReset, StepAPIServer)
+}
 
 func (c *config) resetOptions(layout reset.Layout) reset.Options {
 	opts := c.reset

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/announce"
 	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -25,9 +26,14 @@ type target struct {
 	previewErr, inspectionErr error
 
 	// What a run has done to it so far.
-	cordonedHere, labelledHere, waitedOut, refreshed, marked, resetBegan bool
-	workloads                                                            []drain.Workload
-	nodeHasGone                                                          bool
+	cordonedHere, recorded, waitedOut, refreshed, marked, announced bool
+	phase                                                           announce.Phase
+	// resetBegan means that the resetter was called, and resetActed that it has reported an action.
+	resetBegan, resetActed bool
+	// uncordoned is somebody else's doing, and undone that of uncordon_on_failure.
+	uncordoned, undone bool
+	workloads          []drain.Workload
+	nodeHasGone        bool
 	// mustBeRead means that the connection to the host has failed since it was last identified.
 	mustBeRead bool
 	exit       apiServerExit
@@ -57,7 +63,7 @@ func (t *target) drainNode() drain.Node {
 func (t *target) public(findings []Finding) Target {
 	p := Target{
 		Name: t.name, Address: t.machine.Address, Roles: hostOf(t.machine).Roles, Steps: slices.Clone(t.steps),
-		Drain: t.preview, Reset: t.inspection, Warnings: warningsAbout(t.name, findings),
+		InProgress: inProgress(t.machine), Drain: t.preview, Reset: t.inspection, Warnings: warningsAbout(t.name, findings),
 	}
 	if node := t.machine.Node; node != nil {
 		p.NodeName, p.NodeUID, p.ProviderID, p.Labels = node.Name, node.UID, node.Spec.ProviderID, maps.Clone(node.Labels)

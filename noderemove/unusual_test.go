@@ -50,9 +50,8 @@ func (l loginWithAddress) Run(ctx context.Context, cmd executor.Command) (execut
 			l.extra.onRelease()
 		}
 		return executor.Result{Stdout: []byte(l.extra.restart)}, nil
-	case quietexit.OfferCommand:
+	case quietexit.StartCommand:
 		l.extra.released.Store(false)
-		return executor.Result{}, nil
 	}
 	result, err := l.Executor.Run(ctx, cmd)
 	if cmd.Script == hostfacts.Script && !l.extra.released.Load() {

@@ -21,11 +21,13 @@ import (
 // validate finds what is wrong before any connection is made.
 func (c *config) validate() error {
 	var p problems
-	if len(c.names) == 0 || slices.ContainsFunc(c.names, func(name string) bool { return strings.TrimSpace(name) == "" }) {
+	if len(c.names) == 0 && !c.hasSelector || slices.ContainsFunc(c.names, func(name string) bool { return strings.TrimSpace(name) == "" }) {
 		p.refuse("", reason.Invalid("the name of a node to remove is missing or blank"))
 		return p.err()
 	}
-	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), c.badExpectations(), c.addCustomSteps(), []error{c.badTags(), c.badFailingCodes(), c.missingPart(), c.badSnapshotPath()}) {
+	stepErrs := append(c.addCustomSteps(), c.badTags(), c.badOperation())
+	c.chooseSteps()
+	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), c.badExpectations(), stepErrs, []error{c.badSelector(), c.badFailingCodes(), c.missingPart(), c.badSnapshotPath()}) {
 		if err != nil {
 			p.refuse("", reason.Invalid("%w", err))
 		}
@@ -118,7 +120,7 @@ func (c *config) missingPart() error {
 		return errors.New("no host is described as a control plane: add one to kube_control_plane, or give a kubeconfig (WithRESTConfig)")
 	case c.resets() && c.connector == nil && c.resetter == nil:
 		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
-	case c.updateSurvivors && c.connector == nil:
+	case c.removes() && c.updateSurvivors && c.connector == nil:
 		return errors.New("update_survivors needs a way to reach hosts: call WithSSH or WithConnector")
 	case len(c.memberships)+len(c.etcdConfigs) > len(gather.EtcdNames):
 		return errors.New("give at most two etcd clusters: the main one, then the one for events")

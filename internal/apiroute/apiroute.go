@@ -2,6 +2,7 @@
 package apiroute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/client-go/util/connrotation"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/program"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
@@ -75,6 +77,8 @@ func New(ctx context.Context, cfg *rest.Config) (*Route, error) {
 	if err != nil {
 		return nil, err
 	}
+	cfg = rest.CopyConfig(cfg)
+	cfg.UserAgent = cmp.Or(cfg.UserAgent, program.UserAgent())
 	r := &Route{base: base, current: base.Host, suspect: make(chan struct{}, 1)}
 	if r.main, err = connect(cfg); err != nil {
 		return nil, err
@@ -87,7 +91,6 @@ func New(ctx context.Context, cfg *rest.Config) (*Route, error) {
 	if r.anonymous, err = connect(anonymous); err != nil {
 		return nil, err
 	}
-	cfg = rest.CopyConfig(cfg)
 	if cfg.QPS == 0 && cfg.RateLimiter == nil {
 		cfg.QPS = -1 // client-go's 5 a second would pace a drain; the drainer bounds what is in flight
 	}

@@ -47,7 +47,7 @@ func (a *app) command() *cobra.Command {
 			if err := cmp.Or(rows.check(cmd.Flags()), a.takeArguments(args)); err != nil {
 				return err
 			}
-			a.started = true
+			a.started, a.given = true, cmd.Flags()
 			if a.listTags {
 				return a.printTags()
 			}

@@ -21,7 +21,9 @@ type flags struct {
 	check, listHosts, listTags           bool
 	askPass, askBecomePass, askVaultPass bool
 	passwordFile, becomePasswordFile     string
-	kubeconfig, kubeContext              string
+	undo, drainOnly, yes, ignoreMissing  bool
+	selector, expectPlan, reason         string
+	kubeconfig, kubeContext, server      string
 	output, hostKeyChecking              choice
 	timeoutSeconds                       uint
 	verbosity                            int
@@ -69,9 +71,18 @@ func (f *flags) table() []flagGroup {
 			unset: "over SSH with an inventory, else $KUBECONFIG"},
 		{names: "context", to: single(&f.kubeContext), notBlank: true, help: "`NAME` of the kubeconfig's context", unset: "the current one"},
 		{names: "check", short: "C", to: toggle(&f.check), ansible: true, help: "show the plan and change nothing"},
+		{names: "dry-run", to: toggle(&f.check), help: "the same as --check"},
+		{names: "yes", short: "y", to: toggle(&f.yes), help: "do not ask for confirmation"},
+		{names: "drain-only", to: toggle(&f.drainOnly), help: "cordon, drain and wait for volumes, then stop"},
+		{names: "undo", to: toggle(&f.undo), help: "put the targets back in service"},
+		{names: "reason", to: single(&f.reason), help: "`TEXT` for the Node's Events and conditions"},
 		{names: "output", short: "o", to: oneOf(&f.output), suggest: f.output.values, help: "`FORMAT`: text or json"},
 		{names: "verbose", short: "v", to: counted(&f.verbosity), ansible: true, help: "show long lists; -vv adds logs"},
 	}}, {"Targets and steps", []flagRow{
+		{names: "selector", to: single(&f.selector), notBlank: true, help: "choose the targets by a `SELECTOR` of Node labels"},
+		{names: "ignore-missing", to: toggle(&f.ignoreMissing), help: "treat a name that matches nothing as removed"},
+		{names: "expect-plan", to: single(&f.expectPlan), notBlank: true, help: "run only the plan with this `DIGEST`, which --check prints"},
+		{names: "server", to: single(&f.server), notBlank: true, help: "`URL` of the API server", unset: "from the kubeconfig"},
 		{names: "limit", short: "l", to: single(&f.cfg.Limit), ansible: true, notBlank: true, help: "narrow the targets to this `PATTERN`"},
 		{names: "list-hosts", to: toggle(&f.listHosts), ansible: true, help: "list the hosts and connect to nothing"},
 		{names: "tags", short: "t", to: commaList(&f.cfg.Tags), ansible: true, notBlank: true, suggest: allTags(),
@@ -147,6 +158,8 @@ func (f *flags) takeArguments(args []string) error {
 	case f.cfg.Playbook != "" && len(f.cfg.Nodes) > 0:
 		// To Ansible that word was a playbook, so it must not turn into a target.
 		return usagef("unexpected argument %q: with a playbook, name the targets with -e node=A,B", f.cfg.Nodes[0])
+	case f.listHosts && f.selector != "":
+		return usagef("--list-hosts connects to nothing, so it cannot use --selector; use --check to see what matches")
 	case f.cfg.Forks < 1:
 		return usagef("--forks must be at least 1")
 	case f.timeoutSeconds > math.MaxInt32:

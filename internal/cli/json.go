@@ -20,6 +20,7 @@ type outcome struct {
 type problem struct {
 	Node    string          `json:"node,omitempty"`
 	Step    noderemove.Step `json:"step,omitempty"`
+	Code    string          `json:"code"`
 	Message string          `json:"message"`
 }
 
@@ -35,7 +36,7 @@ func newOutcome(report *noderemove.Report, code int, err error) outcome {
 		errs = []error{err}
 	}
 	for _, err := range errs {
-		p := problem{Message: err.Error()}
+		p := problem{Code: noderemove.ErrorCode(err), Message: err.Error()}
 		if at, ok := errors.AsType[*noderemove.StepError](err); ok {
 			p.Node, p.Step = at.Node, at.Step
 		}

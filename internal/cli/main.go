@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spf13/pflag"
 	"google.golang.org/grpc/grpclog"
 	"k8s.io/klog/v2"
 
@@ -35,6 +36,10 @@ type app struct {
 	asker   *asker
 	// report is nil unless a plan was run.
 	report *noderemove.Report
+	// given are the flags of the command line.
+	given *pflag.FlagSet
+	// movedTo is the API server in use, if the kubeconfig names one that a run may stop.
+	movedTo string
 	// started is false while cobra is still reading the command line.
 	started bool
 }
@@ -92,7 +97,7 @@ func (a *app) watchSignals() context.Context {
 		<-signals
 		time.AfterFunc(time.Second, func() { os.Exit(exitInterrupted) }) // the reader may never take the notice
 		a.asker.restoreEcho()
-		fmt.Fprintln(a.console.err, "\nStopped at once. Commands may still be running on the hosts. Run the same command again to finish.")
+		fmt.Fprintln(a.console.err, "\nStopped at once. Commands may still be running on the hosts. Run the same command again to finish, or add --undo to go back.")
 		_ = a.console.err.box.flush()
 		os.Exit(exitInterrupted)
 	}()

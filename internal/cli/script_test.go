@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -111,6 +112,30 @@ func TestScripts(t *testing.T) {
 			if !slices.EqualFunc(list.Items, want, func(n corev1.Node, name string) bool { return n.Name == name }) {
 				ts.Fatalf("%d Nodes are left, want %v", len(list.Items), want)
 			}
+		},
+		// cordoned NAME... lists the Nodes that are cordoned.
+		"cordoned": func(ts *testscript.TestScript, _ bool, want []string) {
+			list, err := worldOf(ts).api.Client().CoreV1().Nodes().List(context.Background(), metav1.ListOptions{})
+			ts.Check(err)
+			cordoned := slices.DeleteFunc(list.Items, func(n corev1.Node) bool { return !n.Spec.Unschedulable })
+			if !slices.EqualFunc(cordoned, want, func(n corev1.Node, name string) bool { return n.Name == name }) {
+				ts.Fatalf("%d Nodes are cordoned, want %v", len(cordoned), want)
+			}
+		},
+		// label NAME KEY VALUE labels a Node.
+		"label": func(ts *testscript.TestScript, _ bool, args []string) {
+			node := simapi.Node(args[0])
+			node.Labels = map[string]string{args[1]: args[2]}
+			worldOf(ts).api.Add(node)
+		},
+		// follow WORDS CODE runs the command that standard error gives after those words.
+		"follow": func(ts *testscript.TestScript, _ bool, args []string) {
+			_, advice, _ := strings.Cut(ts.ReadFile("stderr"), args[0])
+			wantExit(ts, args[1], ts.Exec("sh", "-c", append(strings.Split(advice, "\n"), "false")[1]))
+		},
+		// capture NAME PATTERN sets a variable to what the pattern's group matches in standard output.
+		"capture": func(ts *testscript.TestScript, _ bool, args []string) {
+			ts.Setenv(args[0], regexp.MustCompile(args[1]).FindStringSubmatch(ts.ReadFile("stdout"))[1])
 		},
 		"unchanged": func(ts *testscript.TestScript, _ bool, _ []string) {
 			if writes := worldOf(ts).api.Writes(); len(writes) > 0 {

@@ -19,18 +19,22 @@ func (a *app) finish(code int, err error) {
 	switch {
 	case a.json() && (a.report != nil || err != nil):
 		a.writeLine(newOutcome(a.report, code, err))
+	case ran && len(a.report.Targets) == 0:
+		c.print(c.out, "\nNothing to do: no Node matches.")
 	case ran:
 		c.write(c.out, "\n"+stepTimes(a.report))
 		c.print(c.out, "\n"+closing(c.out, a.report, len(a.cfg.Tags)+len(a.cfg.SkipTags) > 0))
 	}
-	if err == nil {
-		return
-	}
-	if code != exitInterrupted {
+	if err != nil && code != exitInterrupted {
 		c.print(c.err, c.err.paint(red, "Error:")+" "+text.Lines(err.Error()))
 	}
 	for _, line := range advice(code, err, ran) {
 		c.print(c.err, line)
+	}
+	if ran && (err != nil || a.drainOnly) {
+		for _, line := range a.waysOn() {
+			c.write(c.err, line+"\n") // a command must not be wrapped
+		}
 	}
 }
 
@@ -41,11 +45,10 @@ func advice(code int, err error, changed bool) (lines []string) {
 	}
 	switch {
 	case code == exitInterrupted && changed:
-		lines = append(lines, "Interrupted. Run the same command again to finish.")
+		lines = append(lines, "Interrupted.")
 	case code == exitInterrupted:
 		lines = append(lines, "Interrupted. Nothing was changed.")
-	case code == exitFailed:
-		lines = append(lines, "Once that is mended, run the same command again to finish.")
+
 	case code == exitRefused && !errors.Is(err, noderemove.ErrNotConfirmed):
 		lines = append(lines, "Nothing was changed.")
 	}
@@ -97,14 +100,21 @@ func stepTime(s noderemove.StepState) string {
 	return string(s.Status)
 }
 
+// verdicts have the names first and then the time.
+var verdicts = map[noderemove.Operation]struct{ done, nothing, stopped string }{
+	noderemove.OperationRemove: {"Removed %s in %s.", "Nothing to do: %[1]s had already left.", "The removal of %s stopped after %s."},
+	noderemove.OperationDrain:  {"Drained %s in %s.", "Nothing to do: %[1]s had nothing to drain.", "The drain of %s stopped after %s."},
+	noderemove.OperationUndo:   {"Undid the changes to %s in %s.", "Nothing to do: %[1]s had no changes to undo.", "The undo of %s stopped after %s."},
+}
+
 func closing(out stream, report *noderemove.Report, tagged bool) string {
-	var removed, partly, unfinished []string
+	var removed, partly, unfinished, states []string
 	warnings := slices.Clone(report.Warnings)
 	for _, target := range report.Targets {
 		name := text.Line(target.Name)
 		switch {
 		case !target.Complete:
-			unfinished = append(unfinished, name)
+			unfinished, states = append(unfinished, name), append(states, name+": "+target.State)
 		case tagged:
 			partly = append(partly, name)
 		default:
@@ -120,13 +130,14 @@ func closing(out stream, report *noderemove.Report, tagged bool) string {
 			lines = append(lines, out.paint(c, fmt.Sprintf(format, text.Some(names, 10), seconds(report.Duration))))
 		}
 	}
+	words := verdicts[report.Operation]
 	if report.Changed {
-		verdict(green, "Removed %s in %s.", removed)
+		verdict(green, words.done, removed)
 	} else {
-		verdict(green, "Nothing to do: %[1]s had already left.", removed)
+		verdict(green, words.nothing, removed)
 	}
 	verdict(green, "Ran the chosen steps on %s in %s.", partly)
-	verdict(red, "The removal of %s stopped after %s.", unfinished)
+	verdict(red, words.stopped, unfinished)
 	list := func(heading string, items []string) {
 		if len(items) > 0 {
 			lines = append(lines, "", heading)
@@ -135,6 +146,7 @@ func closing(out stream, report *noderemove.Report, tagged bool) string {
 			lines = append(lines, "  - "+text.Line(item))
 		}
 	}
+	list(out.paint(bold, "State now:"), states)
 	list(out.paint(yellow, "Warnings:"), warnings)
 	list(out.paint(bold, "Left to do:"), report.FollowUps)
 	return strings.Join(lines, "\n")

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
@@ -69,6 +70,13 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 	if s.identifyTargets(ctx, f); f.Forbidden != nil {
 		return f, nil //nolint:nilerr // The checks report it, together with every other missing right.
 	}
+	if s.cfg.Purpose != ToRemove {
+		if s.asksEtcdThoughTargetsStay(f) {
+			s.findMembers(ctx, f)
+		}
+		f.Targets = topology.InOrderOfRemoval(f.Targets)
+		return f, nil
+	}
 	s.readRemainingHosts(ctx, f)
 	s.askWitness(ctx, f)
 	s.findMembers(ctx, f)
@@ -80,6 +88,14 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 		s.FindDependents(ctx, f)
 	}
 	return f, nil
+}
+
+// asksEtcdThoughTargetsStay opens no SSH connection for a drain that has none.
+func (s *Session) asksEtcdThoughTargetsStay(f *Facts) bool {
+	if s.cfg.Purpose == ToUndo {
+		return f.Targets.Any(func(t *topology.Machine) bool { return t.Has(topology.Etcd) && t.WentPastDrain() })
+	}
+	return len(f.Targets) > 0 && (s.tunnelled || len(s.cfg.Memberships)+len(s.cfg.EtcdConfigs) > 0)
 }
 
 // findTargets ties each name to one machine: a described host first, then a Node, then a member.
@@ -98,10 +114,15 @@ func (s *Session) findTargets(ctx context.Context, f *Facts) {
 	if len(f.Unknown) == 0 {
 		return
 	}
-	f.Members, f.MembersErr = s.listMembers(ctx, f)
+	if s.cfg.Purpose != ToDrain { // a member without a Node has nothing to drain
+		f.Members, f.MembersErr = s.listMembers(ctx, f)
+	}
+	// Whoever works with a kubeconfig alone may never be able to ask etcd.
+	needsNoLogin := (s.cfg.Purpose != ToRemove || !s.cfg.LogInToTargets) && !s.tunnelled &&
+		(errors.Is(f.MembersErr, executor.ErrDenied) || errors.Is(f.MembersErr, executor.ErrUnreachable))
 	f.Unknown = slices.DeleteFunc(f.Unknown, func(name string) bool {
 		i := slices.IndexFunc(f.Members, func(m etcdmember.Member) bool { return m.Name == name })
-		if i < 0 && s.cfg.IgnoreMissing && (f.MembersErr == nil || slices.Contains(s.cfg.NodeNames, name)) {
+		if i < 0 && s.cfg.IgnoreMissing && (f.MembersErr == nil || needsNoLogin || slices.Contains(s.cfg.NodeNames, name)) {
 			f.addTarget(&topology.Machine{Name: name, Missing: true})
 			return true
 		}

@@ -21,13 +21,15 @@ const MaxLogins = 64
 // identifyTargets ties each target's description, Node and host together.
 func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 	// Started now, a silent host that remains times out beside a silent target and not after it.
-	if hosts := s.HostsToRead(f, f.Targets); len(hosts) <= MaxLogins+len(f.Machines.RemainingControlHosts()) {
+	if hosts := s.HostsToRead(f, f.Targets); s.cfg.Purpose == ToRemove && len(hosts) <= MaxLogins+len(f.Machines.RemainingControlHosts()) {
 		for _, m := range hosts {
 			s.Hosts.StartProbe(m)
 		}
 	}
 	asked := f.Targets.Where(func(t *topology.Machine) bool {
-		return s.cfg.LogInToTargets && !t.Missing && (s.cfg.AnyDistribution || t.Distribution() == nil)
+		record := t.Record()
+		needed := s.cfg.Purpose == ToRemove || t.Node != nil && t.WentPastDrain() && (t.IsControlPlane() || record.Inherited)
+		return s.cfg.LogInToTargets && needed && !t.Missing && (s.cfg.AnyDistribution || t.Distribution() == nil)
 	})
 	race.Each(MaxLogins, asked, func(t *topology.Machine) { _, _ = s.Hosts.Facts(ctx, t) })
 	for _, t := range f.Targets {

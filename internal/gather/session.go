@@ -25,8 +25,19 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
+// Purpose says which facts are needed.
+type Purpose int
+
+// Only a removal needs to know who depends on the targets.
+const (
+	ToRemove Purpose = iota
+	ToDrain
+	ToUndo
+)
+
 // Config says what to learn about, and how to reach it.
 type Config struct {
+	Purpose Purpose
 	// Names are those of the targets.
 	Names     []string
 	Described topology.Machines
@@ -88,7 +99,7 @@ func Open(ctx context.Context, cfg Config) (*Session, error) {
 	s.Hosts = hostpool.New(s.life, cfg.Connect)
 	// A login takes as long as all that comes before its first use.
 	for _, m := range cfg.Described {
-		if s.cfg.LogInToTargets && m.IsAmong(cfg.Names) && m.Address != "" {
+		if cfg.Purpose == ToRemove && s.cfg.LogInToTargets && m.IsAmong(cfg.Names) && m.Address != "" {
 			s.Hosts.StartProbe(m)
 		}
 	}
@@ -111,8 +122,13 @@ func (s *Session) Close() {
 	s.Hosts.Close()
 }
 
+// describedControlPlanes leaves out the targets, unless they stay and there is no other.
 func (c Config) describedControlPlanes() topology.Machines {
-	return c.Described.Where(func(m *topology.Machine) bool { return m.IsControlPlane() && !m.IsAmong(c.Names) })
+	all := c.Described.Where((*topology.Machine).IsControlPlane)
+	if others := all.Where(func(m *topology.Machine) bool { return !m.IsAmong(c.Names) }); len(others) > 0 || c.Purpose == ToRemove {
+		return others
+	}
+	return all
 }
 
 func (s *Session) openRoute(ctx context.Context) (err error) {
@@ -133,7 +149,7 @@ func (s *Session) openRoute(ctx context.Context) (err error) {
 		}
 	}
 	for _, m := range s.cfg.Described {
-		if m.IsAmong(s.cfg.Names) && len(servers) > 0 {
+		if s.cfg.Purpose == ToRemove && m.IsAmong(s.cfg.Names) && len(servers) > 0 {
 			avoid = avoid.With(m.ClusterAddresses...)
 		}
 	}

@@ -23,8 +23,10 @@ const (
 	StopCommand    = "stop the API server"
 	StartCommand   = "start the API server"
 	ReleaseCommand = "release the virtual address"
-	OfferCommand   = "offer the virtual address again"
 )
+
+// StartKeepalived is among the commands that [Release] returns if it has stopped that service.
+const StartKeepalived = "systemctl start keepalived"
 
 func run(ctx context.Context, host executor.Executor, facts *hostfacts.Facts, name string, call ...string) (string, error) {
 	script := "manifests=" + shellescape.Quote(path.Dir(facts.APIServerManifest())) + "\n" + functions + shellescape.QuoteCommand(call) + "\n"
@@ -39,9 +41,9 @@ func Stop(ctx context.Context, host executor.Executor, facts *hostfacts.Facts) e
 	return err
 }
 
-// Start takes Stop back.
+// Start takes back what Stop and Release have done, in this process or another.
 func Start(ctx context.Context, host executor.Executor, facts *hostfacts.Facts) error {
-	_, err := run(ctx, host, facts, StartCommand, "put_back", path.Base(facts.APIServerManifest()))
+	_, err := run(ctx, host, facts, StartCommand, "start_again")
 	return err
 }
 
@@ -54,10 +56,4 @@ func StartByHand(facts *hostfacts.Facts) string {
 // returns, a line each, the shell commands that start them again.
 func Release(ctx context.Context, host executor.Executor, facts *hostfacts.Facts, ip string) (string, error) {
 	return run(ctx, host, facts, ReleaseCommand, "release_address", ip)
-}
-
-// Offer takes Release back.
-func Offer(ctx context.Context, host executor.Executor, facts *hostfacts.Facts, ip string) error {
-	_, err := run(ctx, host, facts, OfferCommand, "offer_address", ip)
-	return err
 }

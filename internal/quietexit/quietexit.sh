@@ -2,6 +2,7 @@
 set -eu
 export LC_ALL=C PATH="$PATH:/usr/sbin:/usr/bin:/sbin:/bin"
 announcers='kube-vip.yaml kube-vip.yml keepalived.yaml keepalived.yml'
+keepalived_stopped=$manifests/.keepalived.service.stopped
 
 # The kubelet ignores a manifest whose name begins with a dot, and stops its pod gracefully.
 set_aside() { [ ! -f "$manifests/$1" ] || mv -f -- "$manifests/$1" "$manifests/.$1.stopped"; }
@@ -38,13 +39,14 @@ release_address() {
     echo "mv $manifests/.$name.stopped $manifests/$name"
   done
   if keepalived_names "$1" && systemctl is-active --quiet keepalived.service; then
+    : >"$keepalived_stopped"
     systemctl stop keepalived.service
     echo "systemctl start keepalived"
   fi
 }
 
-# offer_address ADDRESS
-offer_address() {
-  for name in $announcers; do put_back "$name"; done
-  if keepalived_names "$1" && systemctl is-enabled --quiet keepalived.service; then systemctl start keepalived.service; fi
+start_again() {
+  for name in kube-apiserver.yaml $announcers; do put_back "$name"; done
+  [ ! -f "$keepalived_stopped" ] || systemctl start keepalived.service
+  rm -f -- "$keepalived_stopped"
 }

@@ -71,3 +71,19 @@ func CutCommand(line string) (before, cmd string) {
 	}
 	return strings.TrimRight(line[:at[4]], " "), line[at[4]:]
 }
+
+// Cut returns s if it has at most that many bytes, and otherwise its beginning and three dots.
+func Cut(s string, most int) string {
+	if len(s) <= most {
+		return s
+	}
+	return strings.ToValidUTF8(s[:most-len("...")], "") + "..."
+}
+
+// And joins items as a sentence does: "a, b and c".
+func And(items []string) string {
+	if len(items) < 2 {
+		return strings.Join(items, "")
+	}
+	return strings.Join(items[:len(items)-1], ", ") + " and " + items[len(items)-1]
+}

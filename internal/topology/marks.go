@@ -27,13 +27,21 @@ const (
 // CordonAnnotations hold only as long as the cordon under which they were written.
 var CordonAnnotations = []string{DrainedAnnotation, ResetAnnotation, WaitStartedAnnotation, DrainStartedAnnotation, WorkloadsAnnotation}
 
+// Annotations are all that a run writes.
+var Annotations = append([]string{RecordAnnotation, RolesAnnotation, ExcludedAnnotation}, CordonAnnotations...)
+
 // MarkedAt returns the time in an annotation, unless somebody has uncordoned the Node since then.
 func (m *Machine) MarkedAt(annotation string) (at time.Time, marked bool) {
-	if m.Node == nil || !m.Node.Spec.Unschedulable {
+	if m.Node == nil {
 		return at, false
 	}
 	at, err := time.Parse(time.RFC3339, m.Node.Annotations[annotation])
-	return at, err == nil && !slices.ContainsFunc(m.Node.Spec.Taints, func(t corev1.Taint) bool {
+	return at, err == nil && cordonedSince(m.Node, at)
+}
+
+// cordonedSince reports whether the Node is still under the cordon that it had at that time.
+func cordonedSince(node *corev1.Node, at time.Time) bool {
+	return node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
 		// The node controller dates each cordon. The minute allows for its delay and its clock.
 		return t.Key == corev1.TaintNodeUnschedulable && t.TimeAdded != nil && t.TimeAdded.After(at.Add(time.Minute))
 	})

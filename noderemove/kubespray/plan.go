@@ -22,6 +22,10 @@ func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 	if len(inv.targets) == 0 {
 		return nil, invalid(errors.New("no target is named; give -e node=NAME"))
 	}
+	return inv.builder()
+}
+
+func (inv *Inventory) builder() (*noderemove.Builder, error) {
 	defer inv.budget.Start()()
 	options, err := inv.options()
 	if err != nil {
@@ -64,6 +68,7 @@ func applyOptions(b *noderemove.Builder, v values) *noderemove.Builder {
 		DrainHonorMarks(v.flag("drain_honor_marks")).
 		DrainWaitTimeout(v.duration("drain_wait_timeout")).
 		WaitForReplacements(v.flag("wait_for_replacements")).
+		Reason(v.text(reasonVar)).
 		IgnoreMissing(v.flag("ignore_missing")).
 		SkipConfirmation(v.flag("skip_confirmation")).
 		ResetNodes(v.flag("reset_nodes")).
@@ -93,6 +98,9 @@ func applyOptions(b *noderemove.Builder, v values) *noderemove.Builder {
 
 // options reads the run's options on each target. A plan has one value of each, so they must agree.
 func (inv *Inventory) options() (values, error) {
+	if len(inv.targets) == 0 { // a selector has yet to choose them
+		return inv.read("", optionVars), nil
+	}
 	first := inv.read(inv.targets[0], optionVars)
 	for _, target := range inv.targets {
 		v := inv.read(target, optionVars)

@@ -47,8 +47,8 @@ func (inv *Inventory) readInto(v values, host string, tables [][]variable) value
 
 func (inv *Inventory) readOne(host, name string, row variable) value {
 	raw, err := inv.ansible.Var(host, name)
-	if name == serialVar && raw.Origin > ansible.FromDefaults && raw.Origin != ansible.FromExtraVars {
-		raw, err = ansible.Var{Value: allAtOnce, Origin: ansible.FromDefaults}, nil
+	if usual, onlyInExtraVars := extraVarsOnly[name]; onlyInExtraVars && raw.Origin > ansible.FromDefaults && raw.Origin != ansible.FromExtraVars {
+		raw, err = ansible.Var{Value: usual, Origin: ansible.FromDefaults}, nil
 	}
 	// An optional variable with no value is unset. As in Ansible, a flag or ansible.cfg then stands in for it.
 	optional := row.usual == nil

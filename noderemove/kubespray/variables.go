@@ -36,6 +36,12 @@ func (v variable) ifUnset(meaning string) variable {
 // stands for a machine's serial number.
 const serialVar, allAtOnce = "serial", "all"
 
+// reasonVar counts only in -e too: a reason belongs to one run, and an inventory may use the name for its own ends.
+const reasonVar = "reason"
+
+// extraVarsOnly has the defaults of those two.
+var extraVarsOnly = map[string]string{serialVar: allAtOnce, reasonVar: ""}
+
 // optionGroups hold the variables that shape the run as a whole, the common ones first.
 var optionGroups = []struct {
 	title string
@@ -74,6 +80,7 @@ var optionGroups = []struct {
 	}},
 	{"Variables for the whole run", []variable{
 		option("fail_on_warnings", findingCodes, nil, "refuse a plan that has a finding: true, or a list of codes"),
+		option(reasonVar, line, nil, "why the nodes are removed, for Events and the Node's conditions; only with -e"),
 		option(serialVar, batchSize, allAtOnce, "how many targets to cordon and remove at a time, as a number or a percentage; only with -e"),
 		option("any_errors_fatal", boolean, true, "after one node fails, start no step on any other"),
 		option("ignore_missing", boolean, false, "treat a name that matches nothing as removed already"),

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -36,7 +37,7 @@ type Request struct {
 
 // IsWrite reports whether the request asks for a change.
 func (r Request) IsWrite() bool {
-	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && r.Resource != "selfsubjectaccessreviews"
+	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && !strings.HasPrefix(r.Resource, "selfsubject")
 }
 
 // String is like "create pods/eviction default/web-1".
@@ -144,6 +145,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, req Request) erro
 	k, ok := kinds()[req.groupResource().WithVersion(req.Version)]
 	if !ok {
 		return apierrors.NewNotFound(req.groupResource(), req.Path)
+	}
+	if review, ok := blank(k).(*authenticationv1.SelfSubjectReview); ok {
+		review.Status.UserInfo.Username = "simulated"
+		return reply(w, r, review)
 	}
 	if req.Resource == "selfsubjectaccessreviews" {
 		review := blank(k).(*authorizationv1.SelfSubjectAccessReview)

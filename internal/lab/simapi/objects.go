@@ -1,6 +1,8 @@
 package simapi
 
 import (
+	"slices"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -92,4 +94,9 @@ func StatefulPod(name, node, app, volume string) (*corev1.Pod, *corev1.Persisten
 		},
 		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
 	}
+}
+
+// Readiness returns the Ready condition of a Node that [Node] has made, for changing it.
+func Readiness(node *corev1.Node) *corev1.NodeCondition {
+	return &node.Status.Conditions[slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })]
 }

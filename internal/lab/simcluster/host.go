@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 	"github.com/kubenoderemove/kube-noderemove/internal/pin"
 	"github.com/kubenoderemove/kube-noderemove/internal/quietexit"
@@ -254,7 +255,7 @@ func (h *Host) replace(path string, cmd executor.Command) error {
 // report plays a kubelet that posts the status of its Node and its static pods.
 func (h *Host) report() {
 	if node := h.Node(); node != nil && h.state.Kubelet && !h.off {
-		node.Status.Conditions[0].Status, node.Status.Conditions[0].LastHeartbeatTime = corev1.ConditionTrue, metav1.Now()
+		simapi.Readiness(node).Status, simapi.Readiness(node).LastHeartbeatTime = corev1.ConditionTrue, metav1.Now()
 		h.cluster.API.Add(node)
 		h.mirrorStaticPods()
 	}
@@ -281,7 +282,7 @@ func (h *Host) setAPIServerAside(aside bool) {
 
 func (c *Cluster) markUnreachable(h *Host) {
 	if node := c.node(h); node != nil {
-		node.Status.Conditions[0].Status = corev1.ConditionUnknown
+		simapi.Readiness(node).Status = corev1.ConditionUnknown
 		c.API.Add(node)
 	}
 }
