@@ -21,15 +21,15 @@ type undoable struct {
 }
 
 var undoables = []undoable{
-	{target: "w2", end: noderemove.StepReset, removal: removal{name: "a worker whose single replica surges", leastFaults: 1, prepare: addShop,
+	{target: "w2", end: noderemove.StepReset, removal: removal{name: "a worker whose single replica surges", leastFaults: 110, prepare: addShop,
 		command: func(w *world) *noderemove.Builder {
 			return w.described("w2").DrainSurge(true).WaitForReplacements(true).LoadBalancerDelay(5 * time.Second)
 		}}},
-	{target: "cp1", end: noderemove.StepEtcd, removal: removal{name: "the leader", leastFaults: 1,
+	{target: "cp1", end: noderemove.StepEtcd, removal: removal{name: "the leader", leastFaults: 180,
 		command: func(w *world) *noderemove.Builder { return w.described("cp1") }}},
-	{target: "cp3", end: noderemove.StepEtcd, removal: removal{name: "a stacked control plane over SSH alone", leastFaults: 1, cluster: simcluster.Config{Stacked: true},
+	{target: "cp3", end: noderemove.StepEtcd, removal: removal{name: "a stacked control plane over SSH alone", leastFaults: 180, cluster: simcluster.Config{Stacked: true},
 		command: func(w *world) *noderemove.Builder { return w.inventoryOnly("cp3") }}},
-	{target: "w1", end: noderemove.StepDelete, removal: removal{name: "a worker that is off", leastFaults: 1,
+	{target: "w1", end: noderemove.StepDelete, removal: removal{name: "a worker that is off", leastFaults: 100,
 		prepare: func(w *world) { w.Host("w1").PowerOff(); time.Sleep(time.Minute) },
 		command: func(w *world) *noderemove.Builder { return w.described("w1").NodePoweredOff(true) }}},
 }

@@ -1,12 +1,14 @@
 package simcluster
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -79,6 +81,7 @@ func (c *Cluster) mustHaveLeftEtcd(h *Host, what string) {
 
 func (c *Cluster) watchAPI(req simapi.Request) {
 	switch h := c.onNode(req.Name); {
+	case req.Resource == "pods" && bytes.Contains(req.Body, []byte(corev1.PodDeletionCost)): // an undo marks the replacement
 	case req.Resource == "pods":
 		c.watchEviction(req)
 	case req.Resource != "nodes" || h == nil:
