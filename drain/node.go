@@ -95,19 +95,33 @@ func getIfExists[T any](ctx context.Context, c *Client, get func(context.Context
 	return found, err
 }
 
-// nodeSource yields the Node of this name, or all Nodes if it is empty.
+// nodeSource yields the Node of this name.
 func (c *Client) nodeSource(name string) source[*corev1.Node] {
-	var selector string
-	if name != "" {
-		selector = fields.OneTermEqualSelector("metadata.name", name).String()
-	}
+	selector := fields.OneTermEqualSelector("metadata.name", name).String()
 	return newSource(c, c.kube.CoreV1().Nodes(), selector, func(node *corev1.Node) (*corev1.Node, bool) {
-		return &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels, Finalizers: node.Finalizers, Annotations: marksOf(node)},
-			Spec:       node.Spec,
-			Status:     corev1.NodeStatus{Conditions: node.Status.Conditions, VolumesAttached: node.Status.VolumesAttached},
-		}, name == "" || node.Name == name
+		return slimNode(node), node.Name == name
 	})
+}
+
+// readNodes returns all Nodes by name.
+func (c *Client) readNodes(ctx context.Context) (map[string]*corev1.Node, error) {
+	nodes := map[string]*corev1.Node{}
+	return nodes, readPages(ctx, c, c.kube.CoreV1().Nodes().List, metav1.ListOptions{}, func(page *corev1.NodeList) bool {
+		for i := range page.Items {
+			nodes[page.Items[i].Name] = slimNode(&page.Items[i])
+		}
+		return true
+	})
+}
+
+func slimNode(node *corev1.Node) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels, Finalizers: node.Finalizers, Annotations: marksOf(node)},
+		Spec:       node.Spec,
+		Status: corev1.NodeStatus{
+			Conditions: node.Status.Conditions, VolumesAttached: node.Status.VolumesAttached, Allocatable: node.Status.Allocatable,
+		},
+	}
 }
 
 func nodeReady(node *corev1.Node) bool {

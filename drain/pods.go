@@ -19,6 +19,8 @@ import (
 	"k8s.io/klog/v2"
 	kubectl "k8s.io/kubectl/pkg/drain"
 	"k8s.io/kubectl/pkg/util/podutils"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/fit"
 )
 
 // Pods returns the pods that a drain would evict now, terminating ones included. It only reads.
@@ -82,6 +84,8 @@ func slim(pod *corev1.Pod) *corev1.Pod {
 			NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
 			Priority: pod.Spec.Priority, PriorityClassName: pod.Spec.PriorityClassName, RestartPolicy: pod.Spec.RestartPolicy,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
+			Containers:                    fit.Slim(pod.Spec.Containers), InitContainers: fit.Slim(pod.Spec.InitContainers),
+			Resources: pod.Spec.Resources, Overhead: pod.Spec.Overhead, PreemptionPolicy: pod.Spec.PreemptionPolicy,
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase},
 	}

@@ -51,9 +51,8 @@ func (c *Client) readOutlook(ctx context.Context, reqs []Request) (*outlook, err
 			return err
 		})
 	}
-	group.Go(func() error {
-		nodes, err := c.nodeSource("").read(reading)
-		o.nodes = nodes.items[""]
+	group.Go(func() (err error) {
+		o.nodes, err = c.readNodes(reading)
 		return err
 	})
 	group.Go(func() (err error) {

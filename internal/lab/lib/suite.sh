@@ -6,16 +6,18 @@
 STACKED_TESTS='OneMemberOff|ThreeShrink|KilledInEachStep'
 GO_TEST=(go test -tags e2e -vet off -p 1 -count 1 -timeout 30m -v)
 
-# run_suite [--once | --wide [VARIANT...]]. Control planes go last, since only a restore of the whole lab brings one back.
+# run_suite [--once | --wide [VARIANT...] | --scheduler [FLAG...]]. Control planes go last, since only a restore of the whole lab brings one back.
 run_suite() {
   local failed=0 on_host=() on_stacked=() e2e=./internal/lab/e2e
   case ${1:-} in
     '') ;;
     --wide) run_wide_suite "${@:2}"; return ;;
+    --scheduler) install_all; compare_with_scheduler -clusters 200 "${@:2}"; return ;;
     --once) on_host=(-skip "$STACKED_TESTS|TestSlow") on_stacked=(-run "$STACKED_TESTS") ;;
     *) die "unknown option: $1" ;;
   esac
   prepare_suite "$e2e/..."
+  compare_with_scheduler || failed=1
   suite_on host "${on_host[@]}" "$e2e"/{draining,clients,hostreset,removal,command,controlplane} || failed=1
   suite_on kubeadm "${on_stacked[@]}" "$e2e/controlplane" || failed=1
   return $failed
@@ -39,6 +41,12 @@ run_wide_suite() {
   done
   ((${#failed[@]} == 0)) || die "these variants failed: ${failed[*]}"
 }
+
+# compare_with_scheduler [FLAG...]. The test starts a control plane of its own on loopback.
+compare_with_scheduler() (
+  cd "$HERE/../.." || exit
+  LAB_KUBE_BIN=$KUBE_BIN LAB_ETCD_BIN=$CACHE/bin/etcd-$ETCD_VERSION "${GO_TEST[@]}" ./internal/lab/e2e/scheduling "$@"
+)
 
 # prepare_suite PACKAGES
 prepare_suite() {

@@ -72,13 +72,15 @@ type store struct {
 	watchers map[shelf]map[*watcher]bool
 	// The resource version after history[i] is firstVersion+i+1.
 	history []change
+	// continued has the rest of each paged list, by its token.
+	continued map[string]snapshot
 }
 
 // firstVersion keeps a real resource version apart from "0", which means "any".
 const firstVersion = 1
 
 func newStore() store {
-	return store{shelves: map[shelf]map[key]object{}, watchers: map[shelf]map[*watcher]bool{}}
+	return store{shelves: map[shelf]map[key]object{}, watchers: map[shelf]map[*watcher]bool{}, continued: map[string]snapshot{}}
 }
 
 func (s *store) version() string { return strconv.Itoa(firstVersion + len(s.history)) }

@@ -87,12 +87,17 @@ func (s *Server) list(k kind, req Request) (runtime.Object, error) {
 	if err != nil {
 		return nil, err
 	}
+	found, page, err := s.page(q, req)
+	if err != nil {
+		return nil, err
+	}
 	var items []runtime.Object
-	for _, obj := range s.find(q) {
+	for _, obj := range found {
 		items = append(items, obj)
 	}
 	list := blank(k.GroupVersion().WithKind(k.Kind + "List"))
-	list.(metav1.ListInterface).SetResourceVersion(s.version())
+	list.(metav1.ListInterface).SetResourceVersion(page.ResourceVersion)
+	list.(metav1.ListInterface).SetContinue(page.Continue)
 	return list, meta.SetList(list, items)
 }
 

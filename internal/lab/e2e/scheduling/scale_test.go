@@ -1,0 +1,173 @@
+//go:build e2e
+
+package scheduling
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+// serverVariable turns the test binary into a program that builds one plan, so that the library's
+// memory and processor time are measured apart from the simulated server's.
+const serverVariable = "SCHEDULING_BENCHMARK_SERVER"
+
+const target = "node-0000"
+
+// cost is what one Build took.
+type cost struct {
+	Seconds, CPUSeconds, PeakMB float64
+	Codes                       []string
+}
+
+func TestMain(m *testing.M) {
+	server := os.Getenv(serverVariable)
+	if server == "" {
+		os.Exit(m.Run())
+	}
+	began := time.Now()
+	plan, err := noderemove.NewPlan(target).WithRESTConfig(&rest.Config{Host: server}).ResetNodes(false).SkipConfirmation(true).Build(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+	c := cost{Seconds: time.Since(began).Seconds()}
+	for _, f := range plan.Findings {
+		c.Codes = append(c.Codes, f.Code)
+	}
+	// The peak in rusage would include the parent's, from before exec.
+	status, err := os.ReadFile("/proc/self/status")
+	if err != nil {
+		log.Fatal(err)
+	}
+	kibibytes, _ := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
+	c.PeakMB = kibibytes * 1024 / 1e6
+	if err := json.NewEncoder(os.Stdout).Encode(c); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// BenchmarkLargeCluster builds the plan for one of 5,000 Nodes with 30 pods each, and for one of 500.
+// It needs no lab. In the full cluster no node has room, and every pod has a required anti-affinity.
+func BenchmarkLargeCluster(b *testing.B) {
+	for _, name := range []string{"roomy", "full"} {
+		b.Run(name, func(b *testing.B) {
+			full := name == "full"
+			tenth, whole := simulate(b, 500, full), simulate(b, 5000, full)
+			var small, large cost
+			for b.Loop() {
+				small.add(b, tenth, full)
+				large.add(b, whole, full)
+			}
+			runs := float64(b.N)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(small.Seconds/runs, "500-nodes-s")
+			b.ReportMetric(large.Seconds/runs, "5000-nodes-s")
+			b.ReportMetric(large.Seconds/small.Seconds, "times-longer")
+			b.ReportMetric(large.CPUSeconds/runs, "cpu-s")
+			b.ReportMetric(large.PeakMB, "peak-MB")
+			b.ReportMetric(float64(len(whole.Requests()))/runs, "requests")
+		})
+	}
+}
+
+func (c *cost) add(b *testing.B, server *simapi.Server, full bool) {
+	program, err := os.Executable()
+	if err != nil {
+		b.Fatal(err)
+	}
+	child := exec.CommandContext(b.Context(), program)
+	child.Env, child.Stderr = append(os.Environ(), serverVariable+"="+server.RESTConfig().Host), os.Stderr
+	out, err := child.Output()
+	var one cost
+	if err := errors.Join(err, json.Unmarshal(out, &one)); err != nil {
+		b.Fatal(err)
+	}
+	if slices.Contains(one.Codes, drain.CodeNoRoom) != full || slices.Contains(one.Codes, drain.CodeNotChecked) {
+		b.Errorf("after %.1f s, the plan has the findings %v", one.Seconds, slices.Compact(one.Codes))
+	}
+	c.Seconds, c.PeakMB = c.Seconds+one.Seconds, max(c.PeakMB, one.PeakMB)
+	c.CPUSeconds += (child.ProcessState.UserTime() + child.ProcessState.SystemTime()).Seconds()
+}
+
+// simulate spreads workloads of ten replicas over the nodes, and over 100 namespaces.
+func simulate(b *testing.B, nodes int, full bool) *simapi.Server {
+	const podsPerNode, replicas = 30, 10
+	server := simapi.New()
+	b.Cleanup(server.Close)
+	for n := range nodes {
+		node := bulkyNode(n)
+		if full {
+			node.Status.Allocatable[corev1.ResourceCPU] = resource.MustParse("7600m")
+		}
+		server.Add(node)
+		for p := range podsPerNode {
+			app := n/replicas*podsPerNode + p
+			pod := bulkyPod(node.Name, app)
+			if full {
+				key := []string{corev1.LabelHostname, corev1.LabelTopologyZone}[p%2]
+				pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+					{TopologyKey: key, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": pod.Labels["app"]}}},
+				}}}
+			}
+			server.Add(pod)
+		}
+	}
+	return server
+}
+
+func managedFields(size int) []metav1.ManagedFieldsEntry {
+	return []metav1.ManagedFieldsEntry{{Manager: "kubelet", FieldsV1: metav1.NewFieldsV1(`{"f:` + strings.Repeat("x", size) + `":{}}`)}}
+}
+
+// bulkyNode weighs about 8 kB, with its managed fields and its list of images.
+func bulkyNode(n int) *corev1.Node {
+	node := simapi.Node(fmt.Sprintf("node-%04d", n))
+	node.ManagedFields, node.Labels[corev1.LabelTopologyZone] = managedFields(3000), fmt.Sprint("zone-", n%12)
+	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("127.10.%d.%d", 1+n/250, 1+n%250)}}
+	node.Status.Allocatable = quantities(8000, 32<<10)
+	node.Status.Allocatable[corev1.ResourcePods] = resource.MustParse("110")
+	for i := range 30 {
+		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("localhost/image@sha256:%0128d", i)}})
+	}
+	return node
+}
+
+// bulkyPod weighs about 4 kB, as a real pod does with its managed fields.
+func bulkyPod(node string, app int) *corev1.Pod {
+	pod := simapi.Pod(fmt.Sprintf("app-%d-%s", app, node), node, fmt.Sprint("app-", app))
+	pod.Namespace, pod.ManagedFields = fmt.Sprint("team-", app%100), managedFields(3000)
+	container := &pod.Spec.Containers[0]
+	container.Args, container.Resources.Requests = []string{strings.Repeat("x", 500)}, quantities(250, 512)
+	pod.Spec.Volumes = []corev1.Volume{{Name: "token", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
+		Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}}},
+	}}}}
+	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute})
+	}
+	for _, condition := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReadyToStartContainers} {
+		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue})
+	}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{
+		Name: container.Name, Ready: true, AllocatedResources: container.Resources.Requests, Resources: &container.Resources,
+	}}
+	return pod
+}
