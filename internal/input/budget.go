@@ -37,7 +37,9 @@ type Budget struct {
 
 	mu   sync.Mutex
 	used Amount
-	err  error
+	// settled, if set, is what used returns to whenever no work is under way.
+	settled *Amount
+	err     error
 	// The clock runs while some work is under way and no person is being asked. It was last read at counted.
 	working, paused int
 	counted         time.Time
@@ -138,6 +140,15 @@ func (b *Budget) left() Amount {
 // since a host's settings may be evaluated hours into a removal.
 func (b *Budget) Start() (stop func()) { return b.raise(&b.working) }
 
+// Settle ends the load. Each later piece of work may use what the load has left, and gives it back
+// when it stops, so that a program can keep one inventory and plan with it any number of times.
+func (b *Budget) Settle() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.countTime()
+	b.settled = new(b.used)
+}
+
 // Pause stops the clock while a person is asked something.
 func (b *Budget) Pause() (resume func()) { return b.raise(&b.paused) }
 
@@ -146,7 +157,9 @@ func (b *Budget) raise(counter *int) (lower func()) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.countTime()
-		*counter += n
+		if *counter += n; b.working == 0 && b.settled != nil {
+			b.used = *b.settled
+		}
 	}
 	add(1)
 	return func() { add(-1) }

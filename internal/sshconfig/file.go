@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
@@ -78,8 +79,12 @@ func (l *loader) lines(path string, required bool) (lines []line, _ error) {
 	if err != nil && (required || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission)) {
 		return nil, fmt.Errorf("ssh configuration: %w", err)
 	}
+	text, err := data.Clean(path, content)
+	if err != nil {
+		return nil, err
+	}
 	number := 0
-	for s := range strings.Lines(strings.TrimPrefix(string(content), "\ufeff")) {
+	for s := range strings.Lines(text) {
 		number++
 		if s = strings.TrimSpace(s); s == "" || s[0] == '#' {
 			continue

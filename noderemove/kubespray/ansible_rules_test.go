@@ -100,3 +100,11 @@ func TestTagsInAnsibleCfgGetAWarning(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestFilesAsOtherProgramsSaveThem(t *testing.T) {
+	ansibletest.Enter(t, cluster+"-- .ssh/config --\nHost cp1 192.0.2.11\r  Port 2200\r")
+	h := mustList(t, extra(`{"drain_timeout": 600.0}`))[0]
+	if wantVars(t, h, map[string]any{"drain_timeout": 600}); h.Port != 2200 {
+		t.Errorf("the port is %d", h.Port)
+	}
+}

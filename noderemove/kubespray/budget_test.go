@@ -10,7 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -110,4 +112,15 @@ Match exec true
 	}
 	_, err := mustLoad(t, extra()).access(noderemove.Host{Name: "a;touch never"})
 	ansibletest.WantError(t, err, "cannot be put into a command")
+}
+
+func TestPlanningAgainAndAgainDoesNotUseUpTheBudget(t *testing.T) {
+	ansibletest.Enter(t, cluster)
+	inv, err := Load(input.NewContext(t.Context(), input.Limited(input.Amount{Read: 1 << 20, Produced: 1 << 17, Files: 20, Time: time.Minute})), extra("node=w1"))
+	for i := 0; i < 200 && err == nil; i++ {
+		_, err = inv.NewPlan()
+	}
+	if err != nil {
+		t.Error(err)
+	}
 }

@@ -49,8 +49,8 @@ var (
 // Load reads the inventories and their variables, and chooses the targets if any are named. It runs
 // inventory and password scripts, and connects to nothing.
 //
-// Load and all later calls on its result share one budget for the bytes, files and time that input
-// may cost. Input past it is refused with a [noderemove.ErrInvalid].
+// A load has one budget for the bytes, files and time that input may cost, and each later call on
+// its result may use what is left. Input past it is refused with a [noderemove.ErrInvalid].
 func Load(ctx context.Context, cfg Config) (*Inventory, error) {
 	inv, err := load(ctx, cfg)
 	if err != nil && ctx.Err() != nil {
@@ -101,6 +101,7 @@ func load(ctx context.Context, cfg Config) (*Inventory, error) {
 	if inv.targets, err = inv.chooseTargets(ctx); err != nil {
 		return nil, err
 	}
+	budget.Settle()
 	return inv, nil
 }
 

@@ -84,7 +84,7 @@ func periodFrom(least time.Duration, want string) kind {
 		if d, ok := duration(raw); !ok || d < least {
 			return nil, errors.New(want)
 		}
-		if n, err := strconv.Atoi(trimmed(raw)); err == nil {
+		if n, err := strconv.Atoi(strings.TrimSuffix(trimmed(raw), ".0")); err == nil {
 			return n, nil
 		}
 		return trimmed(raw), nil
@@ -124,7 +124,7 @@ func line(raw any) (any, error) {
 func uncommented(raw any) (any, error) {
 	value, err := line(raw)
 	if s, _ := value.(string); strings.Contains(s, " #") || strings.Contains(s, " ;") {
-		return nil, errors.New("a value alone; under [group:vars], a comment needs a line of its own")
+		return nil, errors.New("a value alone; under [group:vars] and in ansible.cfg, a comment needs a line of its own")
 	}
 	return value, err
 }

@@ -94,18 +94,19 @@ func aliasBomb() string {
 }
 
 var badYAML = map[string]string{
-	"a: 1\nb: {{ x }}":      "f:2: a key must be text",
-	"a:\n  b: 1\n\tc: 2":    "f:3: not valid YAML: indented with a tab",
-	"a: 1\n---\nb: 2":       "f:2: a second YAML document",
-	"a: &a [*a]":            "f:1: an alias refers",
-	"a: {<<: 5}":            "f:1: << needs a map",
-	"a: 1\nb: 'hunter2":     "f:2: not valid YAML",
-	"password: *hunter2":    "names no anchor",
-	"password: !hunter2":    "f:1: unknown YAML tag",
-	"a:\n\u00a0\u00a0b: 1":  "f:2: a no-break space",
-	aliasBomb():             "input budget",
-	nested("a: ", ""):       "deeper than the limit",
-	nested(`{"a": `, "}\n"): "deeper than the limit",
+	"a: 1\nb: {{ x }}":         "f:2: a key must be text",
+	"a:\n  b: 1\n\tc: 2":       "f:3: not valid YAML: indented with a tab",
+	"a: 1\n---\nb: 2":          "f:2: a second YAML document",
+	"// note\n{\n \"a\": 1\n}": "f:1: not valid YAML: a comment must start with #",
+	"a: &a [*a]":               "f:1: an alias refers",
+	"a: {<<: 5}":               "f:1: << needs a map",
+	"a: 1\nb: 'hunter2":        "f:2: not valid YAML",
+	"password: *hunter2":       "names no anchor",
+	"password: !hunter2":       "f:1: unknown YAML tag",
+	"a:\n\u00a0\u00a0b: 1":     "f:2: a no-break space",
+	aliasBomb():                "input budget",
+	nested("a: ", ""):          "deeper than the limit",
+	nested(`{"a": `, "}\n"):    "deeper than the limit",
 }
 
 func nested(before, after string) string {

@@ -103,10 +103,10 @@ func syntaxError(file, text string, err error) error {
 		// The library quotes the name, which may be a password that starts with a star.
 		problem = "a value starts with * but names no anchor"
 	}
-	// The library's line can be off by one or two.
+	// The library's line can be off by one or two, in either direction.
 	number := 0
 	for line := range strings.Lines(text) {
-		if number++; number < at.Line-1 || number > at.Line+2 {
+		if number++; number < at.Line-2 || number > at.Line+2 {
 			continue
 		}
 		for _, slip := range yamlSlips {
