@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -36,7 +35,7 @@ const target = "node-0000"
 // cost is what one Build took.
 type cost struct {
 	Seconds, CPUSeconds, PeakMB float64
-	Codes                       []string
+	Findings                    []noderemove.Finding
 }
 
 func TestMain(m *testing.M) {
@@ -49,10 +48,7 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	c := cost{Seconds: time.Since(began).Seconds()}
-	for _, f := range plan.Findings {
-		c.Codes = append(c.Codes, f.Code)
-	}
+	c := cost{Seconds: time.Since(began).Seconds(), Findings: plan.Findings}
 	// The peak in rusage would include the parent's, from before exec.
 	status, err := os.ReadFile("/proc/self/status")
 	if err != nil {
@@ -101,11 +97,17 @@ func (c *cost) add(b *testing.B, server *simapi.Server, full bool) {
 	if err := errors.Join(err, json.Unmarshal(out, &one)); err != nil {
 		b.Fatal(err)
 	}
-	if slices.Contains(one.Codes, drain.CodeNoRoom) != full || slices.Contains(one.Codes, drain.CodeNotChecked) {
-		b.Errorf("after %.1f s, the plan has the findings %v", one.Seconds, slices.Compact(one.Codes))
+	cpu, warned := (child.ProcessState.UserTime() + child.ProcessState.SystemTime()).Seconds(), false
+	for _, f := range one.Findings {
+		if warned = warned || f.Code == drain.CodeNoRoom; f.Code == drain.CodeNotChecked {
+			b.Errorf("after %.1f s (%.1f s of processor time, %.0f MB): %s", one.Seconds, cpu, one.PeakMB, f.Message)
+		}
+	}
+	if warned != full {
+		b.Errorf("the plan has no-room: %t, want %t", warned, full)
 	}
 	c.Seconds, c.PeakMB = c.Seconds+one.Seconds, max(c.PeakMB, one.PeakMB)
-	c.CPUSeconds += (child.ProcessState.UserTime() + child.ProcessState.SystemTime()).Seconds()
+	c.CPUSeconds += cpu
 }
 
 // simulate spreads workloads of ten replicas over the nodes, and over 100 namespaces.
