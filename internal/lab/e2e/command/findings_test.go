@@ -3,6 +3,7 @@
 package command
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +13,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
@@ -84,10 +87,20 @@ func (f forecast) waitUntil(what, want string, args ...string) {
 	f.Helper()
 	f.Eventually(what, func() error {
 		if got, err := f.Try("", append([]string{"kubectl", "-n", "hazards", "get"}, args...)...); got != want {
-			return errors.Join(fmt.Errorf("got %q", got), err)
+			events, _ := f.Try("", "kubectl", "-n", "hazards", "events", "--types=Warning")
+			return errors.Join(fmt.Errorf("got %q, after these warnings:\n%s", got, events), err)
 		}
 		return nil
 	})
+}
+
+// keepReporting plays a kubelet that is not Ready. Without it, the Node would soon count as unreachable.
+func (f forecast) keepReporting(node string) {
+	nodes := f.Client("cp1").CoreV1().Nodes()
+	go wait.UntilWithContext(f.Context(), func(ctx context.Context) {
+		patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": %q}]}}`, time.Now().Format(time.RFC3339))
+		_, _ = nodes.PatchStatus(ctx, node, patch) // It fails once the Node has been removed.
+	}, 5*time.Second)
 }
 
 func (f forecast) addHazards() {
@@ -107,6 +120,7 @@ func (f forecast) addHazards() {
 	f.Do("kubectl", "apply", "-f", files("operators.yaml"))
 	f.Do("kubectl", "wait", "--for=condition=Established", "-f", files("operators.yaml"))
 	f.Do("kubectl", "apply", "-f", files("hazards.yaml"))
+	f.keepReporting("sick")
 	f.waitUntil("the pods are in place", "sick/ w1/True w1/True w1/True w1/True",
 		"pods", "-o", `jsonpath={range .items[*]}{.spec.nodeName}/{.status.conditions[?(@.type=="Ready")].status} {end}`)
 }
