@@ -25,27 +25,30 @@ const changeTimeout = 15 * time.Second
 
 // Config says how to reach a cluster.
 type Config struct {
-	// Endpoints are client URLs. One that stays is enough: the others are learned from it.
+	// Endpoints are client URLs. One member that remains in the cluster is enough,
+	// because the others are discovered from it.
 	Endpoints []string
 	// TLS holds etcd's CA and a client certificate. With it, no connection is made without TLS.
 	TLS *tls.Config
 	// Dial opens connections. Set it to the DialContext of an SSH executor for a tunnel.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Timeout is how long a member may take to answer before it counts as down, unless the
-	// member list shows that the link is slower. Zero means 2 s.
+	// Timeout is how long a member may take to answer before it counts as down. It
+	// is extended if reading the member list shows that the network is slower. Zero
+	// means 2 seconds.
 	Timeout time.Duration
 	// Logger gets the etcd client's log, at debug level.
 	Logger *slog.Logger
 }
 
-// Client is the [EtcdMembership] and [Snapshotter] of a real cluster. It connects anew for each
-// call, so that a dead tunnel costs one call only, and there is nothing to close.
+// Client is the [EtcdMembership] and [Snapshotter] of a real cluster. It opens
+// new connections for each call, so a broken tunnel affects only one call, and
+// there is nothing to close.
 type Client struct {
 	cfg Config
 	log *zap.Logger
 
 	mu      sync.Mutex
-	learned []string // the survivors' endpoints, as of the last Status
+	learned []string // the remaining members' endpoints, as of the last Status
 }
 
 // New returns a client. It does not connect.
@@ -67,8 +70,9 @@ func New(cfg Config) (*Client, error) {
 	return &Client{cfg: cfg, log: log}, nil
 }
 
-// MoveLeader refuses a successor that is not a healthy voter: etcd would drop writes while it tried.
-// It succeeds without a handover only if another member is known to lead.
+// MoveLeader transfers the leadership. It refuses a successor that is not a
+// healthy voting member, because etcd would drop writes during the attempt. It
+// succeeds without a transfer only if another member is known to be the leader.
 func (c *Client) MoveLeader(ctx context.Context, req Request) error {
 	req.Unasked = slices.DeleteFunc(slices.Clone(req.Unasked), func(id ID) bool { return id == req.Member || id == req.Successor })
 	seen, err := c.observe(ctx, req)
@@ -79,14 +83,14 @@ func (c *Client) MoveLeader(ctx context.Context, req Request) error {
 	case !seen.HasQuorum:
 		return fmt.Errorf("%w%s", ErrQuorumLost, seen.problems())
 	case seen.leader == 0:
-		return fmt.Errorf("no etcd member says which one leads%s", seen.problems())
+		return fmt.Errorf("no etcd member reports which member is the leader%s", seen.problems())
 	case seen.leader != req.Member:
 		return nil
 	case !m.Leader:
-		return fmt.Errorf("etcd member %s leads, but cannot be asked to hand over: %s", m, m.Problem)
+		return fmt.Errorf("etcd member %s is the leader, but cannot be asked to transfer the leadership: %s", m, m.Problem)
 	}
 	if m, _ := seen.Member(req.Successor); !m.Healthy || m.Learner {
-		return fmt.Errorf("etcd member %s is no healthy voter, so it cannot lead", req.Successor)
+		return fmt.Errorf("etcd member %s is not a healthy voting member, so it cannot become the leader", req.Successor)
 	}
 	return c.call(ctx, seen.endpoints[req.Member], changeTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		_, err := pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(req.Successor)})
@@ -94,11 +98,12 @@ func (c *Client) MoveLeader(ctx context.Context, req Request) error {
 	})
 }
 
-// Remove asks a healthy survivor, and refuses what [Cluster.Without] refuses. It does not move the
-// leadership. etcd itself refuses for five seconds after a member has connected.
+// Remove sends the request to a healthy remaining member. It refuses the same
+// removals as [Cluster.Without], and does not move the leadership. etcd itself
+// refuses removals for five seconds after a member has connected.
 func (c *Client) Remove(ctx context.Context, req Request) error {
 	if req.Member == 0 {
-		return errors.New("etcd: the request names no member to remove")
+		return errors.New("etcd: the request does not specify a member to remove")
 	}
 	seen, err := c.observe(ctx, req.withoutAskingMember())
 	if err != nil {
@@ -110,11 +115,11 @@ func (c *Client) Remove(ctx context.Context, req Request) error {
 	if _, err := seen.Without(req.Member); err != nil {
 		return err
 	}
-	survivor, err := seen.survivor(req)
+	remaining, err := seen.remainingEndpoint(req)
 	if err != nil {
 		return err
 	}
-	err = c.call(ctx, survivor, changeTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+	err = c.call(ctx, remaining, changeTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		_, err := pb.NewClusterClient(conn).MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(req.Member)})
 		return err
 	})
@@ -130,7 +135,7 @@ func (c *Client) call(ctx context.Context, endpoint string, timeout time.Duratio
 	do func(context.Context, *grpc.ClientConn) error,
 ) error {
 	if c.cfg.TLS != nil && strings.HasPrefix(endpoint, "http://") {
-		return fmt.Errorf("%s: the endpoint has no TLS, but certificates are given", endpoint)
+		return fmt.Errorf("%s: the endpoint does not use TLS, but certificates are configured", endpoint)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -102,7 +102,7 @@ func TestTheClientAloneNeverCostsTheQuorum(t *testing.T) {
 	}
 	for _, unfit := range []string{"c", "learner"} {
 		err := e.client.MoveLeader(t.Context(), etcdmember.Request{Member: e.ID("a"), Successor: e.ID(unfit)})
-		if err == nil || !strings.Contains(err.Error(), "no healthy voter") {
+		if err == nil || !strings.Contains(err.Error(), "not a healthy voting member") {
 			t.Errorf("handing over to %s: %v", unfit, err)
 		}
 	}

@@ -36,7 +36,8 @@ type Member struct {
 	Leader     bool     `json:"leader,omitempty"`
 	// Healthy means that it answers, follows a leader, has caught up and has raised no alarm.
 	Healthy bool `json:"healthy"`
-	// Problem tells people why it is not healthy.
+	// Problem explains why the member is not healthy. It is meant for people, not
+	// for programs.
 	Problem string `json:"problem,omitempty"`
 }
 
@@ -47,7 +48,7 @@ func (m Member) String() string {
 	return text.Line(m.Name)
 }
 
-// Host is what is known of a machine, to find its member by.
+// Host identifies a machine, so that its member can be found.
 type Host struct {
 	// Addresses are its IP addresses and names. They match a peer URL with any port.
 	Addresses []string
@@ -55,7 +56,8 @@ type Host struct {
 	PeerURLs []string
 }
 
-// Runs reports whether any peer URL of m is on this host. Addresses are parsed, not searched for.
+// Runs reports whether any peer URL of m is on this host. It compares whole
+// addresses, not substrings.
 func (h Host) Runs(m Member) bool {
 	for _, peer := range m.PeerURLs {
 		for _, own := range h.PeerURLs {
@@ -72,11 +74,13 @@ type Cluster struct {
 	Members []Member `json:"members"`
 	// HasQuorum means that a linearizable read succeeded. Without it, Members may be out of date.
 	HasQuorum bool `json:"hasQuorum"`
-	// Alarms are for people. They include those of members that are gone.
+	// Alarms are etcd's alarms, as text for people. They include the alarms of
+	// members that were removed.
 	Alarms []string `json:"alarms,omitempty"`
 }
 
-// Find returns the member that runs on host. More than one is [ErrAmbiguous].
+// Find returns the member that runs on host. If several match, it returns
+// [ErrAmbiguous].
 func (c Cluster) Find(host Host) (member Member, found bool, err error) {
 	for _, m := range c.Members {
 		if !host.Runs(m) {
@@ -111,14 +115,16 @@ func (c Cluster) Voters() (all, healthy int) {
 	return all, healthy
 }
 
-// Tolerates is how many more voters may fail. Below zero, the healthy ones are no majority.
+// Tolerates returns how many more voting members can fail without loss of
+// quorum. A negative number means that the healthy ones are not a majority.
 func (c Cluster) Tolerates() int {
 	all, healthy := c.Voters()
 	return healthy - (all/2 + 1)
 }
 
-// Without returns the cluster that remains when these members are removed in this order. It fails
-// unless healthy voters are a majority after each removal. Absent members are passed over.
+// Without returns the cluster that remains when these members are removed in
+// this order. It fails unless healthy voting members are a majority after each
+// removal. IDs that are not in the cluster are ignored.
 func (c Cluster) Without(ids ...ID) (Cluster, error) {
 	if !c.HasQuorum {
 		return Cluster{}, fmt.Errorf("%w%s", ErrQuorumLost, c.problems())
@@ -133,7 +139,7 @@ func (c Cluster) Without(ids ...ID) (Cluster, error) {
 		}
 		c.Members = slices.DeleteFunc(slices.Clone(c.Members), func(m Member) bool { return m.ID == id })
 		if all, healthy := c.Voters(); c.Tolerates() < 0 {
-			return Cluster{}, fmt.Errorf("%w: without %s, %d of %d voters are healthy%s; repair or remove the unhealthy first",
+			return Cluster{}, fmt.Errorf("%w: without %s, %d of %d voting members are healthy%s; repair or remove the unhealthy members first",
 				ErrWouldLoseQuorum, leaving, healthy, all, c.problems())
 		}
 	}

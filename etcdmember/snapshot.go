@@ -21,11 +21,11 @@ func (c *Client) Snapshot(ctx context.Context, req Request, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	survivor, err := seen.survivor(req)
+	remaining, err := seen.remainingEndpoint(req)
 	if err != nil {
 		return err
 	}
-	return c.call(ctx, survivor, snapshotTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+	return c.call(ctx, remaining, snapshotTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 		stream, err := pb.NewMaintenanceClient(conn).Snapshot(ctx, &pb.SnapshotRequest{})
 		if err != nil {
 			return err

@@ -26,14 +26,15 @@ const (
 // observation is a Cluster, and the endpoint at which each member answered.
 type observation struct {
 	Cluster
-	id        uint64
-	endpoints map[ID]string
-	patience  time.Duration
+	id            uint64
+	endpoints     map[ID]string
+	statusTimeout time.Duration
 	// leader is the leader of the latest term that has one, whether or not it answered.
 	leader ID
 }
 
-// Status takes the list from a survivor, and then asks each member about itself, except for req.Unasked.
+// Status reads the member list from a remaining member, and then asks each
+// member for its status, except for req.Unasked.
 func (c *Client) Status(ctx context.Context, req Request) (Cluster, error) {
 	req.Member = 0
 	seen, err := c.observe(ctx, req)
@@ -47,8 +48,8 @@ func (c *Client) observe(ctx context.Context, req Request) (observation, error) 
 		return observation{}, err
 	}
 	// Over a slow link, a member is not down for answering as late as the list came.
-	if seen.patience = c.cfg.Timeout; seen.HasQuorum {
-		seen.patience = max(c.cfg.Timeout, 2*time.Since(start))
+	if seen.statusTimeout = c.cfg.Timeout; seen.HasQuorum {
+		seen.statusTimeout = max(c.cfg.Timeout, 2*time.Since(start))
 	}
 	answers := make([]answer, len(seen.Members))
 	var wg sync.WaitGroup
@@ -76,11 +77,12 @@ func (c *Client) observe(ctx context.Context, req Request) (observation, error) 
 	return seen, nil
 }
 
-// list prefers a survivor that has a quorum behind it, and settles for one that has not.
+// list prefers a remaining member that has quorum, and otherwise accepts one
+// without.
 func (c *Client) list(ctx context.Context, req Request) (observation, error) {
 	seeds := c.seeds(req)
 	if len(seeds) == 0 {
-		return observation{}, fmt.Errorf("%w: every known endpoint is on a host that is leaving", ErrLastVoter)
+		return observation{}, fmt.Errorf("%w: every known endpoint is on a host that is being removed", ErrLastVoter)
 	}
 	var errs error
 	for _, linearizable := range []bool{true, false} {
@@ -92,7 +94,7 @@ func (c *Client) list(ctx context.Context, req Request) (observation, error) {
 		}
 		errs = err
 	}
-	return observation{}, fmt.Errorf("no surviving etcd member gave the member list: %w", errs)
+	return observation{}, fmt.Errorf("no remaining etcd member returned the member list: %w", errs)
 }
 
 func (c *Client) seeds(req Request) []string {
@@ -140,7 +142,7 @@ func (c *Client) listAt(ctx context.Context, endpoint string, req Request, linea
 		case !slices.ContainsFunc(seen.Members, func(m Member) bool { return !m.Learner && !req.leaves(m) }):
 			return ErrLastVoter
 		case !found || req.leaves(self):
-			return errors.New("this member is leaving; give the endpoint of one that stays")
+			return errors.New("this member is being removed; use the endpoint of a member that remains in the cluster")
 		case linearizable:
 			return seen.readAlarms(ctx, conn)
 		}
@@ -197,12 +199,12 @@ func (c *Client) ask(ctx context.Context, seen observation, m Member, leaving bo
 	var ownErr error
 	a, err := race.First(ctx, candidates, c.cfg.Timeout/4, func(ctx context.Context, endpoint string) (answer, error) {
 		a := answer{endpoint: endpoint}
-		err := c.call(ctx, endpoint, seen.patience, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+		err := c.call(ctx, endpoint, seen.statusTimeout, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
 			if a.status, err = pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}); err != nil {
 				return err
 			}
 			if ID(a.status.Header.MemberId) != m.ID || a.status.Header.ClusterId != seen.id {
-				return errors.New("another member answers there")
+				return errors.New("a different member answers at its address")
 			}
 			// A member that was just cut off still names its leader; only a read shows the cut.
 			if seen.HasQuorum && !leaving && !m.Learner && a.status.Leader != 0 {
@@ -250,12 +252,13 @@ func judgeHealth(members []Member, answers []answer) (leader ID) {
 	return leader
 }
 
-// survivor returns the endpoint of a healthy voter that stays.
-func (o observation) survivor(req Request) (string, error) {
+// remainingEndpoint returns the endpoint of a healthy voting member that
+// remains.
+func (o observation) remainingEndpoint(req Request) (string, error) {
 	for _, m := range o.Members {
 		if m.Healthy && !m.Learner && !req.leaves(m) {
 			return o.endpoints[m.ID], nil
 		}
 	}
-	return "", fmt.Errorf("%w: no healthy voter stays%s", ErrWouldLoseQuorum, o.problems())
+	return "", fmt.Errorf("%w: no healthy voting member would remain%s", ErrWouldLoseQuorum, o.problems())
 }

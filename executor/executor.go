@@ -12,12 +12,14 @@ import (
 // Executor runs commands on one host. Implementations are safe for concurrent use. One that
 // holds a connection is also an [io.Closer].
 type Executor interface {
-	// Run returns when the command has ended. A status other than zero is an [*ExitError], and
-	// the result is filled all the same. When ctx ends, so does the command.
+	// Run returns when the command has ended. An exit status other than zero is
+	// returned as an [*ExitError], together with the result. When ctx ends, the
+	// command is stopped.
 	Run(ctx context.Context, cmd Command) (Result, error)
 }
 
-// Dialer is an optional ability of an [Executor]: to open connections from its host.
+// Dialer is an optional interface of an [Executor] that can open connections
+// from its host.
 type Dialer interface {
 	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }
@@ -26,12 +28,13 @@ type Dialer interface {
 type Command struct {
 	// Name says what the script is for, in a few words. Errors and fakes use it.
 	Name string
-	// Script's commands show in the host's process list, so secrets belong in Stdin.
+	// Script is visible in the host's process list, so pass secrets in Stdin.
 	Script string
 	Stdin  []byte
 }
 
-// Result is what the script wrote. Whatever a login script prints is left out.
+// Result is the script's output. It does not include the output of login
+// scripts.
 type Result struct {
 	Stdout []byte
 	Stderr []byte
@@ -40,13 +43,16 @@ type Result struct {
 var (
 	// ErrUnreachable means that no connection was made, so the command did not start.
 	ErrUnreachable = errors.New("host is unreachable")
-	// ErrConnectionLost means that the command may have run, or may be running still.
+	// ErrConnectionLost means that the command may have run, or may may still be
+	// running.
 	ErrConnectionLost = errors.New("connection was lost")
 	// ErrDenied means that the login, the host's key or sudo was refused. Retrying does not help.
 	ErrDenied = errors.New("access was denied")
-	// ErrUnknownHostKey comes with ErrDenied when no key is on record for the host.
+	// ErrUnknownHostKey is returned together with ErrDenied when there is no known
+	// key for the host.
 	ErrUnknownHostKey = errors.New("the host's key is not known")
-	// ErrForwardingRefused means that the host's sshd opens no tunnels, or none to that address.
+	// ErrForwardingRefused means that the host's sshd does not allow tunnels, or
+	// not to that address.
 	ErrForwardingRefused = errors.New("forwarding was refused")
 )
 

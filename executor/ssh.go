@@ -14,8 +14,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
-// SSH runs scripts on another host, all over one connection. The first call makes it, and the
-// next call after it was lost makes another.
+// SSH runs scripts on another host over one shared connection. The first call
+// opens the connection. If it is lost, the next call opens a new one.
 type SSH struct {
 	route []*SSHConfig
 	// sessions has a slot for each call of Run, and running counts those that sshd has let in.
@@ -43,7 +43,7 @@ type link struct {
 // drop gives a cause of its own, so that no caller reads context.Canceled as its own doing.
 func (l *link) drop() { l.end(errors.New("the connection ended")) }
 
-// NewSSH checks cfg and connects to nothing. The caller must call [SSH.Close].
+// NewSSH validates cfg. It does not connect. The caller must call [SSH.Close].
 func NewSSH(cfg SSHConfig) (*SSH, error) {
 	route, err := cfg.route()
 	if err != nil {

@@ -169,7 +169,7 @@ func TestConnectionTurnedAwayByMaxStartupsIsTriedAgain(t *testing.T) {
 func TestAccountThatMayRunNothingIsDenied(t *testing.T) {
 	nologin := serve(t, sshtest.Config{Shell: []string{"/bin/sh", "-c", "echo Please login as ubuntu; exit 142"}})
 	wantError(t, failure(t, nologin.ClientConfig()), executor.ErrDenied, "Please login as ubuntu")
-	wantError(t, failure(t, serve(t, sshtest.Config{}).ClientConfig()), executor.ErrDenied, "runs no commands")
+	wantError(t, failure(t, serve(t, sshtest.Config{}).ClientConfig()), executor.ErrDenied, "does not run commands")
 }
 
 func TestJumpHostsAreCrossedInOrder(t *testing.T) {

@@ -23,7 +23,7 @@ var defaultKeyFiles = []string{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/i
 
 // keyring is the credentials of one login.
 type keyring struct {
-	patience
+	loginTimer
 	cfg   *SSHConfig
 	agent net.Conn
 	// tried and problems explain a login that failed.
@@ -120,7 +120,7 @@ func (k *keyring) agentKeys() []ssh.Signer {
 		keys, err = agent.NewClient(conn).Signers()
 	}
 	if err != nil {
-		k.problems = append(k.problems, "the agent: "+err.Error())
+		k.problems = append(k.problems, "the SSH agent: "+err.Error())
 	}
 	return keys
 }
@@ -147,7 +147,7 @@ func (k *keyring) readKey(file string, held []ssh.Signer) (ssh.Signer, error) {
 	case !isEncrypted:
 		return nil, fmt.Errorf("%s: %w", file, err)
 	case k.cfg.Passphrase == nil:
-		return nil, fmt.Errorf("%s needs a passphrase: add it to an agent", file)
+		return nil, fmt.Errorf("%s needs a passphrase: add it to an SSH agent", file)
 	case public == nil:
 		return k.unlock(file, pem)
 	}
@@ -173,7 +173,7 @@ func (k *keyring) unlock(file string, pem []byte) (key ssh.Signer, err error) {
 }
 
 func (k *keyring) explain() string {
-	s := "there is no key or password that the host takes"
+	s := "there is no key or password that the host accepts"
 	if len(k.tried) > 0 {
 		s = "the host refused " + strings.Join(slices.Compact(k.tried), " and ")
 	}

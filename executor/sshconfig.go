@@ -17,11 +17,13 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// SSHConfig says how to reach a host. Only Host is required: zero values mean what they do to ssh,
-// though ssh's configuration files are not read. Paths may begin with "~/". Printing one shows the
-// user and the address, and no secret.
+// SSHConfig says how to reach a host. Only Host is required: zero values have
+// the same defaults as in ssh, but ssh's configuration files are not read.
+// Paths may begin with "~/". Printing an SSHConfig shows the user and the
+// address, but no secrets.
 type SSHConfig struct {
-	// Host is a name or an address. It may carry a port, as host:port or [v6]:port, which beats Port.
+	// Host is a name or an address. It may include a port, as host:port or
+	// [v6]:port, which overrides Port.
 	Host string
 	// Port is 22 if zero.
 	Port int
@@ -30,19 +32,21 @@ type SSHConfig struct {
 
 	// Signers are keys in memory. They are offered first, then KeyFiles, then the agent's keys.
 	Signers []ssh.Signer `json:"-"`
-	// KeyFiles are private keys. With none, and no Signers, ~/.ssh/id_* are offered last. A file that
-	// cannot be used is passed over, and named if the login fails.
+	// KeyFiles are private key files. If KeyFiles and Signers are both empty,
+	// ~/.ssh/id_* are offered last. A file that cannot be used is skipped, and is
+	// named in the error if the login fails.
 	KeyFiles []string
-	// CertificateFiles are user certificates for any of the keys. KEYFILE-cert.pub is found unasked.
+	// CertificateFiles are user certificates for any of the keys. KEYFILE-cert.pub
+	// is found automatically.
 	CertificateFiles []string
-	// Passphrase is asked for an encrypted key file that the host would accept and the agent does not
-	// hold. If it is nil, such a file is passed over.
+	// Passphrase is called for an encrypted key file that the host would accept and
+	// the agent does not have. If it is nil, such a file is skipped.
 	Passphrase func(ctx context.Context, keyFile string) (string, error) `json:"-"`
 	// AgentSocket is $SSH_AUTH_SOCK if empty. With "none", no agent is used.
 	AgentSocket string
-	// IdentitiesOnly keeps the agent to the keys that KeyFiles name.
+	// IdentitiesOnly uses only those keys of the agent that are also in KeyFiles.
 	IdentitiesOnly bool
-	// Password serves for password and keyboard-interactive logins.
+	// Password is used for password and keyboard-interactive logins.
 	Password string `json:"-"`
 
 	// HostKeyChecking says what to do about a host key that is not known.
@@ -50,26 +54,29 @@ type SSHConfig struct {
 	// KnownHostsFiles are ~/.ssh/known_hosts and /etc/ssh/ssh_known_hosts if empty. New keys are added
 	// to the first.
 	KnownHostsFiles []string
-	// HostKeys, if there are any, are the only keys accepted, and no file is read.
+	// HostKeys, if set, are the only host keys that are accepted. No known_hosts
+	// file is read then.
 	HostKeys []ssh.PublicKey `json:"-"`
 	// HostKeyAlias is looked up in KnownHostsFiles in place of the host and port.
 	HostKeyAlias string
-	// ConfirmHostKey is asked, under [HostKeyStrict], about a host that has no known key. A changed
-	// key is refused without asking.
+	// ConfirmHostKey is called, with [HostKeyStrict], for a host that has no known
+	// key. A changed key is refused without asking.
 	ConfirmHostKey func(ctx context.Context, host string, key ssh.PublicKey) (bool, error) `json:"-"`
 
-	// Jump lists the hosts to go through, nearest first. They inherit Passphrase, ConfirmHostKey and
-	// Timeout where they have none, and nothing else.
+	// Jump lists the jump hosts, nearest first. They inherit only Passphrase,
+	// ConfirmHostKey and Timeout, unless they set their own.
 	Jump []SSHConfig
 	// ProxyCommand is run by this machine's sh, and its standard streams are the connection. In it,
 	// %h, %p and %r stand for host, port and user, and %% for %. It cannot be combined with Jump.
 	ProxyCommand string
 
-	// Timeout bounds connecting and logging in, for each host on the way. The time that Passphrase and
-	// ConfirmHostKey take does not count. It is 10 seconds if zero.
+	// Timeout limits the time to connect and log in, separately for each jump host
+	// and the final host. The time that Passphrase and ConfirmHostKey take does not
+	// count. It is 10 seconds if zero.
 	Timeout time.Duration
-	// KeepAlive is the time between signs of life, 5 seconds if zero. A host that leaves one
-	// unanswered for four times as long is taken for lost.
+	// KeepAlive is the interval between keepalive messages. It is 5 seconds if
+	// zero. If the host does not answer one within four intervals, the connection
+	// counts as lost.
 	KeepAlive time.Duration
 }
 
@@ -96,7 +103,7 @@ func (h HostKeyChecking) String() string {
 	return "strict"
 }
 
-// String returns user@host:port, as far as they are set.
+// String returns user@host:port, without the parts that are not set.
 func (c SSHConfig) String() string {
 	s := c.Host
 	if _, _, err := net.SplitHostPort(s); err != nil && c.Port != 0 {
@@ -154,7 +161,7 @@ func (c *SSHConfig) complete() error {
 	if c.User == "" {
 		me, err := user.Current()
 		if err != nil {
-			return fmt.Errorf("no user is given, and the current one is unknown: %w", err)
+			return fmt.Errorf("no user is set, and the current user cannot be determined: %w", err)
 		}
 		c.User = me.Username
 	}
@@ -166,9 +173,9 @@ func (c *SSHConfig) complete() error {
 	case c.Timeout < 0 || c.KeepAlive < 0:
 		return errors.New("the timeout and the keepalive interval cannot be negative")
 	case c.ProxyCommand != "" && len(c.Jump) > 0:
-		return errors.New("give either a jump host or a proxy command")
+		return errors.New("set either a jump host or a proxy command, not both")
 	case strings.Contains(c.ProxyCommand, "%r") && !plainWord.MatchString(c.User):
-		return errors.New("this user name cannot be put into a proxy command")
+		return errors.New("this user name has characters that are not allowed in a proxy command")
 	}
 	return nil
 }

@@ -22,9 +22,9 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
-// learning lets one new key at a time be asked about and written down, so that connections which
+// knownHostsMu lets one new key at a time be asked about and written down, so that connections which
 // share a jump host ask about it once.
-var learning = semaphore.NewWeighted(1)
+var knownHostsMu = semaphore.NewWeighted(1)
 
 type hostKeyError struct{ error }
 
@@ -32,7 +32,7 @@ func (e *hostKeyError) Unwrap() error { return e.error }
 
 // hostKeyCheck judges the key of one connection.
 type hostKeyCheck struct {
-	patience
+	loginTimer
 	cfg   *SSHConfig
 	name  string // as host:port
 	files []string
@@ -42,8 +42,8 @@ type hostKeyCheck struct {
 	accepted atomic.Pointer[ssh.PublicKey]
 }
 
-func newHostKeyCheck(p patience, cfg *SSHConfig) (*hostKeyCheck, error) {
-	h := &hostKeyCheck{patience: p, cfg: cfg, name: strings.ToLower(cfg.address())}
+func newHostKeyCheck(p loginTimer, cfg *SSHConfig) (*hostKeyCheck, error) {
+	h := &hostKeyCheck{loginTimer: p, cfg: cfg, name: strings.ToLower(cfg.address())}
 	if cfg.HostKeyAlias != "" {
 		h.name = net.JoinHostPort(cfg.HostKeyAlias, "22")
 	}
@@ -72,7 +72,7 @@ func (h *hostKeyCheck) load() (err error) {
 		}
 		return err != nil
 	})
-	budget := h.patience.files
+	budget := h.loginTimer.files
 	if err = budget.Admit(h.ctx, present...); err == nil {
 		h.known, err = input.Wait(h.ctx, budget, strings.Join(present, " and "), func() (*knownhosts.HostKeyDB, error) {
 			return knownhosts.NewDB(present...)
@@ -136,7 +136,7 @@ func (h *hostKeyCheck) lookUp(key ssh.PublicKey) (known bool, err error) {
 	case slices.ContainsFunc(h.cfg.HostKeys, func(k ssh.PublicKey) bool { return sameKey(k, key) }):
 		return true, nil
 	case len(h.cfg.HostKeys) > 0:
-		return false, fmt.Errorf("the host's key %s is none of those given: check the address", ssh.FingerprintSHA256(key))
+		return false, fmt.Errorf("the host's key %s does not match any of the configured host keys: check the address", ssh.FingerprintSHA256(key))
 	case h.cfg.HostKeyChecking == HostKeyOff:
 		return true, nil
 	}
@@ -168,10 +168,10 @@ func (h *hostKeyCheck) lookUp(key ssh.PublicKey) (known bool, err error) {
 
 func (h *hostKeyCheck) learn(key ssh.PublicKey) error {
 	defer h.suspend()()
-	if err := learning.Acquire(h.ctx, 1); err != nil {
+	if err := knownHostsMu.Acquire(h.ctx, 1); err != nil {
 		return err
 	}
-	defer learning.Release(1)
+	defer knownHostsMu.Release(1)
 	// Another connection may have learnt it meanwhile.
 	if err := h.load(); err != nil {
 		return err
@@ -180,7 +180,7 @@ func (h *hostKeyCheck) learn(key ssh.PublicKey) error {
 		return err
 	}
 	if h.unread != nil {
-		return fmt.Errorf("cannot tell whether the host's key is new or has changed: %w: make that file readable, or name another", h.unread)
+		return fmt.Errorf("cannot tell whether the host's key is new or has changed: %w: make that file readable, or use another known_hosts file", h.unread)
 	}
 	approved := h.cfg.HostKeyChecking == HostKeyAcceptNew
 	if !approved && h.cfg.ConfirmHostKey != nil {
@@ -202,7 +202,7 @@ func (h *hostKeyCheck) appendLine(file, line string) error {
 	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 		return err
 	}
-	if old, _ := h.patience.files.ReadFile(h.ctx, file); len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
+	if old, _ := h.loginTimer.files.ReadFile(h.ctx, file); len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
 		line = "\n" + line
 	}
 	f, err := os.OpenFile(file, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)

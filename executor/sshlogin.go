@@ -22,11 +22,11 @@ import (
 // sshd drops connections at random once ten are logging in (MaxStartups).
 var startups sync.Map
 
-// errTurnedAway is a connection that ended before the key exchange, as under MaxStartups.
-var errTurnedAway = errors.New("the connection was closed before the login began")
+// errClosedBeforeLogin is a connection that ended before the key exchange, as under MaxStartups.
+var errClosedBeforeLogin = errors.New("the connection was closed before the login began")
 
-// patience is a timeout that stands still while a person is asked something.
-type patience struct {
+// loginTimer is a timeout that stands still while a person is asked something.
+type loginTimer struct {
 	ctx   context.Context
 	timer *time.Timer
 	limit time.Duration
@@ -38,14 +38,14 @@ type patience struct {
 // errStuckFile is a timeout that is no fault of the host.
 var errStuckFile = errors.New("check that a program writes to it, if it is a named pipe")
 
-func (p patience) timedOut() error {
+func (p loginTimer) timedOut() error {
 	if file := p.files.Pending(p.limit / 2); file != "" {
 		return fmt.Errorf("reading %s did not finish within %s: %w", text.Line(file), p.limit, errStuckFile)
 	}
 	return fmt.Errorf("no answer within %s", p.limit)
 }
 
-func (p patience) suspend() (resume func()) {
+func (p loginTimer) suspend() (resume func()) {
 	p.timer.Stop()
 	return func() { p.timer.Reset(p.limit) }
 }
@@ -54,7 +54,7 @@ func (p patience) suspend() (resume func()) {
 func login(ctx context.Context, cfg *SSHConfig, via *ssh.Client, isJump bool) (*ssh.Client, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	p := patience{ctx: ctx, limit: cfg.Timeout, files: input.New()}
+	p := loginTimer{ctx: ctx, limit: cfg.Timeout, files: input.New()}
 	timedOut := p.timedOut
 	p.timer = time.AfterFunc(cfg.Timeout, func() { cancel(timedOut()) })
 	defer p.timer.Stop()
@@ -69,7 +69,7 @@ func login(ctx context.Context, cfg *SSHConfig, via *ssh.Client, isJump bool) (*
 	}
 	for delay := 50 * time.Millisecond; ; delay *= 2 {
 		client, err := handshake(p, cfg, via)
-		if !errors.Is(err, errTurnedAway) || delay > time.Second || wait.Sleep(ctx, delay+rand.N(delay)) != nil {
+		if !errors.Is(err, errClosedBeforeLogin) || delay > time.Second || wait.Sleep(ctx, delay+rand.N(delay)) != nil {
 			return client, err
 		}
 	}
@@ -82,7 +82,7 @@ func noConnection(cause error) error {
 	return fmt.Errorf("%w: %w: check the address, and that the host is up and runs sshd", ErrUnreachable, cause)
 }
 
-func handshake(p patience, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, error) {
+func handshake(p loginTimer, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, error) {
 	hostKeys, err := newHostKeyCheck(p, cfg)
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func handshake(p patience, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, error)
 	conn, err := dial(p.ctx, cfg, via)
 	switch {
 	case forwardingRefused(err):
-		return nil, fmt.Errorf("%w: the jump host does not forward to it: check AllowTcpForwarding and PermitOpen there", ErrDenied)
+		return nil, fmt.Errorf("%w: the jump host does not forward connections to this host: check AllowTcpForwarding and PermitOpen there", ErrDenied)
 	case p.ctx.Err() != nil && err != nil:
 		return nil, noConnection(context.Cause(p.ctx))
 	case err != nil && via != nil:
@@ -107,7 +107,7 @@ func handshake(p patience, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, error)
 		}
 		_ = conn.Close()
 	})
-	keys := &keyring{patience: p, cfg: cfg}
+	keys := &keyring{loginTimer: p, cfg: cfg}
 	defer keys.close()
 	client, channels, requests, err := ssh.NewClientConn(conn, cfg.address(), &ssh.ClientConfig{
 		User:              cfg.User,
@@ -131,7 +131,7 @@ func handshake(p patience, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, error)
 	case hostKeys.passed() && !broken:
 		return nil, fmt.Errorf("%w: %s", ErrDenied, keys.explain())
 	case !hostKeys.passed() && broken:
-		err = errTurnedAway
+		err = errClosedBeforeLogin
 	}
 	if proxy, ok := conn.(*proxyConn); ok {
 		err = proxy.explain(err)

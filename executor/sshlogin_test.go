@@ -239,7 +239,7 @@ func TestChangedOrRevokedHostKeyIsRefusedWithoutAsking(t *testing.T) {
 	}
 	cfg := server.ClientConfig()
 	cfg.HostKeys = []ssh.PublicKey{old.PublicKey()}
-	wantError(t, failure(t, cfg), executor.ErrDenied, "none of those given")
+	wantError(t, failure(t, cfg), executor.ErrDenied, "does not match any of the configured host keys")
 }
 
 func TestNewHostKeyIsRefusedUntilAccepted(t *testing.T) {

@@ -63,8 +63,8 @@ func (c *proxyConn) explain(err error) error {
 	switch {
 	case said == "":
 		return err
-	case errors.Is(err, errTurnedAway) && !strings.Contains(said, "_exchange_identification"):
-		return fmt.Errorf("the proxy command said %q", said)
+	case errors.Is(err, errClosedBeforeLogin) && !strings.Contains(said, "_exchange_identification"):
+		return fmt.Errorf("the proxy command printed %q", said)
 	}
-	return fmt.Errorf("%w, and the proxy command said %q", err, said)
+	return fmt.Errorf("%w, and the proxy command printed %q", err, said)
 }

@@ -40,24 +40,24 @@ func (s *SSH) Run(ctx context.Context, cmd Command) (Result, error) {
 		return t.result(), t.exit(cmd.Name, t.stdout.Status)
 	case !t.stdout.Began && session.exited(ctx):
 		said := tail(slices.Concat(t.stdout.Text, t.stderr.Text))
-		return Result{}, fmt.Errorf("ssh %s: %w: the login did not start /bin/sh and said %q: use an account that may run commands", s, ErrDenied, said)
+		return Result{}, fmt.Errorf("ssh %s: %w: the login did not start /bin/sh and printed %q: use an account that may run commands", s, ErrDenied, said)
 	}
-	return t.result(), fmt.Errorf("ssh %s: %s: %w: the command may have run, or be running still", s, cmd.Name, ErrConnectionLost)
+	return t.result(), fmt.Errorf("ssh %s: %s: %w: the command may have run, or may still be running", s, cmd.Name, ErrConnectionLost)
 }
 
 // openSession waits its turn where MaxSessions is lower than usual.
 func (s *SSH) openSession(ctx context.Context) (*session, error) {
-	patience := s.target().Timeout
+	timeLeft := s.target().Timeout
 	for delay := 5 * time.Millisecond; ; delay = min(2*delay, 200*time.Millisecond) {
 		session, err := openChannel(ctx, s, s.startShell)
 		if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
 			return session, err
 		}
 		if s.running.Load() == 0 {
-			patience -= delay
+			timeLeft -= delay
 		}
-		if patience <= 0 {
-			return nil, fmt.Errorf("ssh %s: %w: sshd opens no session (%w): check its MaxSessions", s, ErrDenied, err)
+		if timeLeft <= 0 {
+			return nil, fmt.Errorf("ssh %s: %w: sshd refused to open a session (%w): check its MaxSessions", s, ErrDenied, err)
 		}
 		if wait.Sleep(ctx, delay) != nil {
 			return nil, s.unreachable(ctx.Err())
@@ -90,7 +90,7 @@ func (s *SSH) startShell(client *ssh.Client) (*session, error) {
 	})
 	accepted, err := channel.SendRequest("exec", true, ssh.Marshal(struct{ Command string }{shellwire.Shell}))
 	if err == nil && !accepted {
-		err = fmt.Errorf("ssh %s: %w: the server runs no commands: use an account that may", s, ErrDenied)
+		err = fmt.Errorf("ssh %s: %w: the server does not run commands for this account: use an account that may run commands", s, ErrDenied)
 	}
 	if err != nil {
 		_ = channel.Close()

@@ -13,11 +13,13 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// SudoConfig says whom [Sudo] becomes. Printing one leaves the password out.
+// SudoConfig sets the user that [Sudo] runs scripts as. Printing a SudoConfig
+// does not show the password.
 type SudoConfig struct {
 	// User is root if empty.
 	User string
-	// Password is given to sudo on its standard input. Without one, sudo must not need one.
+	// Password is given to sudo on its standard input. If it is empty, sudo must
+	// work without a password.
 	Password string `json:"-"`
 
 	_ [0]func() // not comparable, so that it may gain a list
@@ -52,7 +54,7 @@ type sudo struct {
 
 func (s *sudo) Run(ctx context.Context, cmd Command) (Result, error) {
 	if strings.ContainsAny(s.cfg.Password, "\r\n\x00") {
-		return Result{}, s.denied("the sudo password holds a line break or a NUL, which sudo cannot read")
+		return Result{}, s.denied("the sudo password contains a line break or a NUL, which sudo cannot read")
 	}
 	program := shellwire.New(cmd.Name, cmd.Script, cmd.Stdin)
 	cmd.Script, cmd.Stdin = program.Sudo(s.cfg.String(), s.cfg.Password)
@@ -70,7 +72,7 @@ func (s *sudo) Run(ctx context.Context, cmd Command) (Result, error) {
 	case !t.stderr.Began:
 		return Result{}, s.denied(s.explain(exit, tail(stderr)))
 	case !t.complete():
-		return t.result(), fmt.Errorf("sudo: %s: %w: the end of the script's output did not arrive, so the command may have run, or be running still",
+		return t.result(), fmt.Errorf("sudo: %s: %w: the end of the script's output did not arrive, so the command may have run, or may still be running",
 			cmd.Name, ErrConnectionLost)
 	case exited:
 		return t.result(), t.exit(cmd.Name, exit.Status)

@@ -98,7 +98,7 @@ func TestUpdateSurvivors(t *testing.T) {
 	simulate(t, "an edit that breaks a host is put back, and the next host is not touched", usual, func(w *world) {
 		before := w.State()
 		w.Host("cp2").Change(func(m *simcluster.Machine) { m.BrokenByEdits = true })
-		w.fails(w.plan("cp1").UpdateSurvivors(true), nil, "cp2", "the old file is back")
+		w.fails(w.plan("cp1").UpdateSurvivors(true), nil, "cp2", "the old file was restored")
 		w.wantUnchanged(before, "cp2:"+simcluster.APIServerManifest, "cp3:"+simcluster.APIServerManifest)
 		w.whole("cp1")
 	})

@@ -114,8 +114,8 @@ func (h *host) lookAgain(ctx context.Context, s script, queries []call, upTo sta
 		return err
 	}
 	for _, t := range h.plan.targets {
-		if t.present && !withinAny(t.real, before) {
-			return fmt.Errorf("the host has changed since the reset began, and %s would now be deleted too: run again", t.real)
+		if t.present && !isInsideAny(t.real, before) {
+			return fmt.Errorf("the host has changed since the reset began, and %s would now be deleted too: run the same command again", t.real)
 		}
 	}
 	if err := h.plan.checkTargets(); err != nil {
@@ -172,7 +172,7 @@ func (p *plan) editCalls() []call {
 
 func (p *plan) distrustCalls() []call {
 	rebuild := call{"rebuild_trust", clusterCAs(p.layout)[0]}
-	if p.takes(partEtcdCerts) {
+	if p.removesPart(partEtcdCerts) {
 		rebuild = append(rebuild, path.Join(p.layout.EtcdCertDir, "ca.pem"))
 	}
 	return append(callEach("distrust", p.anchors()), rebuild)
@@ -302,7 +302,7 @@ func (h *host) restartNetwork(ctx context.Context, calls []call) error {
 			return err
 		}
 		if ctx.Err() == nil && time.Since(start) >= restartLimit {
-			return fmt.Errorf("%w: it has not answered for %s since its network was restarted; the reset itself is done: %s",
+			return fmt.Errorf("%w: it has not answered for %s since its network was restarted; the reset itself is complete: %s",
 				executor.ErrUnreachable, restartLimit, err.Error())
 		}
 		if err := wait.Sleep(ctx, retryPause); err != nil {

@@ -22,7 +22,7 @@ func (p *plan) checkTargets() error {
 	var errs []error
 	var refused []string
 	for _, t := range p.targets {
-		if withinAny(t.real, refused) {
+		if isInsideAny(t.real, refused) {
 			continue
 		}
 		if err := errors.Join(p.checkNotSystem(t), p.checkNotShared(t)); err != nil {
@@ -35,7 +35,7 @@ func (p *plan) checkTargets() error {
 func (p *plan) checkTools() error {
 	missing := slices.DeleteFunc(slices.Clone(requiredTools), func(tool string) bool { return p.facts.tools[tool] != "" })
 	if len(missing) > 0 {
-		return refuse("", "the host lacks %s: install util-linux and coreutils", strings.Join(missing, ", "))
+		return refuse("", "the host does not have %s: install util-linux and coreutils", strings.Join(missing, ", "))
 	}
 	return nil
 }
@@ -56,7 +56,7 @@ func (p *plan) checkKubeletCanBeStopped() error {
 // The runtime is not guessed from the host, since a second run would see other evidence.
 func (p *plan) checkRuntimeIsKnown() error {
 	endpoint := p.facts.kubeletEndpoint()
-	if p.takes(partContainerd) && (strings.Contains(endpoint, "/crio") || strings.Contains(endpoint, "docker")) {
+	if p.removesPart(partContainerd) && (strings.Contains(endpoint, "/crio") || strings.Contains(endpoint, "docker")) {
 		return refuse("", "the kubelet uses %s, not containerd: set container_manager or reset_keep_runtime", endpoint)
 	}
 	return nil
@@ -64,8 +64,8 @@ func (p *plan) checkRuntimeIsKnown() error {
 
 func (p *plan) checkEtcdManifest() error {
 	for _, file := range p.facts.settings[topicEtcdManifest] {
-		if _, err := etcdPodPaths(file.text); err != nil && p.takes(partEtcd) {
-			return refuse(file.path, "%s is not a pod's manifest, so etcd's data cannot be found: correct or remove the file", file.path)
+		if _, err := etcdPodPaths(file.text); err != nil && p.removesPart(partEtcd) {
+			return refuse(file.path, "%s is not a pod manifest, so etcd's data cannot be found: correct or remove the file", file.path)
 		}
 	}
 	return nil
@@ -75,15 +75,15 @@ func (p *plan) checkEtcdManifest() error {
 func (p *plan) checkNotSystem(t target) error {
 	mounts := p.facts.mounts
 	dir := mounts.locate(t.real)
-	holds := func(system string) bool { return within(system, t.real) || mounts.locate(system).within(dir) }
+	holds := func(system string) bool { return isInside(system, t.real) || mounts.locate(system).isInside(dir) }
 	if !isSystemPath(t.real) && (t.shape == shapeFile || !slices.ContainsFunc(p.systemPaths, holds)) {
 		return nil
 	}
 	leads := ""
 	if t.real != t.path {
-		leads = " leads to " + t.real + ", which"
+		leads = " resolves to " + t.real + ", which"
 	}
-	return refuse(t.path, "%s%s is or holds a system or home directory: correct the setting, link or mount, or add it to reset_keep_paths", t.path, leads)
+	return refuse(t.path, "%s%s is or contains a system or home directory: correct the setting, link or mount, or add it to reset_keep_paths", t.path, leads)
 }
 
 // checkNotShared refuses what other machines may see too. A root file system is the host's own,
@@ -94,7 +94,7 @@ func (p *plan) checkNotShared(t target) error {
 		return nil
 	}
 	// A mount below another target is unmounted, not entered.
-	if slices.ContainsFunc(reals(p.targets), func(dir string) bool { return below(holder.point, dir) }) {
+	if slices.ContainsFunc(reals(p.targets), func(dir string) bool { return isBelow(holder.point, dir) }) {
 		return nil
 	}
 	return refuse(t.path, "%s is on a network mount (%s at %s): unmount it, or add it to reset_keep_paths", t.path, holder.fileSystem, holder.point)

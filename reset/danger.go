@@ -27,17 +27,17 @@ var systemTrees = strings.Fields(`/boot /dev /proc /sys /etc/ssh /lib /lib64 /us
 // movableSystemPaths are often links to another disk, so the host is asked where they lead.
 var movableSystemPaths = strings.Fields(`/home /opt /root /usr/local /var/lib /var/log`)
 
-// within reports whether p is dir or lies below it. Both are clean and absolute.
-func within(p, dir string) bool {
-	return p == dir || below(p, dir)
+// isInside reports whether p is dir or lies below it. Both are clean and absolute.
+func isInside(p, dir string) bool {
+	return p == dir || isBelow(p, dir)
 }
 
-func below(p, dir string) bool {
+func isBelow(p, dir string) bool {
 	return p != dir && (dir == "/" || strings.HasPrefix(p, dir) && p[len(dir)] == '/')
 }
 
-func withinAny(p string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(p, dir) })
+func isInsideAny(p string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return isInside(p, dir) })
 }
 
 // checkSpelling accepts a path that means the same wherever it is read. After a link, ".." does not.
@@ -48,7 +48,7 @@ func checkSpelling(name, p string) error {
 	case !path.IsAbs(p):
 		return refuse(p, "%s is %q, which is not an absolute path", name, p)
 	case strings.Contains(p, "\x00"), slices.Contains(strings.Split(p, "/"), ".."):
-		return refuse(p, "%s is %q: write it without .. and NUL", name, p)
+		return refuse(p, "%s is %q: the path must not contain .. or a NUL character", name, p)
 	}
 	return nil
 }
@@ -58,13 +58,13 @@ func checkDeletable(name, p string) error {
 		return err
 	}
 	if isSystemPath(path.Clean(p)) {
-		return refuse(p, "%s is %q, which is or holds a system or home directory", name, p)
+		return refuse(p, "%s is %q, which is or contains a system or home directory", name, p)
 	}
 	return nil
 }
 
 func isSystemPath(p string) bool {
-	holds := func(system string) bool { return within(system, p) }
-	return slices.ContainsFunc(systemPaths, holds) || slices.ContainsFunc(systemTrees, holds) || withinAny(p, systemTrees) ||
+	holds := func(system string) bool { return isInside(system, p) }
+	return slices.ContainsFunc(systemPaths, holds) || slices.ContainsFunc(systemTrees, holds) || isInsideAny(p, systemTrees) ||
 		path.Dir(p) == "/home" || path.Dir(p) == "/var/home" || slices.Contains(strings.Split(p, "/"), ".ssh")
 }

@@ -23,7 +23,7 @@ func (p *plan) sparedAfter(s stage) []string {
 func inside(dir string, paths []string) []string {
 	var found []string
 	for _, p := range paths {
-		if below(p, dir) {
+		if isBelow(p, dir) {
 			found = append(found, p)
 		}
 	}
@@ -44,13 +44,13 @@ func (p *plan) work(s stage) []target {
 	}
 	var work []target
 	for _, t := range all {
-		if !slices.ContainsFunc(all, func(o target) bool { return below(t.real, o.real) }) {
+		if !slices.ContainsFunc(all, func(o target) bool { return isBelow(t.real, o.real) }) {
 			work = append(work, t)
 		}
 	}
 	// A directory takes the turn of the first target in it, so that the order of the table holds.
 	rank := func(t target) int {
-		return slices.IndexFunc(all, func(o target) bool { return within(o.real, t.real) })
+		return slices.IndexFunc(all, func(o target) bool { return isInside(o.real, t.real) })
 	}
 	slices.SortStableFunc(work, func(a, b target) int { return rank(a) - rank(b) })
 	return slices.CompactFunc(work, func(a, b target) bool { return a.real == b.real })
@@ -76,10 +76,10 @@ func guards(targets []target, spared []string) []call {
 func (p *plan) deleteCalls(s stage) []call {
 	work, spared := p.work(s), p.sparedAfter(s)
 	calls := guards(work, spared)
-	if s == stageData && p.takes(partEtcd) && len(p.etcd.dirs) > 0 {
+	if s == stageData && p.removesPart(partEtcd) && len(p.etcd.dirs) > 0 {
 		closed := call{"require_closed"}
 		for _, dir := range p.etcd.dirs {
-			if !withinAny(dir, p.kept) {
+			if !isInsideAny(dir, p.kept) {
 				closed = append(closed, dir+"/member/snap/db")
 			}
 		}
@@ -87,13 +87,13 @@ func (p *plan) deleteCalls(s stage) []call {
 	}
 	writeOut, written := call{"write_out"}, map[*mount]bool{}
 	for _, t := range work {
-		survivor := path.Dir(t.real)
+		keptDir := path.Dir(t.real)
 		if t.emptied {
-			survivor = t.real
+			keptDir = t.real
 		}
 		switch held := inside(t.real, spared); {
 		case len(held) > 0:
-			entries, ways := p.doomed(t, held)
+			entries, ways := p.toDelete(t, held)
 			for _, entry := range entries {
 				calls = withDeletion(calls, "delete_tree", entry)
 			}
@@ -111,7 +111,7 @@ func (p *plan) deleteCalls(s stage) []call {
 			calls = withDeletion(calls, "delete_tree", t.real)
 		}
 		if holder := p.facts.mounts.holder(t.real); t.present && !written[holder] {
-			writeOut, written[holder] = append(writeOut, survivor), true
+			writeOut, written[holder] = append(writeOut, keptDir), true
 		}
 	}
 	if len(written) > 0 {
@@ -121,11 +121,11 @@ func (p *plan) deleteCalls(s stage) []call {
 }
 
 // withDeletion adds a path to the last call if that deletes its neighbors, which saves a process.
-func withDeletion(calls []call, function, doomed string) []call {
+func withDeletion(calls []call, function, toDelete string) []call {
 	last := &calls[len(calls)-1]
-	if (*last)[0] == function && len(*last) <= mostArguments && path.Dir((*last)[1]) == path.Dir(doomed) {
-		*last = append(*last, doomed)
+	if (*last)[0] == function && len(*last) <= mostArguments && path.Dir((*last)[1]) == path.Dir(toDelete) {
+		*last = append(*last, toDelete)
 		return calls
 	}
-	return append(calls, call{function, doomed})
+	return append(calls, call{function, toDelete})
 }

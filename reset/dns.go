@@ -40,7 +40,7 @@ var sharedFiles = []struct {
 type edit struct{ path, before, after string }
 
 func (p *plan) findEdits() []edit {
-	if !p.takes(partDNS) {
+	if !p.removesPart(partDNS) {
 		return nil
 	}
 	var edits []edit
@@ -49,16 +49,16 @@ func (p *plan) findEdits() []edit {
 		e := edit{path: p.look(file.path).real(), before: p.facts.texts[file.path]}
 		e.after = file.edit(e.before, servers)
 		switch holder := p.facts.mounts.holder(e.path); {
-		case e.after == e.before || withinAny(file.path, p.kept) || withinAny(e.path, p.kept):
+		case e.after == e.before || isInsideAny(file.path, p.kept) || isInsideAny(e.path, p.kept):
 		case slices.Contains(edits, e): // one of the files is a link to another
 		case holder.readOnly:
-			p.note(codeReadOnly, e.path, "remove them where the file comes from",
-				"the cluster's lines stay in %s, because %s is mounted read-only", e.path, holder.point)
+			p.note(codeReadOnly, e.path, "remove them from the source of the file",
+				"the cluster's lines are left in %s, because %s is mounted read-only", e.path, holder.point)
 		default:
 			edits = append(edits, e)
 			if file.path == resolvConf && !nameServer.MatchString(e.after) {
 				p.note(codeNoNameServer, resolvConf, "add one after the reset, unless DHCP does",
-					"%s names only the cluster's DNS servers, so the host will have no name server", resolvConf)
+					"%s lists only the cluster's DNS servers, so the host will have no name server", resolvConf)
 			}
 		}
 	}

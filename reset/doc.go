@@ -1,29 +1,31 @@
-// Package reset takes Kubernetes off a host.
+// Package reset removes Kubernetes from a host.
 //
-// A [Resetter] has two calls. Inspect changes nothing: it lists the actions, every path that may be
-// deleted, and what the host still has. Reset stops the kubelet and the pods, unmounts their
-// volumes, deletes state and credentials, clears the pod network, and reads the host back. [Shell]
-// does both through an [executor.Executor] that runs commands as root. It needs a POSIX shell and
-// the usual Linux tools on the host, and nothing else.
+// A [Resetter] has two methods. Inspect changes nothing: it lists the actions,
+// every path that may be deleted, and what is still on the host. Reset stops
+// the kubelet and the pods, unmounts their volumes, deletes state and
+// credentials, clears the pod network, and verifies the result. [Shell] does
+// both through an [executor.Executor] that runs commands as root. It needs only
+// a POSIX shell and the usual Linux tools on the host.
 //
 //	req := reset.Request{Host: "node5", Executor: root, Options: reset.Options{Profile: reset.ProfileKubespray}}
 //	inspection, err := reset.New().Inspect(ctx, req) // show inspection.Paths, and ask
 //	result, err := reset.New().Reset(ctx, req)
 //
-// The package resets whatever host the executor leads to. To know that it is the right one, that
-// it is drained and that it has left etcd is the caller's job, which package noderemove does.
+// The package resets whichever host the executor connects to. The caller must
+// check that it is the right host, that it is drained and that it has left
+// etcd. Package noderemove does this.
 //
-// Whatever the options:
+// These rules apply with all options:
 //
-//   - No deletion enters a mount. One that cannot be released is a [*MountError].
-//   - A path that is, holds or leads to a system or home directory is refused, and so is one on a
-//     network mount. Refusals match [ErrRefused], and come before any change.
-//   - The data of [Request.Volumes] stays. So do a package's files, and whatever else the cluster
-//     did not put into a directory that it may share.
-//   - No etcd is touched without [Request.WipeEtcd], and another application's never is.
-//     [Request.EtcdCAs] tells this cluster's etcd from another cluster's.
-//   - Reset can be repeated after any interruption. Data goes before the settings that name it,
-//     and the cluster's CA goes last.
+//   - Nothing is deleted inside a mount. A mount that cannot be unmounted causes a [*MountError].
+//   - A path that is, contains or resolves to a system or home directory is refused, and so is a path
+//     on a network mount. Refusals match [ErrRefused], and happen before any change.
+//   - The data of [Request.Volumes] is kept. So are files that a package owns, and any other files in
+//     a shared directory that the cluster did not create.
+//   - No etcd is changed without [Request.WipeEtcd], and another application's etcd is never changed.
+//     [Request.EtcdCAs] distinguishes this cluster's etcd from another cluster's.
+//   - Reset can be repeated after any interruption. Data is deleted before the settings that refer to
+//     it, and the cluster's CA is deleted last.
 //
-// Package resettest has a fake for the tests of callers.
+// Package resettest has a fake for tests.
 package reset

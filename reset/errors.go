@@ -12,7 +12,7 @@ var ErrRefused = errors.New("reset refused")
 
 // RefusedError says why a reset will not start. Nothing has changed, and trying again does not help.
 type RefusedError struct {
-	// Path is the path at fault, if there is one.
+	// Path is the path that caused the refusal, if there is one.
 	Path   string
 	Reason string
 }
@@ -37,7 +37,7 @@ func (e *ActionError) Error() string { return text.Line(fmt.Sprintf("%s: %v", e.
 // Unwrap returns the cause.
 func (e *ActionError) Unwrap() error { return e.Err }
 
-// MountError names mounts that are in a reset's way. Their data has not been touched.
+// MountError names mounts that block a reset. Their data has not been touched.
 type MountError struct {
 	Paths []string
 	// Hung means that the file system did not answer in time. Otherwise it is in use, or was
@@ -47,12 +47,13 @@ type MountError struct {
 
 func (e *MountError) Error() string {
 	if e.Hung {
-		return text.Line("no answer from the mount at " + text.Some(e.Paths, 5) + ": bring its server back or reboot the host, then run again")
+		return text.Line("no answer from the mount at " + text.Some(e.Paths, 5) + ": restore its server or reboot the host, then run again")
 	}
-	return text.Line("still mounted: " + text.Some(e.Paths, 5) + ": end what uses it, then run again")
+	return text.Line("still mounted: " + text.Some(e.Paths, 5) + ": stop the processes that use it, then run again")
 }
 
-// LeftoversError lists what a host still has after the actions that should have taken it away.
+// LeftoversError lists what is still on a host after the actions that should
+// have removed it.
 type LeftoversError struct {
 	Leftovers []string
 }

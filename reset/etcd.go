@@ -71,7 +71,7 @@ func (p *plan) findEtcd() etcdOnHost {
 	for _, dir := range []string{usualEtcdDir, usualEtcdEventsDir, path.Clean(p.layout.EtcdDataDir), path.Clean(p.layout.EtcdEventsDataDir)} {
 		entries := slices.DeleteFunc(slices.Clone(p.list(dir)), func(name string) bool { return name == lostAndFound })
 		resolved := p.look(dir).real()
-		if len(entries) > 0 && !slices.ContainsFunc(e.dirs, func(ours string) bool { return within(p.look(ours).real(), resolved) }) {
+		if len(entries) > 0 && !slices.ContainsFunc(e.dirs, func(ours string) bool { return isInside(p.look(ours).real(), resolved) }) {
 			e.keptPaths = append(e.keptPaths, dir)
 		}
 	}
@@ -136,8 +136,8 @@ func etcdPaths(file settingsFile, variable *regexp.Regexp, flags ...string) []st
 	return paths
 }
 
-// stays names the etcds that the reset leaves alone.
-func (e etcdOnHost) stays() []string { return append(outermost(e.keptPaths), e.others...) }
+// keptItems names the etcds that the reset leaves alone.
+func (e etcdOnHost) keptItems() []string { return append(outermost(e.keptPaths), e.others...) }
 
 // snapshots are the backups that Kubespray makes of etcd.
 func (p *plan) snapshots() []string {
@@ -193,7 +193,7 @@ func etcdPodPaths(manifest string, flags ...string) ([]string, error) {
 			dir = path.Clean(dir)
 			deepest, onHost := "", ""
 			for _, m := range container.VolumeMounts {
-				if at := path.Clean(m.MountPath); within(dir, at) && len(at) > len(deepest) {
+				if at := path.Clean(m.MountPath); isInside(dir, at) && len(at) > len(deepest) {
 					deepest, onHost = at, ""
 					if hostPath := hostPaths[m.Name]; hostPath != "" {
 						onHost = path.Join(hostPath, m.SubPath, strings.TrimPrefix(dir, at))

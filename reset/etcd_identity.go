@@ -36,7 +36,7 @@ func (p *plan) setUpByInstaller(file settingsFile) bool {
 	certs := file.values(etcdCertSetting)
 	kubeDirs := []string{kubeadmConfigDir, path.Clean(p.layout.KubeConfigDir), path.Clean(p.layout.KubeCertDir)}
 	for _, cert := range certs {
-		kubeadms := strings.HasSuffix(cert, "/etcd/server.crt") && (file.isManifest() || withinAny(cert, kubeDirs))
+		kubeadms := strings.HasSuffix(cert, "/etcd/server.crt") && (file.isManifest() || isInsideAny(cert, kubeDirs))
 		if !kubeadms && !matchesAny(path.Base(cert), "member-*.pem") {
 			return false
 		}

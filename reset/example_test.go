@@ -17,7 +17,7 @@ func ExampleOptions_Validate() {
 	fmt.Println(err)
 	// Output:
 	// true
-	// reset refused: etcd_data_dir is "/var/lib", which is or holds a system or home directory
+	// reset refused: etcd_data_dir is "/var/lib", which is or contains a system or home directory
 }
 
 // A failed reset names its action, and wraps the executor's error.

@@ -203,7 +203,7 @@ func (f *facts) addUnits(shown string) {
 }
 
 // packaged reports whether the unit came with the system, since Kubespray writes its own to /etc.
-func (u unitFacts) packaged() bool { return u.file != "" && !within(u.file, "/etc") }
+func (u unitFacts) packaged() bool { return u.file != "" && !isInside(u.file, "/etc") }
 
 func baseNames(paths []string) []string {
 	names := make([]string, len(paths))

@@ -32,48 +32,48 @@ func (p *plan) note(code, object, remedy, format string, args ...any) {
 	p.findings = append(p.findings, Finding{Code: code, Object: object, Message: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
-// noteWhatStays names what stays on purpose, and what is done in another way than usual.
-func (p *plan) noteWhatStays() {
-	if stays := p.etcd.stays(); len(stays) > 0 {
+// noteWhatIsKept names what stays on purpose, and what is done in another way than usual.
+func (p *plan) noteWhatIsKept() {
+	if keptItems := p.etcd.keptItems(); len(keptItems) > 0 {
 		p.note(codeEtcdStays, "", "if it was this cluster's and is no longer a member, stop it and delete its data yourself",
-			"etcd stays, because nothing shows that it is a former member of this cluster: %s", text.Some(stays, 5))
+			"etcd is kept, because nothing shows that it is a former member of this cluster: %s", text.Some(keptItems, 5))
 	}
 	if snapshots := p.snapshots(); len(snapshots) > 0 {
 		p.note(codeEtcdSnapshot, snapshotDir, "move or delete them before the host leaves your control",
-			"these etcd snapshots stay, and they hold every Secret of the cluster: %s", text.Some(snapshots, 5))
+			"these etcd snapshots are kept, and they contain every Secret of the cluster: %s", text.Some(snapshots, 5))
 	}
 	if p.runtimeUser != "" {
 		p.note(codeRuntimeStays, p.layout.ContainerManager, "set reset_keep_runtime=true to confirm this, or remove the runtime yourself",
-			"the container runtime stays, because %s", p.runtimeUser)
+			"the container runtime is kept, because %s", p.runtimeUser)
 	}
-	if p.cniUser != "" && p.takes(partInstall) {
-		p.note(codeCNIStays, "", "", "the CNI plugins and their settings stay, because %s needs them", p.cniUser)
+	if p.cniUser != "" && p.removesPart(partInstall) {
+		p.note(codeCNIStays, "", "", "the CNI plugins and their settings are kept, because %s needs them", p.cniUser)
 	}
 	_, obstacle := p.kubeadmTargets()
 	if p.hasKubeadm() && obstacle != "" {
-		p.note(codeKubeadmSkipped, "", "", "kubeadm reset is not run, because it would delete %s, and the reset does that work itself", obstacle)
+		p.note(codeKubeadmSkipped, "", "", "kubeadm reset is skipped, because it would delete %s; the reset does the same cleanup without it", obstacle)
 	}
 	if p.facts.tools["crictl"] == "" && (!p.hasKubeadm() || obstacle != "") && !p.stopsRuntime() && len(p.facts.containers) > 0 {
 		p.note(codeNoCRIClient, "", "remove them later with crictl rmp --all",
-			"the runtime keeps its records of the stopped pods, because the host has no crictl and kubeadm reset is not run")
+			"the runtime keeps its records of the stopped pods, because the host has no crictl and kubeadm reset is skipped")
 	}
 	if !p.options.chosen(tagServices) {
-		p.note(codeTagsOverridden, "", "", "the kubelet and its pods are stopped whatever the tags")
+		p.note(codeTagsOverridden, "", "", "the kubelet and its pods are stopped regardless of the tags")
 	}
 	for _, t := range p.strangers {
-		p.note(codeUnexpectedFile, t.path, "", "%s stays, because it is a link, a mounted file, or not the kind of file that a cluster puts there", t.path)
+		p.note(codeUnexpectedFile, t.path, "", "%s is kept, because it is a link, a mounted file, or not the kind of file that a cluster creates there", t.path)
 	}
 	_, needed := p.facts.heldAddresses()
 	for _, a := range needed {
 		p.note(codeAddressStays, a.prefix.Addr().String(), "check after the reset that the host no longer has it",
-			"the reset will not delete the virtual address %s from %s itself, because it may be the host's own address", a.prefix, a.device)
+			"the reset does not delete the virtual address %s from %s, because it may be the host's own address", a.prefix, a.device)
 	}
 	p.noteFirewall()
 	p.noteUnknowns()
 }
 
 func (p *plan) noteFirewall() {
-	const calicoStays = "Calico's rules stay in %s, because the policy is DROP and they may be what lets SSH in"
+	const calicoStays = "Calico's rules are kept in %s, because the policy is DROP and SSH access may depend on them"
 	const remedy = "allow SSH with a rule of your own, then reboot the host"
 	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
@@ -88,24 +88,24 @@ func (p *plan) noteFirewall() {
 			p.note(codeRulesStay, name, remedy, calicoStays, name)
 		case p.flushes():
 			p.note(codeRulesStay, name, "flush it with nft if you do not need its other rules",
-				"%s is not flushed, because the host's iptables cannot read it, and it loses only the cluster's rules", name)
+				"%s is not flushed, because the host's iptables cannot read it; only the cluster's rules are removed from it", name)
 		}
 	}
 	if len(fw.unread) > 0 && (p.options.chosen(tagIPTables) || p.options.chosen(tagIP6Tables)) {
 		p.note(codeNotChecked, "firewall", "install nftables before the reset, or reboot the host after it",
-			"the cluster's firewall rules may stay, because the host cannot list all rules with %s", text.Some(fw.unread, 3))
+			"the cluster's firewall rules may remain, because the host cannot list all rules with %s", text.Some(fw.unread, 3))
 	}
 }
 
 func (p *plan) noteUnknowns() {
 	f := p.facts
 	for _, dir := range f.unclearDataDirs() {
-		p.note(codeNotChecked, dir, "delete it yourself", "the host's settings name the data directory %q, which stays, because it is not a plain, absolute path", dir)
+		p.note(codeNotChecked, dir, "delete it yourself", "the host's settings name the data directory %q, which is kept, because it is not a plain, absolute path", dir)
 	}
 	for _, manager := range []string{containerd, crio} {
-		if _, unreadable := f.runtimeRoots(manager); len(unreadable) > 0 && p.takes(part(manager)) {
+		if _, unreadable := f.runtimeRoots(manager); len(unreadable) > 0 && p.removesPart(part(manager)) {
 			p.note(codeNotChecked, unreadable[0], "correct the file, or delete those directories yourself",
-				"%s is not valid TOML, so any directories that it names stay", unreadable[0])
+				"%s is not valid TOML, so any directories that it names are kept", unreadable[0])
 		}
 	}
 	if f.packagesUnread {

@@ -52,7 +52,7 @@ func TestCalicoRulesThatMayLetSSHInStay(t *testing.T) {
 	if len(p.leftovers) > 0 || len(p.firewallCalls()) > 1 {
 		t.Errorf("the rules are taken away, or count as leftovers: %q", p.leftovers)
 	}
-	wantMention(t, p.warnings(), "Calico's rules stay")
+	wantMention(t, p.warnings(), "Calico's rules are kept")
 }
 
 func TestTagsChooseTheFirewallsFamily(t *testing.T) {

@@ -164,9 +164,9 @@ func deletedIn(plan *plan, p string) (stage, bool) {
 			reaches := false
 			switch c[0] {
 			case "delete_tree", "delete_file":
-				reaches = withinAny(p, c[1:])
+				reaches = isInsideAny(p, c[1:])
 			case "delete_contents":
-				reaches = below(p, c[1])
+				reaches = isBelow(p, c[1])
 			}
 			if reaches {
 				return s, true

@@ -70,7 +70,7 @@ func (h *host) run(ctx context.Context, s script) error {
 	case err != nil:
 		return err
 	case ended != len(s.sections):
-		return errors.New("the host did not run the script to its end")
+		return errors.New("the host did not finish the script")
 	default:
 		return unreadable
 	}
@@ -106,7 +106,7 @@ func (h *host) survey(ctx context.Context, s script, queries []call, upTo stage)
 		}
 		s, calls, queries = script{}, nil, nil
 	}
-	return fmt.Errorf("the host does not answer %s", text.Line(questions[0].String()))
+	return fmt.Errorf("the host did not answer the query %s", text.Line(questions[0].String()))
 }
 
 // settledQueries ask for the facts that are read once.
@@ -132,12 +132,12 @@ func (p *plan) stateQueries() []call {
 		units = slices.Concat(units, networkUnits, switchUnits, call{"docker.service"})
 	}
 	calls := []call{units, {"show_daemons"}, {"show_pods"}, {"show_devices"}, {"show_addresses"}, {"show_firewall"}}
-	if p.takes(partDNS) {
+	if p.removesPart(partDNS) {
 		for _, file := range sharedFiles {
 			calls = append(calls, call{"text", file.path, file.pattern})
 		}
 	}
-	if p.takes(partDocker) {
+	if p.removesPart(partDocker) {
 		calls = append(calls, call{"show_docker_packages"})
 	}
 	return calls
@@ -150,7 +150,7 @@ func explainSurvey(err error, records []record, mounts *mountTable) error {
 		return err
 	}
 	if len(records) == 0 || records[len(records)-1].kind != "reading" {
-		return fmt.Errorf("the host did not describe itself within %s: %w", surveyLimit, err)
+		return fmt.Errorf("the inspection of the host did not finish within %s: %w", surveyLimit, err)
 	}
 	at := records[len(records)-1].field(0)
 	if point := mounts.holder(at).point; len(point) > 1 {

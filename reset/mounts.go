@@ -68,7 +68,7 @@ func (t *mountTable) holder(p string) *mount {
 	for current := &t.top; ; {
 		var next *mount
 		for _, child := range current.children {
-			if within(p, child.point) && (next == nil || len(child.point) <= len(next.point)) {
+			if isInside(p, child.point) && (next == nil || len(child.point) <= len(next.point)) {
 				next = child
 			}
 		}
@@ -100,27 +100,27 @@ func (t *mountTable) locateAll(paths []string) []location {
 	return locations
 }
 
-func (l location) within(dir location) bool {
-	return l.device == dir.device && within(l.path, dir.path)
+func (l location) isInside(dir location) bool {
+	return l.device == dir.device && isInside(l.path, dir.path)
 }
 
 // under returns the mounts below any of the directories, by this path or by another that a bind
 // mount gives it. Those within a spared path are left out.
 func (t *mountTable) under(dirs, spared []string) []*mount {
-	doomed, kept := make([]location, len(dirs)), t.locateAll(spared)
+	toDelete, kept := make([]location, len(dirs)), t.locateAll(spared)
 	for i, dir := range dirs {
-		doomed[i] = t.locate(dir)
+		toDelete[i] = t.locate(dir)
 	}
 	var found []*mount
 	var visit func(m *mount, inside bool)
 	visit = func(parent *mount, inside bool) {
 		for _, m := range parent.children {
 			on := parent.locate(m.point)
-			if withinAny(m.point, spared) || !inside && !withinAny(m.point, dirs) && slices.ContainsFunc(kept, on.within) {
+			if isInsideAny(m.point, spared) || !inside && !isInsideAny(m.point, dirs) && slices.ContainsFunc(kept, on.isInside) {
 				continue
 			}
-			hit := inside || slices.ContainsFunc(dirs, func(dir string) bool { return below(m.point, dir) }) ||
-				slices.ContainsFunc(doomed, func(dir location) bool { return on != dir && on.within(dir) })
+			hit := inside || slices.ContainsFunc(dirs, func(dir string) bool { return isBelow(m.point, dir) }) ||
+				slices.ContainsFunc(toDelete, func(dir location) bool { return on != dir && on.isInside(dir) })
 			if hit {
 				found = append(found, m)
 			}

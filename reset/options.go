@@ -31,8 +31,8 @@ func Tags() []string {
 	return []string{containerd, crio, tagDNS, docker, tagFiles, tagIP6Tables, tagIPTables, tagMounts, tagNetwork, tagServices}
 }
 
-// Validate reports all that is wrong with the options, without asking any host. Its error matches
-// [ErrRefused].
+// Validate reports every problem in the options, without contacting any host.
+// Its error matches [ErrRefused].
 func (o Options) Validate() error {
 	var errs []error
 	if !slices.Contains([]Profile{"", ProfileKubeadm, ProfileKubespray}, o.Profile) {

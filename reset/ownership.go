@@ -49,7 +49,7 @@ func (p *plan) spareForeign() {
 		}
 		if len(foreign) > 0 {
 			p.note(codeForeignFiles, t.real, "delete them yourself if you do not need them",
-				"%s loses only the cluster's files, and these stay: %s", t.real, text.Some(foreign, 5))
+				"only the cluster's files are deleted from %s, and these are kept: %s", t.real, text.Some(foreign, 5))
 		}
 	}
 	p.spare(spared...)
@@ -59,12 +59,12 @@ func (p *plan) spareForeign() {
 func (p *plan) sparePackaged() {
 	var files, owners []string
 	for _, owned := range p.facts.packaged {
-		if path.Base(owned.path) == packagePlaceholder || p.takes(partDocker) && slices.Contains(dockerPackages, owned.owner) {
+		if path.Base(owned.path) == packagePlaceholder || p.removesPart(partDocker) && slices.Contains(dockerPackages, owned.owner) {
 			continue
 		}
 		for i, t := range p.targets {
 			switch {
-			case !within(owned.path, t.path):
+			case !isInside(owned.path, t.path):
 			case owned.kind != kindDirectory:
 				files, owners = append(files, path.Join(t.real, strings.TrimPrefix(owned.path, t.path))), append(owners, owned.owner)
 			case owned.path == t.path:
@@ -75,7 +75,7 @@ func (p *plan) sparePackaged() {
 	if p.spare(files...); len(files) > 0 {
 		slices.Sort(owners)
 		p.note(codePackagedFiles, "", "remove the packages if you do not need them: "+text.Some(slices.Compact(owners), 5),
-			"these files stay, because a package owns them: %s", text.Some(outermost(files), 5))
+			"these files are kept, because a package owns them: %s", text.Some(outermost(files), 5))
 	}
 }
 
@@ -86,7 +86,7 @@ func (p *plan) spareHolders() {
 	holders := map[string]bool{}
 	for _, kept := range p.kept {
 		point := p.facts.mounts.holder(kept).point
-		if !holders[point] && point != kept && slices.ContainsFunc(all, func(dir string) bool { return below(point, dir) }) {
+		if !holders[point] && point != kept && slices.ContainsFunc(all, func(dir string) bool { return isBelow(point, dir) }) {
 			holders[point] = true
 			p.spare(point)
 		}
@@ -100,7 +100,7 @@ func (p *plan) spareReadOnly() {
 	paths := map[string][]string{}
 	for _, t := range p.targets {
 		holder := p.facts.mounts.holder(t.real)
-		if t.present && holder.readOnly && !slices.ContainsFunc(all, func(dir string) bool { return below(holder.point, dir) }) {
+		if t.present && holder.readOnly && !slices.ContainsFunc(all, func(dir string) bool { return isBelow(holder.point, dir) }) {
 			if paths[holder.point] == nil {
 				points = append(points, holder.point)
 			}
@@ -109,8 +109,8 @@ func (p *plan) spareReadOnly() {
 	}
 	for _, point := range points {
 		p.spare(paths[point]...)
-		p.note(codeReadOnly, point, "if they must go, make the file system writable before the reset",
-			"these paths stay, because %s is mounted read-only: %s", point, text.Some(outermost(paths[point]), 5))
+		p.note(codeReadOnly, point, "to have them deleted, make the file system writable before the reset",
+			"these paths are kept, because %s is mounted read-only: %s", point, text.Some(outermost(paths[point]), 5))
 	}
 }
 

@@ -83,15 +83,15 @@ func newPlan(req Request, f *facts, upTo stage) *plan {
 	p.endpoint = p.findEndpoint()
 	p.edits = p.findEdits()
 	p.leftovers = p.findLeftovers(upTo)
-	p.noteWhatStays()
+	p.noteWhatIsKept()
 	for s := stageData; s <= stageCA; s++ {
 		p.deleteCalls(s) // for the directories that they need listed
 	}
 	return p
 }
 
-// takes reports whether a part of the table goes.
-func (p *plan) takes(part part) bool {
+// removesPart reports whether a part of the table goes.
+func (p *plan) removesPart(part part) bool {
 	o := p.options
 	files, installed := o.chosen(tagFiles), o.chosen(tagFiles) && o.kubespray()
 	switch part {
@@ -129,11 +129,11 @@ func (p *plan) mayRemoveRuntime() bool {
 
 func (p *plan) stopsRuntime() bool {
 	manager := p.layout.ContainerManager
-	return p.takes(part(manager)) || p.mayRemoveRuntime() && p.options.chosen(tagServices, manager)
+	return p.removesPart(part(manager)) || p.mayRemoveRuntime() && p.options.chosen(tagServices, manager)
 }
 
 func (p *plan) etcdUnitsToStop() []string {
-	if p.takes(partEtcd) || p.wipeEtcd && p.options.chosen(tagServices) {
+	if p.removesPart(partEtcd) || p.wipeEtcd && p.options.chosen(tagServices) {
 		return p.known(p.etcd.units)
 	}
 	return nil
@@ -141,7 +141,7 @@ func (p *plan) etcdUnitsToStop() []string {
 
 func (p *plan) otherUnitsToStop() []string {
 	var units []string
-	if p.takes(partInstall) || p.options.kubespray() && p.options.chosen(tagServices) {
+	if p.removesPart(partInstall) || p.options.kubespray() && p.options.chosen(tagServices) {
 		units = slices.DeleteFunc(slices.Clone(installedUnits), func(name string) bool { return p.facts.units[name].packaged() })
 	}
 	if p.stopsRuntime() {
@@ -176,7 +176,7 @@ func (p *plan) volumeDirs() (dirs, spared []string) {
 	dirs = reals(p.targetsOf(stageData, stageFiles))
 	if p.options.chosen(tagMounts) {
 		for _, dir := range append(p.facts.movedKubeletRoots(), kubeletDir) {
-			if dir = path.Clean(dir); withinAny(dir, p.kept) {
+			if dir = path.Clean(dir); isInsideAny(dir, p.kept) {
 				continue
 			}
 			// The kubelet mounts volumes only below these two. The rest of its root may be shared.
@@ -211,7 +211,7 @@ func (p *plan) kubeadmTargets() (targets []target, obstacle string) {
 	return targets, ""
 }
 
-func (p *plan) hasKubeadm() bool { return p.takes(partNode) && p.facts.tools["kubeadm"] != "" }
+func (p *plan) hasKubeadm() bool { return p.removesPart(partNode) && p.facts.tools["kubeadm"] != "" }
 
 func (p *plan) flushes() bool { return p.options.kubespray() && !p.options.KeepFirewall }
 
@@ -225,7 +225,7 @@ func (p *plan) devices() []string {
 }
 
 func (p *plan) packages() []string {
-	if !p.takes(partDocker) {
+	if !p.removesPart(partDocker) {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(p.facts.packages), func(name string) bool { return !slices.Contains(dockerPackages, name) })

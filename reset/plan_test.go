@@ -70,7 +70,7 @@ func TestEtcdIsUntouchedUntilItsMemberIsGone(t *testing.T) {
 		wantDeleted(t, p, false, "/var/lib/etcd/member/db", "/srv/restored/member/db", "/etc/etcd.env", "/etc/ssl/etcd/ssl/ca.pem",
 			"/etc/kubernetes/manifests/etcd.yaml", "/etc/kubernetes/ssl/etcd/ca.crt", "/var/lib/containerd/tmpmounts/file")
 		wantDeleted(t, p, true, "/etc/kubernetes/manifests/kube-apiserver.yaml", "/etc/kubernetes/ssl/ca.crt")
-		wantMention(t, p.warnings(), "etcd stays")
+		wantMention(t, p.warnings(), "etcd is kept")
 		if names := actionNames(p); slices.Contains(names, "stop etcd") || slices.Contains(names, "run kubeadm reset") {
 			t.Errorf("actions: %q", names)
 		}
@@ -111,7 +111,7 @@ func TestKeptPathsStayUnderEveryName(t *testing.T) {
 	p := m.plan(t, req)
 	wantDeleted(t, p, false, "/var/lib/kubelet/mine/file", "/etc/kubernetes/ssl/own.key", "/etc/kubernetes/pki", "/usr/local/bin/kubelet")
 	wantDeleted(t, p, true, "/var/lib/kubelet/pods/file", "/etc/kubernetes/ssl/ca.crt")
-	wantMention(t, p.warnings(), "kubeadm reset is not run, because it would delete /var/lib/kubelet/mine")
+	wantMention(t, p.warnings(), "kubeadm reset is skipped, because it would delete /var/lib/kubelet/mine")
 }
 
 func TestLinksAreFollowedOnlyToTheClustersData(t *testing.T) {
@@ -124,7 +124,7 @@ func TestLinksAreFollowedOnlyToTheClustersData(t *testing.T) {
 	wantDeleted(t, p, false, "/root/.kube", "/etc/sysctl.d/99-sysctl.conf")
 	wantDeleted(t, p, false, "/data/kubelet", "/var/lib/kubelet", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/helm/notes")
 	wantMention(t, p.paths(), "/data/kubelet")
-	wantMention(t, p.warnings(), "/usr/local/bin/helm stays")
+	wantMention(t, p.warnings(), "/usr/local/bin/helm is kept")
 }
 
 func TestAWebServersNginxIsNotKubespraysToDelete(t *testing.T) {
@@ -155,17 +155,17 @@ func TestRefusals(t *testing.T) {
 		return machine{files: map[string]string{"/var/lib/etcd/member/db": "", "/root/.kube/config": "", etcdEnv: usualEtcdEnv}, mounts: []string{mount}}
 	}
 	for want, m := range map[string]machine{
-		"/var/lib/kubelet leads to /var,":           link("/var/lib/kubelet", "/var"),
-		"leads to /home/ann,":                       link("/var/lib/etcd", "/home/ann"),
-		"leads to /srv/users,":                      link("/etc/kubernetes/manifests", "/srv/users"),
-		"leads to /data,":                           {files: files("/data/home/x"), links: map[string]string{"/home": "/data/home", "/var/lib/kubelet": "/data"}},
-		"/var/lib/etcd is or holds":                 mounted("1 8:1 /usr /var/lib/etcd ext4"),
+		"/var/lib/kubelet resolves to /var,":        link("/var/lib/kubelet", "/var"),
+		"resolves to /home/ann,":                    link("/var/lib/etcd", "/home/ann"),
+		"resolves to /srv/users,":                   link("/etc/kubernetes/manifests", "/srv/users"),
+		"resolves to /data,":                        {files: files("/data/home/x"), links: map[string]string{"/home": "/data/home", "/var/lib/kubelet": "/data"}},
+		"/var/lib/etcd is or contains":              mounted("1 8:1 /usr /var/lib/etcd ext4"),
 		"network mount (nfs4 at /var/lib/etcd)":     mounted("1 0:5 / /var/lib/etcd nfs4"),
 		"/root/.kube is on a network mount":         mounted("1 0:5 / /root fuse.glusterfs"),
-		"/var/lib is or holds":                      {files: map[string]string{"/etc/etcd.env": memberCert + "ETCD_DATA_DIR=/var/lib/"}},
-		"etcd.yaml is not a pod's manifest":         {files: map[string]string{"/etc/kubernetes/manifests/etcd.yaml": "spec: ["}},
+		"/var/lib is or contains":                   {files: map[string]string{"/etc/etcd.env": memberCert + "ETCD_DATA_DIR=/var/lib/"}},
+		"etcd.yaml is not a pod manifest":           {files: map[string]string{"/etc/kubernetes/manifests/etcd.yaml": "spec: ["}},
 		"not as root":                               {more: []record{rec("user", "1000")}},
-		"lacks unshare":                             {more: []record{rec("tool", "unshare", "")}},
+		"does not have unshare":                     {more: []record{rec("tool", "unshare", "")}},
 		"runs outside kubelet.service":              {more: []record{rec("kubelets", "42")}},
 		"uses unix:///var/run/crio/crio.sock, not ": {files: map[string]string{"/var/lib/kubelet/config.yaml": "containerRuntimeEndpoint: unix:///var/run/crio/crio.sock"}},
 	} {
@@ -223,8 +223,8 @@ func TestEveryDeletionIsGuardedAndListed(t *testing.T) {
 				if c[0] == "require_unmounted" {
 					guarded = append(guarded, c[1])
 				}
-				for _, doomed := range c[1:] {
-					if strings.HasPrefix(c[0], "delete_") && (!withinAny(escapeMount(doomed), guarded) || !withinAny(doomed, p.paths())) {
+				for _, toDelete := range c[1:] {
+					if strings.HasPrefix(c[0], "delete_") && (!isInsideAny(escapeMount(toDelete), guarded) || !isInsideAny(toDelete, p.paths())) {
 						t.Errorf("%s: %s is not guarded, or not listed", manager, c)
 					}
 				}
@@ -252,5 +252,5 @@ func TestTheManualNamesEveryPathOfTheTable(t *testing.T) {
 
 func TestADataDirectoryThatCannotBeFollowedIsNamed(t *testing.T) {
 	p := node(map[string]string{"/etc/etcd.env": "ETCD_DATA_DIR=default.etcd"}).plan(t, everything)
-	wantMention(t, p.warnings(), `"default.etcd", which stays`)
+	wantMention(t, p.warnings(), `"default.etcd", which is kept`)
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/executor"
 )
 
-// Resetter cleans a host. It does not ask whose host it is: that is for the caller to settle.
-// Implementations are safe for concurrent use on different hosts.
+// Resetter cleans a host. It does not check which cluster the host belongs to:
+// the caller must do that. Implementations are safe for concurrent use on
+// different hosts.
 type Resetter interface {
 	// Inspect changes nothing. It says what Reset would do, or why Reset would refuse.
 	Inspect(ctx context.Context, req Request) (Inspection, error)
@@ -28,18 +29,21 @@ type Request struct {
 	// reboot, even if the executor reconnects.
 	MachineID, BootID string
 	Options           Options
-	// WipeEtcd confirms that the host ran this cluster's etcd and is no longer a member. Without it,
-	// etcd's services, data and settings stay. Another application's etcd stays in both cases.
+	// WipeEtcd confirms that the host ran this cluster's etcd and is no longer a
+	// member. Without it, etcd's services, data and settings are kept. Another
+	// application's etcd is kept in both cases.
 	WipeEtcd bool
 	// EtcdCAs identify this cluster's etcd. They are the pools that its clients trust: the main cluster's
 	// and, if it differs, the events cluster's. WipeEtcd then applies only to an etcd whose server
 	// certificate one of these CAs has issued. If there are none, it applies to any etcd that Kubespray
 	// or kubeadm set up, unless the host has several with different CAs.
 	EtcdCAs []*x509.CertPool
-	// Volumes are the local and hostPath PersistentVolumes that may be on this host. Their data stays.
+	// Volumes are the local and hostPath PersistentVolumes that may be on this
+	// host. Their data is kept.
 	Volumes []Volume
-	// NodeAlive says that the host's Node is reporting now. A host on which the reset finds no
-	// kubelet to stop is then refused, unless an earlier reset has stopped it since the host booted.
+	// NodeAlive means that the host's Node is currently reporting its status. A
+	// host on which the reset finds no kubelet to stop is then refused, unless an
+	// earlier reset has stopped it since the host booted.
 	NodeAlive bool
 	// Progress, if set, is called with the name of each action as it starts.
 	Progress func(action string)
@@ -52,38 +56,44 @@ type Volume struct {
 	Path string
 }
 
-// Profile says how much a reset takes away.
+// Profile says how much a reset removes.
 type Profile string
 
 const (
 	// ProfileKubeadm keeps packages, binaries, the runtime, containers that are not Kubernetes'
 	// and the host's own firewall rules, so that kubeadm join works afterwards.
 	ProfileKubeadm Profile = "kubeadm"
-	// ProfileKubespray also takes away what Kubespray installed.
+	// ProfileKubespray also removes what Kubespray installed.
 	ProfileKubespray Profile = "kubespray"
 )
 
-// Options shape a reset. The zero value is the kubeadm profile with the usual paths.
+// Options configure a reset. The zero value is the kubeadm profile with the
+// usual paths.
 type Options struct {
 	Profile Profile
-	// KeepPaths are left alone, with all that they hold.
+	// KeepPaths are not deleted, and neither is anything in them.
 	KeepPaths []string
-	// KeepRuntime, KeepFirewall and KeepNetwork narrow the kubespray profile: the runtime and
-	// others' containers stay, the firewall is not flushed, the network is not restarted.
+	// KeepRuntime, KeepFirewall and KeepNetwork limit the kubespray profile.
+	// KeepRuntime keeps the container runtime and containers that are not the
+	// cluster's, KeepFirewall skips flushing the firewall, and KeepNetwork skips
+	// restarting the network.
 	KeepRuntime  bool
 	KeepFirewall bool
 	KeepNetwork  bool
-	// Tags and SkipTags choose among the actions, by the names that [Tags] returns. The kubelet and
-	// the pods are stopped whatever they say, and so is whatever uses a file that goes.
+	// Tags and SkipTags select actions, by the names that [Tags] returns. The
+	// kubelet and the pods are always stopped, and so is anything that uses a file
+	// that is deleted.
 	Tags     []string
 	SkipTags []string
-	// GracePeriod is reset_grace_period: the most that a pod gets between its stop signal and SIGKILL.
-	// Nil means 15 seconds, or Layout.StopGracePeriod if that is longer. A value that is set always wins.
+	// GracePeriod is reset_grace_period: the longest time that a pod gets between
+	// its stop signal and SIGKILL. Nil means 15 seconds, or Layout.StopGracePeriod
+	// if that is longer. A value that is set always takes precedence.
 	GracePeriod *time.Duration
 	Layout      Layout
 }
 
-// Layout says how a host was installed. An empty field means the usual value, or what the host shows.
+// Layout says how a host was installed. An empty field means the default, or
+// the value found on the host.
 type Layout struct {
 	BinDir               string // bin_dir
 	KubeConfigDir        string // kube_config_dir
@@ -109,28 +119,31 @@ type Layout struct {
 type Inspection struct {
 	// Actions are in the order in which they would run.
 	Actions []string `json:"actions,omitempty"`
-	// Paths are all that the reset may delete or empty, whether or not they exist just now.
+	// Paths lists everything that the reset may delete or empty, including paths
+	// that do not exist now.
 	Paths []string `json:"paths,omitempty"`
 	// HostPaths are those of Paths that come from the host's own settings, such as the kubelet's
 	// --root-dir. The operator may not expect them, so show them even in a short plan.
 	HostPaths []string `json:"hostPaths,omitempty"`
-	// Leftovers are what the host still has that this request would take away: an enabled
-	// kubelet, pod processes, credentials, paths. A host that has been reset has none.
+	// Leftovers are the things on the host that this request would remove: an
+	// enabled kubelet, pod processes, credentials, paths. A host that has been
+	// reset has none.
 	Leftovers []string `json:"leftovers,omitempty"`
 	// Warnings are the Findings as text.
 	Warnings []string  `json:"warnings,omitempty"`
 	Findings []Finding `json:"findings,omitempty"`
 }
 
-// Result is what a reset did. It is filled even when the reset fails.
+// Result is what a reset did. It is filled in even when the reset fails.
 type Result struct {
 	// Warnings are the Findings as text.
 	Warnings []string
-	// Findings name fallbacks that were used, and things that were left on purpose.
+	// Findings report fallbacks that were used, and things that were kept on
+	// purpose.
 	Findings []Finding
 }
 
-// Finding is a warning as data.
+// Finding is a warning in structured form.
 type Finding struct {
 	// Code is stable. The codes are listed in docs/reset.md.
 	Code string `json:"code"`

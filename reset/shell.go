@@ -37,8 +37,9 @@ func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
 	return inspection, nil
 }
 
-// Reset implements [Resetter]. Its error is a refusal, or else an [*ActionError]. It ends by reading
-// the whole host back, so a caller needs no Inspect after a Reset that succeeded.
+// Reset implements [Resetter]. Its error is a refusal, or else an
+// [*ActionError]. It ends by inspecting the whole host again, so a caller needs
+// no Inspect after a Reset that succeeded.
 func (*Shell) Reset(ctx context.Context, req Request) (Result, error) {
 	h := newHost(req)
 	if err := h.inspect(ctx); err != nil {

@@ -86,10 +86,10 @@ func (p *plan) chooseTargets() {
 	for _, row := range table {
 		for _, at := range expand(row.paths, places) {
 			switch {
-			case p.takes(row.part):
+			case p.removesPart(row.part):
 				p.addTarget(at, row)
 			case (row.part == partEtcdCerts || row.part == partKubeadmEtcdCerts) && p.look(at).kind != kindAbsent,
-				row.stage == stageRuntime && !p.takes(part(p.layout.ContainerManager)) && p.look(at).kind != kindAbsent:
+				row.stage == stageRuntime && !p.removesPart(part(p.layout.ContainerManager)) && p.look(at).kind != kindAbsent:
 				p.kept = append(p.kept, p.names(at)...)
 			}
 		}
@@ -135,7 +135,7 @@ func (p *plan) spareKept() {
 	p.kept = slices.Compact(p.kept)
 	locations := mounts.locateAll(p.kept)
 	p.targets = slices.DeleteFunc(p.targets, func(t target) bool {
-		return withinAny(t.path, p.kept) || withinAny(t.real, p.kept) || slices.ContainsFunc(locations, mounts.locate(t.real).within)
+		return isInsideAny(t.path, p.kept) || isInsideAny(t.real, p.kept) || slices.ContainsFunc(locations, mounts.locate(t.real).isInside)
 	})
 	p.kept = append(p.kept, p.aliases(locations)...)
 	for _, kept := range p.options.KeepPaths {
@@ -152,7 +152,7 @@ func (p *plan) aliases(locations []location) []string {
 	for _, t := range p.targets {
 		dir := p.locationOf(t)
 		for _, l := range locations {
-			if l.within(dir) {
+			if l.isInside(dir) {
 				aliases = append(aliases, path.Join(t.real, strings.TrimPrefix(l.path, dir.path)))
 			}
 		}
@@ -173,7 +173,7 @@ func (p *plan) locationOf(t target) location {
 // spare keeps paths that have no link among their parents, and drops the targets in them.
 func (p *plan) spare(paths ...string) {
 	p.kept = append(p.kept, paths...)
-	p.targets = slices.DeleteFunc(p.targets, func(t target) bool { return withinAny(t.real, paths) })
+	p.targets = slices.DeleteFunc(p.targets, func(t target) bool { return isInsideAny(t.real, paths) })
 }
 
 // findOwnMounts marks the directories that are disks of their own. One that is mounted below
@@ -182,7 +182,7 @@ func (p *plan) findOwnMounts() {
 	all := reals(p.targets)
 	var targets []target
 	for _, t := range p.targets {
-		nested := slices.ContainsFunc(all, func(dir string) bool { return below(t.real, dir) })
+		nested := slices.ContainsFunc(all, func(dir string) bool { return isBelow(t.real, dir) })
 		if !nested && p.facts.mounts.holder(t.real).point == t.real {
 			if t.shape == shapeFile {
 				p.strangers = append(p.strangers, t)
@@ -209,16 +209,16 @@ func (p *plan) targetsOf(stages ...stage) []target {
 	return slices.DeleteFunc(slices.Clone(p.targets), func(t target) bool { return !slices.Contains(stages, t.stage) })
 }
 
-// doomed returns the entries of a target that go, when spared paths lie in it, and the directories
+// toDelete returns the entries of a target that go, when spared paths lie in it, and the directories
 // on the way to those paths, deepest first. What the survey has not seen there is not deleted.
-func (p *plan) doomed(t target, spared []string) (entries, ways []string) {
+func (p *plan) toDelete(t target, spared []string) (entries, ways []string) {
 	if t.shape == shapeFile || !t.emptied && p.look(t.path).kind != kindDirectory {
 		return nil, nil
 	}
-	stays, onTheWay := map[string]bool{}, map[string]bool{}
+	keptItems, onTheWay := map[string]bool{}, map[string]bool{}
 	for _, s := range spared {
-		stays[s] = true
-		for dir := path.Dir(s); below(dir, t.real); dir = path.Dir(dir) {
+		keptItems[s] = true
+		for dir := path.Dir(s); isBelow(dir, t.real); dir = path.Dir(dir) {
 			onTheWay[dir] = true
 		}
 	}
@@ -226,7 +226,7 @@ func (p *plan) doomed(t target, spared []string) (entries, ways []string) {
 	visit = func(dir string, names []string) {
 		for _, name := range names {
 			switch entry := path.Join(dir, name); {
-			case stays[entry]:
+			case keptItems[entry]:
 			case !onTheWay[entry]:
 				entries = append(entries, entry)
 			default:
@@ -247,7 +247,7 @@ func (p *plan) remains(t target, spared []string) bool {
 	if len(spared) == 0 && !t.emptied {
 		return t.present
 	}
-	entries, _ := p.doomed(t, spared)
+	entries, _ := p.toDelete(t, spared)
 	return len(entries) > 0
 }
 
@@ -282,6 +282,6 @@ func (p *plan) hostPaths() []string {
 func outermost(paths []string) []string {
 	sorted := slices.Compact(slices.Sorted(slices.Values(paths)))
 	return slices.DeleteFunc(sorted, func(p string) bool {
-		return slices.ContainsFunc(paths, func(dir string) bool { return below(p, dir) })
+		return slices.ContainsFunc(paths, func(dir string) bool { return isBelow(p, dir) })
 	})
 }

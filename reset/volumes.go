@@ -31,7 +31,7 @@ func (p *plan) spareVolumes() {
 		}
 		inside, holds := p.placeVolume(found.real)
 		links := slices.DeleteFunc(slices.Clone(found.links), func(link string) bool {
-			return !slices.ContainsFunc(p.targets, func(t target) bool { return within(link, t.real) })
+			return !slices.ContainsFunc(p.targets, func(t target) bool { return isInside(link, t.real) })
 		})
 		spared = append(append(spared, inside...), links...)
 		switch {
@@ -39,18 +39,18 @@ func (p *plan) spareVolumes() {
 			findings = append(findings, Finding{
 				Code: codeNotChecked, Object: v.Name,
 				Message: fmt.Sprintf("the path %s of PersistentVolume %s could not be followed, because the mount at %s does not answer", v.Path, v.Name, found.real),
-				Remedy:  "if a link there leads into a directory that the reset deletes, add that place to reset_keep_paths",
+				Remedy:  "if a link there points into a directory that the reset deletes, add its target to reset_keep_paths",
 			})
 		case len(inside)+len(links) > 0:
 			findings = append(findings, Finding{
 				Code: codeVolumeKept, Object: v.Name,
-				Message: fmt.Sprintf("%s stays, because PersistentVolume %s needs it", slices.Concat(inside, links)[0], v.Name),
+				Message: fmt.Sprintf("%s is kept, because PersistentVolume %s needs it", slices.Concat(inside, links)[0], v.Name),
 				Remedy:  "delete it yourself when you no longer need the volume's data",
 			})
 		case holds != "":
 			findings = append(findings, Finding{
 				Code: codeVolumeHolds, Object: v.Name,
-				Message: fmt.Sprintf("PersistentVolume %s names %s, which holds directories of the cluster such as %s, and only the cluster's own files are deleted from it", v.Name, v.Path, holds),
+				Message: fmt.Sprintf("PersistentVolume %s uses %s, which contains directories of the cluster such as %s, and only the cluster's own files are deleted from it", v.Name, v.Path, holds),
 				Remedy:  "add any of them that you need to reset_keep_paths",
 			})
 		}
@@ -65,16 +65,16 @@ func (p *plan) placeVolume(volume string) (inside []string, holds string) {
 	locations := mounts.locateAll([]string{volume})
 	for _, t := range p.targets {
 		dir := p.locationOf(t)
-		if within(volume, t.real) {
+		if isInside(volume, t.real) {
 			inside = []string{volume}
-		} else if t.present && holds == "" && (within(t.real, volume) || dir != locations[0] && dir.within(locations[0])) {
+		} else if t.present && holds == "" && (isInside(t.real, volume) || dir != locations[0] && dir.isInside(locations[0])) {
 			holds = t.real
 		}
 	}
 	if holds == "" {
 		// What is mounted in a volume is part of it.
 		for _, m := range mounts.all {
-			if below(m.point, volume) {
+			if isBelow(m.point, volume) {
 				locations = append(locations, m.locate(m.point))
 			}
 		}

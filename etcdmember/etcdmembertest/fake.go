@@ -1,8 +1,9 @@
-// Package etcdmembertest has a fake [etcdmember.EtcdMembership], for the tests of programs that
-// remove nodes.
+// Package etcdmembertest has a fake [etcdmember.EtcdMembership], for the tests
+// of programs that remove nodes.
 //
-// Give the [Fake] a function for each method that the test expects to be called. A call to any other
-// fails the test. A plan reads each change back, so OnStatus has to show what OnRemove has done.
+// Give the [Fake] a function for each method that the test expects to be
+// called. A call to any other fails the test. A plan verifies each change, so
+// OnStatus has to show what OnRemove has done.
 package etcdmembertest
 
 import (
@@ -26,7 +27,8 @@ var ErrUnexpected = errors.New("etcdmembertest: unexpected call")
 // Fake is an [etcdmember.EtcdMembership] and [etcdmember.Snapshotter] that records its calls. It is
 // safe for concurrent use once its fields are set.
 type Fake struct {
-	// TB, if set, is told of each unexpected call, so that the test fails even if the error is dropped.
+	// TB, if set, is notified of each unexpected call, so that the test fails even
+	// if the error is ignored.
 	TB TB
 
 	OnStatus     func(context.Context, etcdmember.Request) (etcdmember.Cluster, error)

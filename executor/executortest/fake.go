@@ -1,7 +1,8 @@
-// Package executortest has a fake host for tests of code that takes an [executor.Executor].
+// Package executortest has a fake host for tests of code that takes an
+// [executor.Executor].
 //
-// A [Fake] runs nothing. It answers each command by its name, and fails the test for a name that
-// it was not told about:
+// A [Fake] runs nothing. It answers each command by its name, and fails the
+// test for a name that it has no answer for:
 //
 //	host := &executortest.Fake{TB: t}
 //	host.Reply("read the machine ID", "4c4c4544\n").Fail("stop the kubelet", executor.ErrConnectionLost)
@@ -26,7 +27,7 @@ type TB interface {
 // ErrUnexpected is the answer to a command that a [Fake] has no answer for.
 var ErrUnexpected = errors.New("executortest: unexpected command")
 
-// Func is an [executor.Executor] made of a function.
+// Func adapts a function to an [executor.Executor].
 type Func func(ctx context.Context, cmd executor.Command) (executor.Result, error)
 
 // Run calls f.
@@ -37,7 +38,8 @@ func (f Func) Run(ctx context.Context, cmd executor.Command) (executor.Result, e
 // Fake is an [executor.Executor] that answers by [executor.Command.Name]. A later answer for a name
 // replaces the earlier. It is safe for concurrent use.
 type Fake struct {
-	// TB, if set, is told of each unexpected command, so that the test fails even if the error is dropped.
+	// TB, if set, is notified of each unexpected command, so that the test fails
+	// even if the error is ignored.
 	TB TB
 
 	mu      sync.Mutex
@@ -45,7 +47,7 @@ type Fake struct {
 	log     calllog.Log[executor.Command]
 }
 
-// Handle has answer deal with the commands of that name.
+// Handle sets the function that answers the commands with this name.
 func (f *Fake) Handle(name string, answer Func) *Fake {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -139,9 +139,9 @@ func (r *Route) Current() string {
 // URL is the address of the server in use.
 func (r *Route) URL() string { return r.base.Scheme + "://" + r.Current() }
 
-// Use names the servers to move to, and settles on one that serves: the current one, unless it
-// fails or is on a host to avoid. A server that gives no verdict will do, but not one that rejects
-// the credentials.
+// Use sets the servers to fail over to, and selects one that is ready: the
+// current one, unless it fails or is on a host to avoid. A server whose
+// readiness is unknown is accepted, but not one that rejects the credentials.
 func (r *Route) Use(ctx context.Context, servers []string, avoid address.Set) error {
 	r.mu.Lock()
 	r.others = nil

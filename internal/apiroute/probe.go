@@ -16,10 +16,10 @@ import (
 const loginTimeout = 5 * time.Minute
 
 var (
-	// ErrNotReady is the answer of an API server that runs but does not serve.
+	// ErrNotReady is the answer of an API server that is running but not ready.
 	ErrNotReady = errors.New("the API server is not ready")
 	// ErrNoVerdict is an answer that says nothing about readiness, such as 401, 403 or 429.
-	ErrNoVerdict = errors.New("the API server did not say whether it is ready")
+	ErrNoVerdict = errors.New("the API server did not report whether it is ready")
 	// ErrUnauthorized comes with ErrNoVerdict when the credentials are rejected, as expired ones are.
 	ErrUnauthorized = errors.New("the credentials were rejected")
 
@@ -28,7 +28,8 @@ var (
 	errSilent    = fmt.Errorf("no answer within %s", probeTimeout)
 )
 
-// Serving asks a server over a new connection whether it is ready. Only a yes is nil.
+// Serving asks a server over a new connection whether it is ready. It returns
+// nil only if the server is ready.
 func (r *Route) Serving(ctx context.Context, server string) error {
 	return r.probe(ctx, r.fresh, server)
 }

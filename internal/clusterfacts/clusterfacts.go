@@ -94,7 +94,7 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 	var daemonSets, deployments workloads
 	read("the Nodes", f.readNodes)
 	read("the control plane's pods", f.readStaticPods)
-	read("the API's EndpointSlices", f.readEndpoints)
+	read("the API server's EndpointSlices", f.readEndpoints)
 	read("the DaemonSets of kube-system", daemonSets.readDaemonSets)
 	const optional = "the Deployments of kube-system"
 	read(optional, func(ctx context.Context, client kubernetes.Interface) error {
@@ -230,7 +230,7 @@ func (f *Facts) parseCA() error {
 	if pool := x509.NewCertPool(); pool.AppendCertsFromPEM([]byte(f.Values[RootCA])) {
 		f.CA = pool
 	} else if f.Values[RootCA] != "" {
-		return fmt.Errorf("%s in %s holds no valid certificate; correct the file that kube-controller-manager's --root-ca-file names",
+		return fmt.Errorf("%s in %s contains no valid certificate; correct the file that kube-controller-manager's --root-ca-file names",
 			RootCA.Key, RootCA)
 	}
 	return nil

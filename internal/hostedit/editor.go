@@ -27,7 +27,8 @@ var restartedPrograms = map[references.Kind]string{references.APIServerManifest:
 // AlwaysCorrected are corrected in every run, because no node can join while they are wrong.
 var AlwaysCorrected = []clusterfacts.Setting{clusterfacts.ClusterInfo, clusterfacts.KubeadmConfig}
 
-// CanCorrect says whether a run makes this edit itself. Without editHosts it leaves every host alone.
+// CanCorrect says whether a run makes this edit itself. Without editHosts it
+// does not change any host.
 func CanCorrect(f *gather.Facts, ref topology.Reference, editHosts bool) bool {
 	switch kind := ref.Change.Kind; {
 	case ref.Setting.Object == clusterfacts.Deployment:
@@ -46,7 +47,8 @@ func CanCorrect(f *gather.Facts, ref topology.Reference, editHosts bool) bool {
 	}
 }
 
-// CanRedirect says whether a setting that would lead nowhere can be pointed at the successor.
+// CanRedirect says whether a setting that would be left without a working
+// address can be pointed at the successor.
 func CanRedirect(f *gather.Facts, ref topology.Reference) bool {
 	return f.Successor != "" && slices.Contains([]references.Kind{references.Nginx, references.HAProxy, references.KubeletConfig}, ref.Change.Kind)
 }
@@ -59,7 +61,8 @@ func Restarts(ref topology.Reference) string {
 	return restartedPrograms[ref.Change.Kind]
 }
 
-// Editor takes the addresses of one target out of the settings that remain.
+// Editor removes the addresses of one target from the settings of the remaining
+// cluster.
 type Editor struct {
 	Session  *gather.Session
 	Facts    *gather.Facts
@@ -69,8 +72,9 @@ type Editor struct {
 	Guard func(context.Context) error
 }
 
-// Correct makes one edit. On a host, it waits until the host is healthy with the new file, and puts
-// the old one back if it is not. It declines an edit whose restart the cluster could not bear now.
+// Correct makes one edit. On a host, it waits until the host is healthy with
+// the new file, and puts the old one back if it is not. It skips an edit if the
+// cluster cannot tolerate the restart now.
 func (e Editor) Correct(ctx context.Context, ref topology.Reference) (corrected bool, err error) {
 	if ref.Setting.Object == clusterfacts.Deployment {
 		return e.correctDeployment(ctx, ref.Setting)
@@ -96,9 +100,9 @@ func (e Editor) Correct(ctx context.Context, ref topology.Reference) (corrected 
 	}
 	file.Content = ref.Change.New
 	if undoErr := e.replace(context.WithoutCancel(ctx), restoreTimeout, ref.Host, file, ref.Change.Content); undoErr != nil {
-		return false, fmt.Errorf("%w; and putting the old file back failed: %w", err, undoErr)
+		return false, fmt.Errorf("%w; and restoring the old file failed: %w", err, undoErr)
 	}
-	return false, fmt.Errorf("%w; the old file is back", err)
+	return false, fmt.Errorf("%w; the old file was restored", err)
 }
 
 func (e Editor) replace(ctx context.Context, timeout time.Duration, m *topology.Machine, file references.File, content string) error {

@@ -1,4 +1,5 @@
-// Package hostedit changes a settings file on a host that stays in the cluster.
+// Package hostedit changes a settings file on a host that remains in the
+// cluster.
 package hostedit
 
 import (

@@ -58,7 +58,7 @@ func TestContentCutShortByALostConnectionIsNotInstalled(t *testing.T) {
 		cmd.Stdin = cmd.Stdin[:1]
 		return executor.Local{}.Run(ctx, cmd)
 	})
-	if err := Replace(t.Context(), lossy, file, "new"); err == nil || !strings.Contains(err.Error(), "cut short") {
+	if err := Replace(t.Context(), lossy, file, "new"); err == nil || !strings.Contains(err.Error(), "arrived incomplete") {
 		t.Errorf("got %v", err)
 	}
 	wantOnly(t, file, "old")

@@ -16,7 +16,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-var errNamedAgain = errors.New("it names the target again after it was corrected")
+var errNamedAgain = errors.New("it refers to the target again, although it was corrected")
 
 // correctConfigMap ends only with a read that shows the ConfigMap without the target.
 func (e Editor) correctConfigMap(ctx context.Context, s clusterfacts.Setting) error {

@@ -14,6 +14,6 @@ before=$(workers)
 kill -s "$signal" "$master"
 tries=0
 until workers | grep -qvxF -- "${before:-none}"; do
-  [ $((tries += 1)) -le 50 ] || { echo "$program did not take the new $file" >&2; exit 1; }
+  [ $((tries += 1)) -le 50 ] || { echo "$program did not load the new $file" >&2; exit 1; }
   sleep 0.2
 done

@@ -11,7 +11,7 @@ case $(sum "$file") in
   "$old")
     cp -p -- "$file" "$next"
     cat >"$next"
-    [ "$(sum "$next")" = "$new" ] || { echo "the new $file arrived cut short" >&2; exit 1; }
+    [ "$(sum "$next")" = "$new" ] || { echo "the new $file arrived incomplete" >&2; exit 1; }
     sync -- "$next" 2>/dev/null || sync
     mv -f -- "$next" "$file"
     ;;

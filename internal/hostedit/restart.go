@@ -18,7 +18,7 @@ func (e Editor) awaitRoomForRestart(ctx context.Context, ref topology.Reference)
 	if restartedPrograms[ref.Change.Kind] == "" {
 		return true
 	}
-	e.Progress("waiting until the others can stand in for %s", ref.Host)
+	e.Progress("waiting until the other hosts can take over while %s restarts", ref.Host)
 	others := e.Facts.Machines.RemainingControlPlanes().Without(ref.Host)
 	return retry.Until(ctx, restartTimeout, 2*retry.Pause, func(ctx context.Context) error {
 		// An interrupted run may have edited another host, whose restart is still to come.
@@ -53,7 +53,7 @@ func (e Editor) runsCorrected(ctx context.Context, m *topology.Machine, kind ref
 	}
 	args, err := RunningArgs(ctx, host, restartedPrograms[kind])
 	if _, stale := references.Rewrite(references.File{Kind: kind, Content: args}, e.Gone, ""); err == nil && (stale || args == "") {
-		return fmt.Errorf("%s does not run with the new settings", restartedPrograms[kind])
+		return fmt.Errorf("%s is not running with the new settings", restartedPrograms[kind])
 	}
 	return err
 }
@@ -65,7 +65,7 @@ func (e Editor) healthyAfterEdit(ctx context.Context, ref topology.Reference, he
 	}
 	switch {
 	case !slices.Contains(m.Host.Settings(), references.File{Kind: kind, Path: ref.Change.Path, Content: ref.Change.New}):
-		return retry.Final(errors.New("the file does not read back as it was written"))
+		return retry.Final(errors.New("the file's content differs from what was written"))
 	case kind == references.KubeletConfig && m.Node != nil && m.Host.KubeletActive:
 		return e.kubeletIsBack(ctx, m, heartbeat)
 	case restartedPrograms[kind] == "":

@@ -28,7 +28,7 @@ func (f *Facts) etcdCAPaths() []string {
 	return []string{path.Join(f.layout.EtcdCertDir, "ca.pem"), path.Join(f.layout.KubeCertDir, "etcd/ca.crt"), f.kube("pki/etcd/ca.crt")}
 }
 
-// Owner says whose CA a host holds.
+// Owner says which cluster's CA a host has.
 type Owner int
 
 // The owners.
@@ -117,11 +117,11 @@ func (f *Facts) AdminConfig() (*rest.Config, error) {
 	}
 	file, err := clientcmd.Load([]byte(f.files[name]))
 	if err != nil { // the parser's words may quote a key
-		return nil, fmt.Errorf("its %s is no kubeconfig", name)
+		return nil, fmt.Errorf("its %s is not a valid kubeconfig", name)
 	}
 	current := file.Contexts[file.CurrentContext]
 	if current == nil || file.Clusters[current.Cluster] == nil || file.AuthInfos[current.AuthInfo] == nil {
-		return nil, fmt.Errorf("its %s has no whole current context", name)
+		return nil, fmt.Errorf("its %s has a missing or incomplete current context", name)
 	}
 	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
 	if len(cluster.CertificateAuthorityData) == 0 || len(user.ClientKeyData) == 0 && user.Token == "" {

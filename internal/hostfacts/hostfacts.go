@@ -37,11 +37,13 @@ type Facts struct {
 	// Addresses are on its interfaces.
 	Addresses     address.Set
 	KubeletActive bool
-	// MovesAddresses means that it runs a program which hands virtual addresses from host to host.
+	// MovesAddresses means that it runs a program which moves virtual addresses
+	// from host to host.
 	MovesAddresses bool
 	// APIServer and Etcd are the flags of its static pods.
 	APIServer, Etcd staticpod.Flags
-	// APIServerStopped means that a run has set the API server's manifest aside.
+	// APIServerStopped means that a run has renamed the API server's manifest to
+	// stop it.
 	APIServerStopped bool
 
 	layout reset.Layout
@@ -93,7 +95,7 @@ func probe(ctx context.Context, host executor.Executor, paths []string) (map[str
 		}
 	}
 	if _, whole := values["end"]; !whole {
-		return nil, errors.New("the host's facts came back cut short or garbled")
+		return nil, errors.New("the host's facts are incomplete or corrupted")
 	}
 	return values, nil
 }
@@ -137,7 +139,8 @@ func (f *Facts) manifest(name string) string { return f.kube("manifests/" + name
 // APIServerManifest is the path of the API server's static pod.
 func (f *Facts) APIServerManifest() string { return f.manifest("kube-apiserver.yaml") }
 
-// StoppedAPIServerManifest is where that manifest is set aside. The kubelet ignores a name that begins with a dot.
+// StoppedAPIServerManifest is the path to which that manifest is renamed. The
+// kubelet ignores a name that begins with a dot.
 func (f *Facts) StoppedAPIServerManifest() string { return f.manifest(".kube-apiserver.yaml.stopped") }
 
 func (f *Facts) has(path string) bool {

@@ -41,7 +41,7 @@ func read(t *testing.T, host answering) *hostfacts.Facts {
 func TestAnAnswerThatCannotBeTrustedIsAnError(t *testing.T) {
 	for words, host := range map[string]answering{
 		"not run as root": {"uid": "1000\n"},
-		"cut short":       {"end": "en"},
+		"incomplete":      {"end": "en"},
 		"larger than":     {"/etc/hosts": strings.Repeat("x", 1<<20+1)},
 	} {
 		if _, err := hostfacts.Read(t.Context(), host, reset.Layout{}); err == nil || !strings.Contains(err.Error(), words) {

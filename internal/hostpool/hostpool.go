@@ -1,4 +1,5 @@
-// Package hostpool keeps one connection to each host, and what each host said of itself.
+// Package hostpool keeps one connection to each host, and the facts that were
+// read from it.
 package hostpool
 
 import (
@@ -42,12 +43,13 @@ type probe struct {
 	err   error
 }
 
-// New returns a pool that connects for as long as life lasts.
+// New returns a pool that can connect until the context life ends.
 func New(life context.Context, connect Connect) *Pool {
 	return &Pool{life: life, connect: connect, executors: map[string]func() (executor.Executor, error){}, probes: map[string]*probe{}}
 }
 
-// Close must follow the end of the pool's life, which ends the probes.
+// Close must be called after the pool's context has ended, which stops the
+// probes.
 func (p *Pool) Close() {
 	p.probing.Wait()
 	p.mu.Lock()

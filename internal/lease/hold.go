@@ -17,8 +17,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
-// Hold waits for the lock. It stays held until it is released or lost, even if ctx ends, so that
-// the holder can wind down under it.
+// Hold waits for the lock. It stays held until it is released or lost, even if
+// ctx ends, so that the holder can finish its work safely.
 func Hold(ctx context.Context, client kubernetes.Interface, cfg Config) (*Lock, error) {
 	host, _ := os.Hostname()
 	l := &Lock{

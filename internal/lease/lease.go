@@ -35,17 +35,18 @@ const (
 
 var (
 	// ErrNoAPI means that the wait ended, or the lock was lost, because no API server answered any more.
-	ErrNoAPI = errors.New("no API server answers")
+	ErrNoAPI = errors.New("no API server is responding")
 	// ErrLost means that another run may have changed the cluster since the lock was taken.
 	ErrLost = errors.New("this run lost the lock")
 
 	errReleased = errors.New("this run has released the lock")
 )
 
-// Config shapes one hold of the lock.
+// Config sets how the lock is acquired and held.
 type Config struct {
-	// Duration is how long a killed holder keeps it, in whole seconds. A holder that cannot renew
-	// for four fifths of that stops, so it has stopped before anyone else starts.
+	// Duration is how long the lock remains held after its holder is killed, in
+	// whole seconds. A holder that cannot renew for four fifths of that stops, so
+	// it has stopped before anyone else starts.
 	Duration time.Duration
 	// Timeout bounds the wait for another holder that is alive.
 	Timeout time.Duration

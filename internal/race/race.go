@@ -53,7 +53,7 @@ func First[C, R any](ctx context.Context, candidates []C, headStart time.Duratio
 	}
 	var none R
 	if len(errs) == 0 {
-		return none, errors.New("there is nobody to ask")
+		return none, errors.New("there is no host to ask")
 	}
 	return none, errors.Join(errs...)
 }

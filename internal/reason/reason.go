@@ -10,10 +10,10 @@ import (
 // The reasons.
 var (
 	ErrInvalid          = errors.New("invalid input")
-	ErrIdentity         = errors.New("the machine's identity is in doubt")
+	ErrIdentity         = errors.New("the machine's identity cannot be confirmed")
 	ErrLastControlPlane = errors.New("no other control plane is serving")
 	ErrDependedOn       = errors.New("the target is still needed")
-	ErrGaveUp           = errors.New("the run's own tries or time ran out")
+	ErrGaveUp           = errors.New("the run reached its retry limit or timeout")
 	ErrPermanent        = errors.New("trying again does not help")
 )
 

@@ -1,5 +1,5 @@
-// Package references finds a leaving host's address in settings, and takes it out. It only
-// rewrites text.
+// Package references finds the address of a removed host in settings, and
+// deletes it. It only rewrites text.
 package references
 
 import (
@@ -11,7 +11,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/address"
 )
 
-// Kind is a format, and what it takes for a change to come into force.
+// Kind is a file format, together with what is needed for a change to take
+// effect.
 type Kind int
 
 // The kinds.
@@ -26,7 +27,7 @@ const (
 	Kubeconfig                      // read at the next use
 	ComponentKubeconfig             // a running component depends on it
 	KubeletConfig                   // the kubelet depends on it, and needs a restart
-	Addresses                       // nothing but addresses, with commas; a running component depends on them// nothing but addresses, with commas; a running component depends on them
+	Addresses                       // only comma-separated addresses; a running component depends on them
 )
 
 // File is a file, or a key of a ConfigMap.
@@ -42,16 +43,19 @@ type Change struct {
 	New string
 	// Edits say what was changed, in words for someone who does it by hand.
 	Edits []string
-	// Sole means that a setting names nothing but leaving hosts. That setting is not changed.
+	// Sole means that a setting lists only hosts that are being removed. That
+	// setting is not changed.
 	Sole bool
-	// Kept has, for each list that loses an item, the items that stay.
+	// Kept has, for each list that loses an item, the items that remain.
 	Kept [][]string
-	// Dropped are the items that the lists lose, or would lose if others stayed.
+	// Dropped are the items that the lists lose, or would lose if other items
+	// remained.
 	Dropped []string
 }
 
-// Rewrite takes the gone hosts out of a file. Where one stands alone for the API, successor, a
-// host:port, takes its place. It reports false if the file names none of them.
+// Rewrite deletes the removed hosts from a file. If one of them is the only API
+// server address, it is replaced by successor, a host:port. Rewrite reports
+// false if the file refers to none of them.
 func Rewrite(file File, gone address.Set, successor string) (Change, bool) {
 	r := rewriter{Change: Change{File: file, New: file.Content}, gone: gone, successor: successor}
 	switch file.Kind {
@@ -78,8 +82,8 @@ func Rewrite(file File, gone address.Set, successor string) (Change, bool) {
 	return r.Change, len(r.Edits) > 0
 }
 
-// Redirect is Rewrite for a setting in which nothing usable would stay: successor, a host:port,
-// takes the place of each gone host.
+// Redirect is Rewrite for a setting in which nothing usable would remain:
+// successor, a host:port, replaces each removed host.
 func Redirect(file File, gone address.Set, successor string) Change {
 	r := rewriter{Change: Change{File: file, New: file.Content}, gone: gone, successor: successor}
 	switch file.Kind {
@@ -195,7 +199,7 @@ func (r *rewriter) without(name string, items []string) []string {
 	case len(dropped) == 0:
 	case len(kept) == 0:
 		r.Sole = true
-		r.Edits = append(r.Edits, "replace "+strings.Join(dropped, ", ")+suffix(" in ", name)+" with a host that stays")
+		r.Edits = append(r.Edits, "replace "+strings.Join(dropped, ", ")+suffix(" in ", name)+" with a remaining host")
 		return items
 	default:
 		r.Edits = append(r.Edits, "remove "+strings.Join(dropped, ", ")+suffix(" from ", name))

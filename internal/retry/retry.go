@@ -23,11 +23,11 @@ const (
 
 type final struct{ error }
 
-// Final marks an error that no further try can mend.
+// Final marks an error that retrying cannot fix.
 func Final(err error) error { return final{err} }
 
-// Until calls try until it succeeds or fails with [Final]. When time runs out, it returns the last
-// reason that was not itself the deadline's doing.
+// Until calls try until it succeeds or fails with [Final]. When time runs out,
+// it returns the last error that was not caused by the deadline.
 func Until(ctx context.Context, timeout, pause time.Duration, try func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -53,7 +53,8 @@ func Until(ctx context.Context, timeout, pause time.Duration, try func(context.C
 	}
 }
 
-// API makes a repeatable call to the Kubernetes API, and again after a fault that may pass.
+// API makes a repeatable call to the Kubernetes API, and retries it after a
+// temporary error.
 func API(ctx context.Context, call func(context.Context) error) error {
 	silences := 0
 	for try, pause := 1, apiFirstPause; ; try, pause = try+1, 2*pause {
@@ -66,7 +67,7 @@ func API(ctx context.Context, call func(context.Context) error) error {
 		if stop, ok := errors.AsType[final](err); ok {
 			return stop.error
 		}
-		if err == nil || !mayPass(err) || try == apiTries || silences == 2 {
+		if err == nil || !isTemporary(err) || try == apiTries || silences == 2 {
 			return err
 		}
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
@@ -87,7 +88,7 @@ func Get[T any](ctx context.Context, call func(context.Context) (T, error)) (res
 	return result, err
 }
 
-func mayPass(err error) bool {
+func isTemporary(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered {
 		return true

@@ -5,11 +5,12 @@ import (
 	"time"
 )
 
-// CallTimeout bounds one call to a part. Parts have shorter deadlines of their own, but a swapped
-// one may have none, and a login may wait for a person to accept a host key.
+// CallTimeout limits one call to a component. Components have shorter deadlines
+// of their own, but a custom one may have none, and a login may wait for a
+// person to accept a host key.
 const CallTimeout = 2 * time.Minute
 
-// Pause is the time between two looks at something that is about to change.
+// Pause is the interval for polling something that is about to change.
 const Pause = 250 * time.Millisecond
 
 // Within makes a call under a deadline.

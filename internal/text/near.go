@@ -9,8 +9,9 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Near returns up to three known names that differ from name by a slip of the finger or by a domain.
-// A name that differs only in its number is left out: that is another machine, not a misspelling.
+// Near returns up to three known names that differ from name by a typo or by a
+// domain. A name that differs only in its number is left out: that is another
+// machine, not a misspelling.
 func Near(name string, known []string) []string {
 	const longestName = 253
 	if len(name) > longestName {

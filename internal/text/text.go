@@ -1,4 +1,4 @@
-// Package text makes other people's words safe to show on a terminal.
+// Package text makes untrusted text safe to show on a terminal.
 package text
 
 import (

@@ -1,7 +1,9 @@
-// Package resettest has a fake [reset.Resetter], for the tests of programs that remove nodes.
+// Package resettest has a fake [reset.Resetter], for the tests of programs that
+// remove nodes.
 //
-// Give the [Fake] a function for each method that the test expects to be called. A call to any other
-// fails the test. A plan inspects a host before and after its reset, and wants no leftovers after.
+// Give the [Fake] a function for each method that the test expects to be
+// called. A call to any other fails the test. A plan inspects a host before and
+// after its reset, and expects no leftovers after it.
 package resettest
 
 import (
@@ -23,7 +25,8 @@ var ErrUnexpected = errors.New("resettest: unexpected call")
 // Fake is a [reset.Resetter] that records its calls and runs nothing. It is safe for concurrent use
 // once its fields are set.
 type Fake struct {
-	// TB, if set, is told of each unexpected call, so that the test fails even if the error is dropped.
+	// TB, if set, is notified of each unexpected call, so that the test fails even
+	// if the error is ignored.
 	TB TB
 
 	OnInspect func(context.Context, reset.Request) (reset.Inspection, error)

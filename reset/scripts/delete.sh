@@ -28,7 +28,7 @@ require_unmounted() {
 # enter DIRECTORY: the checks hold only if no link has come into the path since it was read.
 enter() {
   cd -P "$1/" || exit
-  [ "${PWD%/}" = "$1" ] || fail problem "$1 now leads to $PWD"
+  [ "${PWD%/}" = "$1" ] || fail problem "$1 now resolves to $PWD"
 }
 
 # erase PATH...: one rm for all is faster. The loop finds what it left, and says why.
@@ -102,7 +102,7 @@ write_out() {
 kubeadm_reset() {
   output=$(within 30 "$1" reset --force --skip-phases=remove-etcd-member --cri-socket="$2" \
     --cert-dir=/proc/none --kubeconfig=/proc/none 2>&1) ||
-    warn kubeadm-failed "" "kubeadm reset ended with status $?, so its work was done without it: $(echo "$output" | tail -n 2)"
+    warn kubeadm-failed "" "kubeadm reset ended with status $?, so the cleanup was done without it: $(echo "$output" | tail -n 2)"
 }
 
 reload_units() {

@@ -8,9 +8,9 @@ clear_ipvs() {
   [ -e /sys/class/net/kube-ipvs0 ] || [ -e /sys/class/net/kube-dummy-if ] || return 0
   host_processes 'keepalived|ldirectord'
   if [ -n "$pids" ]; then
-    warn ipvs-stays "" "the cluster's IPVS entries stay, because a load balancer on the host may have entries too" "reboot the host to clear them"
+    warn ipvs-stays "" "the cluster's IPVS entries are kept, because a load balancer on the host may have entries too" "reboot the host to clear them"
   elif ! within 10 ipvsadm --clear >/dev/null 2>&1; then
-    warn ipvs-stays "" "the cluster's IPVS entries stay, because ipvsadm is missing or failed" "reboot the host to clear them"
+    warn ipvs-stays "" "the cluster's IPVS entries are kept, because ipvsadm is missing or failed" "reboot the host to clear them"
   fi
 }
 
@@ -44,7 +44,7 @@ delete_idle_namespaces() {
 delete_bird_routes() {
   host_processes 'bird6?'
   if [ -n "$pids" ]; then
-    warn routes-stay "" "Calico's routes stay, because the host runs a BIRD of its own, whose routes look the same" "reboot the host to clear them"
+    warn routes-stay "" "Calico's routes are kept, because the host runs its own BIRD, whose routes look the same" "reboot the host to clear them"
     return 0
   fi
   for family in -4 -6; do

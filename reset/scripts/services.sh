@@ -116,7 +116,7 @@ remove_pods() {
   spared=none
   if [ -n "$1" ]; then
     spared=$(cri 5 pods --quiet --no-trunc --label "io.kubernetes.pod.uid=$1")
-    [ -n "$spared" ] || fail problem "the runtime does not know which pod is etcd's, and that pod must stay"
+    [ -n "$spared" ] || fail problem "the runtime does not know which pod is etcd's, and that pod must keep running"
   fi
   for _ in first second; do
     sandboxes=$(echo "$sandboxes" | grep -vxF -e "$spared") || :
@@ -131,7 +131,7 @@ remove_pods() {
 # killed PID...: succeeds if there was nothing to kill.
 killed() {
   [ $# -gt 0 ] || return 0
-  survivors=$*
+  still_running=$*
   kill -s KILL "$@" 2>/dev/null
   return 1
 }
@@ -148,7 +148,7 @@ pods_killed() {
 
 # kill_pods SPARED
 kill_pods() {
-  eventually 10 pods_killed "$1" || fail problem "processes of pods are still running after SIGKILL: $survivors"
+  eventually 10 pods_killed "$1" || fail problem "processes of pods are still running after SIGKILL: $still_running"
 }
 
 # containers_killed PATTERN: for root's shims and monitors whose command line matches. Such a
@@ -169,7 +169,7 @@ containers_killed() {
 
 # kill_containers PATTERN: containers outlive their runtime.
 kill_containers() {
-  eventually 10 containers_killed "$1" || fail problem "processes of containers are still running after SIGKILL: $survivors"
+  eventually 10 containers_killed "$1" || fail problem "processes of containers are still running after SIGKILL: $still_running"
 }
 
 # stop_docker_containers DOCKER: so that Docker undoes their networks and mounts.

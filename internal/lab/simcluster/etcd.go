@@ -163,7 +163,7 @@ func (e *Etcd) call(ctx context.Context, req etcdmember.Request, what string, wr
 		case !slices.ContainsFunc(staying, func(m *member) bool { return !m.learner }):
 			return etcdmember.ErrLastVoter
 		case !slices.ContainsFunc(staying, func(m *member) bool { return e.runs(m.Name) }):
-			return errors.New("no surviving etcd member gave the member list")
+			return errors.New("no remaining etcd member returned the member list")
 		case write && !e.hasQuorum():
 			return errors.New("etcdserver: request timed out")
 		}

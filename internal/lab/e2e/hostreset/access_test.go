@@ -99,7 +99,7 @@ func ownFirewallStays(w *worker) {
 	w.sh(`put /var/lib/etcd/default/member/db
 printf '[Service]\nExecStart=/bin/sleep inf\n[Install]\nWantedBy=multi-user.target\n' >/usr/lib/systemd/system/etcd.service
 systemctl enable --now etcd`)
-	w.mentions(w.reset(w.wipingEtcd(kubeadm)), "etcd stays")
+	w.mentions(w.reset(w.wipingEtcd(kubeadm)), "etcd is kept")
 	w.sh(`there /var/lib/etcd/default/member/db; systemctl is-active --quiet etcd; systemctl is-enabled --quiet etcd`)
 	w.logsIn()
 	if after := w.sh(`for tool in ip{,6}tables-{nft,legacy}; do $tool -S 2>/dev/null; done`); after != before {

@@ -111,7 +111,7 @@ func etcdAndEarlierRun(w *worker) {
 	pod := w.sh(`pgrep -x etcd`)
 	req := w.request(kubespray)
 	req.Options.KeepPaths = []string{"/usr/local/bin/kubeadm"}
-	w.mentions(w.reset(req), "etcd stays", "the container runtime stays", "kubeadm reset is not run")
+	w.mentions(w.reset(req), "etcd is kept", "the container runtime is kept", "kubeadm reset is skipped")
 	w.sh(`
 there /srv/{etcd,etcd-events,restored}/member/db /var/lib/etcd/member/db /etc/etcd{,-events}.env /etc/ssl/etcd/ssl/{ca.pem,member-key.pem}
 there /etc/kubernetes/{manifests/etcd.yaml,ssl/etcd/ca.crt} /usr/local/bin/etcdctl

@@ -36,8 +36,8 @@ mount --bind $k/bound /mnt/bound; mount --bind $k/inner /srv/outer/inner`)
 		req := w.request(kubespray)
 		req.Volumes = volumesAt("/var/lib/kubelet/pv1", "/var/lib/containerd/pv2/", "/var/lib/kubelet//plugins/plain", "/srv/link", "/mnt/bound",
 			"var/lib/kubelet/plugins/relative", "/srv/outer", "/var/lib/kubelet/plugins/disk/pv", "/var/lib/calico", "/srv/chain", "/absent", "", "/a\x00b")
-		w.mentions(w.inspect(req).Warnings, "/var/lib/kubelet/pv1 stays, because PersistentVolume pv0", "pv1", "pv9")
-		w.mentions(w.reset(req), "/var/lib/containerd/pv2 stays", "kubeadm reset is not run")
+		w.mentions(w.inspect(req).Warnings, "/var/lib/kubelet/pv1 is kept, because PersistentVolume pv0", "pv1", "pv9")
+		w.mentions(w.reset(req), "/var/lib/containerd/pv2 is kept", "kubeadm reset is skipped")
 		w.sh(noCredentials + `there ` + data + ` /srv/{link,chain}/data; gone /var/lib/kubelet/plugins/driver /var/lib/containerd/io.*`)
 	})
 	onThrowaway(t, "volumes that hold the whole host, and thousands of others, do not stop the reset", func(w *worker) {
@@ -107,12 +107,12 @@ func TestWhoseEtcd(t *testing.T) {
 	})
 	onThrowaway(t, "a packaged etcd stays, whatever the caller says", func(w *worker) {
 		w.sh(packagedEtcd)
-		w.mentions(w.reset(w.wipingEtcd(kubespray)), "etcd stays", "/var/lib/etcd")
+		w.mentions(w.reset(w.wipingEtcd(kubespray)), "etcd is kept", "/var/lib/etcd")
 		w.sh(noCredentials + `there /var/lib/etcd/default/member/snap/db`)
 	})
 	onThrowaway(t, "another etcd's data and a snapshot stay in the directory of the cluster's", func(w *worker) {
 		w.sh(packagedEtcd + kubesprayEtcd + `put /var/lib/etcd/snapshot.db /var/backups/etcd-2026-01-02_03:04:05/snapshot.db`)
-		w.mentions(w.reset(w.wipingEtcd(kubespray)), "default, snapshot.db", "snapshots stay", "/var/backups/etcd-2026-01-02_03:04:05")
+		w.mentions(w.reset(w.wipingEtcd(kubespray)), "default, snapshot.db", "snapshots are kept", "/var/backups/etcd-2026-01-02_03:04:05")
 		w.reset(w.wipingEtcd(kubespray))
 		w.sh(`there /var/lib/etcd/{default/member/snap/db,snapshot.db} /var/backups/etcd-*/snapshot.db
 gone /var/lib/etcd/member /etc/etcd.env /etc/systemd/system/etcd.service /etc/ssl/etcd /usr/local/bin/etcd`)
@@ -120,14 +120,14 @@ gone /var/lib/etcd/member /etc/etcd.env /etc/systemd/system/etcd.service /etc/ss
 	onThrowaway(t, "another application's etcd with the usual names stays beside a stacked one, also on a second run", func(w *worker) {
 		w.sh(kubesprayEtcd + restoredEtcd + `printf 'ETCD_DATA_DIR=/var/lib/etcd\nETCD_ADVERTISE_CLIENT_URLS=http://localhost:3379\n' >/etc/etcd.env`)
 		for range 2 {
-			w.mentions(w.reset(w.wipingEtcd(kubespray)), "etcd stays")
+			w.mentions(w.reset(w.wipingEtcd(kubespray)), "etcd is kept")
 			w.sh(noCredentials + `gone /srv/restored /etc/kubernetes; there /var/lib/etcd/member/snap/db /etc/etcd.env /etc/systemd/system/etcd.service /usr/local/bin/etcd`)
 		}
 	})
 	onThrowaway(t, "an etcd under another unit name keeps the certificates that it uses", func(w *worker) {
 		w.sh(`put /etc/ssl/etcd/ssl/member-shop{,-key}.pem
 printf '[Service]\nExecStart=/usr/bin/etcd --cert-file=/etc/ssl/etcd/ssl/member-shop.pem\n' >/etc/systemd/system/shop-db.service`)
-		w.mentions(w.reset(w.request(kubespray)), "etcd stays", "shop-db.service")
+		w.mentions(w.reset(w.request(kubespray)), "etcd is kept", "shop-db.service")
 		w.sh(noCredentials + `there /etc/ssl/etcd/ssl/{ca,member-shop,member-shop-key}.pem`)
 	})
 	onThrowaway(t, "data that a running etcd has open is not deleted", func(w *worker) {

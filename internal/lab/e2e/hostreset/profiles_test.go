@@ -152,7 +152,7 @@ iptables -A INPUT -p tcp --dport 9999 -j DROP`)
 	req.WipeEtcd, req.Volumes = true, volumesAt("/var/lib/kubelet/pv1", "/")
 	networkStarted := w.sh(`systemctl show -p InvocationID systemd-networkd`)
 
-	w.mentions(w.reset(req), "kubeadm reset is not run", "PersistentVolume pv0 needs it")
+	w.mentions(w.reset(req), "kubeadm reset is skipped", "PersistentVolume pv0 needs it")
 	w.sh(noPodNetwork + foreignContainerRuns + `
 there /var/lib/kubelet/{plugins/mine/deep/file,volume/file,pv1/file} /etc/kubernetes/pki/own.key /opt/cni/{own/file,bin/bridge} /etc/nginx/{nginx.conf,sites-enabled/shop}
 gone /var/lib/kubelet/{plugins/{mine/other,.hidden,'*'},pods} /etc/kubernetes/{ssl/other.key,ssl/ca.crt,kubelet.env} /var/log/pods /usr/local/bin/kubelet
@@ -178,7 +178,7 @@ there /etc/kubernetes/kubelet.conf /sys/class/net/cni0
 put /srv/volume/file; mkdir /var/lib/kubelet/plugins/volume; mount --bind /srv/volume /var/lib/kubelet/plugins/volume
 systemctl enable --now kubelet`)
 
-	w.mentions(w.reset(with([]string{"files"}, []string{"services", "mounts", "containerd"})), "whatever the tags")
+	w.mentions(w.reset(with([]string{"files"}, []string{"services", "mounts", "containerd"})), "regardless of the tags")
 	w.sh(noNode + noKubespray + `there /srv/volume/file /sys/class/net/cni0; systemctl is-active --quiet containerd`)
 
 	// The lab has neither CRI-O nor Docker. These are their files, units and packages, with no program behind them.

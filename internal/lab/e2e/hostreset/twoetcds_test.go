@@ -76,14 +76,14 @@ func TestAHostWithTheEtcdsOfTwoClusters(t *testing.T) {
 				w.sh("there" + c.theirs)
 			}
 			for range 2 {
-				w.mentions(w.reset(req), "etcd stays", c.data)
+				w.mentions(w.reset(req), "etcd is kept", c.data)
 				w.sh(noCredentials + "there" + c.theirs + "; gone" + c.ours)
 			}
 		})
 	}
 	onThrowaway(t, "both stay if the request does not say which is the cluster's", func(w *worker) {
 		w.sh(twoEtcds)
-		w.mentions(w.reset(w.wipingEtcd(kubespray)), "etcd stays", "/srv/stacked", "/var/lib/etcd")
+		w.mentions(w.reset(w.wipingEtcd(kubespray)), "etcd is kept", "/srv/stacked", "/var/lib/etcd")
 		w.sh(noCredentials + "there" + hostEtcdFiles + stackedEtcdFiles)
 	})
 	onThrowaway(t, "settings that have outlasted their data and their certificate go", func(w *worker) {
