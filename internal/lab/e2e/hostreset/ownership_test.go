@@ -48,7 +48,7 @@ mount --bind $k/bound /mnt/bound; mount --bind $k/inner /srv/outer/inner`)
 		}
 		req := w.request(kubespray)
 		req.Volumes = volumesAt(paths...)
-		w.mentions(w.reset(req), "PersistentVolume pv1 names /var/lib, which holds", "980 more")
+		w.mentions(w.reset(req), "PersistentVolume pv1 uses /var/lib, which contains", "980 more")
 		w.sh(noCredentials + `there /var/lib/app/data /var/lib/kubelet/app/data /var/lib/kubelet/plugins/many/pv{0..999}`)
 	})
 	onThrowaway(t, "a volume that is made while the pods stop is kept", func(w *worker) {
