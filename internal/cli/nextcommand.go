@@ -54,7 +54,7 @@ func (a *app) nextCommand(targets []string, without []string, with ...string) st
 func spell(flag *pflag.Flag, value string) []string {
 	name := "--" + flag.Name
 	switch {
-	case flag.NoOptDefVal == value:
+	case flag.NoOptDefVal != "" && flag.NoOptDefVal == value:
 		return []string{name}
 	case flag.NoOptDefVal != "":
 		return []string{name + "=" + value}
