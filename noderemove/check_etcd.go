@@ -63,6 +63,8 @@ func checkMembership(_ *survey, t *target, out *verdict) {
 	case len(m.Members) == 0 || t.pending(StepEtcd):
 	case t.pending(StepReset):
 		out.refuse(fmt.Errorf("%w: it is still an etcd member, so it cannot be reset; include the tag etcd", ErrDependedOn))
+	case t.pending(StepReferences):
+		out.refuse(fmt.Errorf("%w: it is still an etcd member, so the settings that name it must stay; include the tag etcd", ErrDependedOn))
 	case t.pending(StepDelete):
 		out.warn(finding("stays-in-etcd", "the tags leave out etcd, so it stays a member").remedy("include the tag etcd"))
 	}

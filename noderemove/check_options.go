@@ -17,8 +17,9 @@ func checkCallersWarnings(v *survey, out *verdict) {
 }
 
 func checkDrainCanSucceed(v *survey, t *target, out *verdict) {
-	if t.pending(StepDrain) && !t.pending(StepCordon) && !t.machine.Node.Spec.Unschedulable {
-		out.refuse(reason.Invalid("its Node is not cordoned, so evicted pods would come back; include the tag cordon"))
+	// A cordon that is there already is not enough: the step also writes the record and sets the label.
+	if !t.pending(StepCordon) && (t.pending(StepWait) || t.pending(StepDrain) || t.pending(StepLoadBalancers)) {
+		out.refuse(reason.Invalid("the tags leave out the step cordon, which the other chosen steps need; include the tag cordon"))
 	}
 	if t.pending(StepDrain) && t.machine.IsUnreachable() && !v.cfg.allowUngraceful && !v.cfg.poweredOff {
 		out.refuse(fmt.Errorf("%w, so its pods cannot be stopped and may still run; bring its kubelet back, "+
@@ -67,6 +68,8 @@ func checkHarmfulOptions(v *survey, t *target, out *verdict) {
 	case !t.pending(StepReset) && !t.pending(StepDelete):
 	case m.Node != nil && t.is(StepDrain, StatusSkipped) && !m.WasMarked():
 		out.warn(finding("not-drained", "the tags leave out the drain: its pods are not evicted first").remedy("include the tag pre-remove"))
+	case t.pending(StepDrain) && !c.runs(StepVolumes):
+		out.warn(finding("not-drained", "the tags leave out the wait for volumes: they may still be attached when it is removed").remedy("include the tag volumes"))
 	case m.Node == nil && m.Host != nil && m.Host.KubeletActive:
 		out.warn(finding("not-drained", "it has no Node to drain, but its kubelet runs: its pods are stopped without eviction"))
 	}

@@ -21,7 +21,8 @@ type CustomStep struct {
 	// Name must differ from that of every other step.
 	Name Step
 	// Before is the step that it precedes: one of the library's steps of a node, or a CustomStep that
-	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step.
+	// was added earlier. Empty means [StepDelete]. It has the tag of that step's group, such as
+	// post-remove, and its own name is a tag too.
 	//
 	// If it comes after the drain, the Node is first marked as drained, and the removal can no longer
 	// be undone. A step that destroys the machine belongs after the reset, unless there is none:

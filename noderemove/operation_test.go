@@ -99,6 +99,17 @@ func TestAStepsNameIsATag(t *testing.T) {
 	simulate(t, "to skip", usual, func(w *world) {
 		w.wantSteps(w.succeeds(w.plan("w1").SkipTags("delete")).Targets[0].Steps, "cordon=done drain=done volumes=done reset=done delete=skipped")
 	})
+	simulate(t, "but the step cordon is needed on a cordoned Node too, for its record and its label", usual, func(w *world) {
+		w.patchNode("w1", `{"spec":{"unschedulable":true}}`)
+		w.refuses(w.plan("w1").SkipTags("cordon"), noderemove.ErrInvalid, "include the tag cordon")
+		w.refuses(w.plan("w1").Tags("load-balancers").LoadBalancerDelay(time.Minute), noderemove.ErrInvalid, "include the tag cordon")
+	})
+	simulate(t, "but the settings that name an etcd member stay as long as it does", usual, func(w *world) {
+		w.refuses(w.described("cp3").Tags("references").UpdateSurvivors(true), noderemove.ErrDependedOn, "include the tag etcd")
+	})
+	simulate(t, "and the plan warns if volumes are not waited for", usual, func(w *world) {
+		wantList(w, "findings", codes(w.build(w.plan("w1").SkipTags("volumes")).Findings), "not-drained")
+	})
 	simulate(t, "but a drain needs its cordon, and the last API server stays", sized(1, 2, 0), func(w *world) {
 		w.refuses(w.plan("w1").SkipTags("cordon"), noderemove.ErrInvalid, "include the tag cordon")
 		w.refuses(w.plan("cp1").Tags("api-server"), noderemove.ErrLastControlPlane)
