@@ -92,12 +92,15 @@ func markDrained(ctx context.Context, r *run, t *target) error {
 	if t.machine.Node == nil || t.marked || !t.machine.IsControlPlaneOrEtcd() && !t.pending(StepReset) && !r.cfg.hasCallersCode() {
 		return nil
 	}
-	marks := map[string]*string{topology.RolesAnnotation: new(strings.Join(t.machine.Roles, ","))}
-	if r.cfg.runs(StepDrain) {
-		marks[topology.DrainedAnnotation] = now()
-	}
 	r.journal.changed.Store(true)
-	err := r.parts.setMetadata(ctx, t, nil, marks)
+	err := r.editRecord(ctx, t, func(_ *corev1.Node, record *topology.Record, patch *nodePatch) error {
+		record.Marked, patch.Metadata.Annotations[topology.RolesAnnotation] = true, new(strings.Join(t.machine.Roles, ","))
+		if r.cfg.runs(StepDrain) {
+			record.Drained = *now()
+			patch.Metadata.Annotations[topology.DrainedAnnotation] = new(record.Drained)
+		}
+		return nil
+	})
 	if t.marked = err == nil || apierrors.IsNotFound(err); t.marked {
 		return nil
 	}

@@ -21,8 +21,10 @@ func (t *target) has(step Step) bool { return t.is(step, StatusDone) || t.is(ste
 // canUndo reports whether an undo would find something to take back, and be allowed to.
 func (r *run) canUndo(t *target) bool {
 	switch _, recorded := topology.RecordOn(t.machine.Node); {
-	case t.machine.Node == nil || t.nodeHasGone || t.undone || t.resetBegan || t.is(StepEtcd, StatusDone) || t.is(StepDelete, StatusDone):
+	case t.machine.Node == nil || t.nodeHasGone || t.resetBegan || t.is(StepEtcd, StatusDone) || t.is(StepDelete, StatusDone):
 		return false
+	case t.undone:
+		return t.machine.Record().Tainted
 	case slices.ContainsFunc(r.cfg.customSteps, func(s CustomStep) bool { return t.irreversible && !t.pending(s.Name) && t.state(s.Name) != nil }):
 		return false
 	case r.cfg.undo:
@@ -38,6 +40,8 @@ func (r *run) stateOf(t *target) string {
 	switch {
 	case t.machine.Missing || t.complete() && t.has(StepDelete):
 		return "It has left the cluster."
+	case t.undone && t.machine.Record().Tainted:
+		return "The changes to it are undone, except for the taint " + corev1.TaintNodeOutOfService + "."
 	case t.undone || r.cfg.undo && t.complete():
 		return "The changes to it are undone."
 	case r.cfg.undo:

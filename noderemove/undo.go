@@ -86,7 +86,7 @@ func checkCanUndo(v *survey, t *target, out *verdict) {
 		}
 	}
 	if record.Inherited {
-		out.warn(finding("unknown-history", "version 1.0 began this removal, and did not record whether the cordon and the label %s were there before it",
+		out.warn(finding("unknown-history", "version 1.0 did a part of this removal, and did not record whether the cordon and the label %s were there before it",
 			corev1.LabelNodeExcludeBalancers).remedy("compare the plan with how the Node should be"))
 	}
 	if m.Node.Spec.Unschedulable && !record.Cordoned {
@@ -126,6 +126,9 @@ func guardUndo(ctx context.Context, r *run, t *target) error {
 func (r *run) undoIfAsked(ctx context.Context, t *target) {
 	if !r.cfg.uncordonOnFailure || !t.stopped || t.irreversible || t.machine.Node == nil {
 		return
+	}
+	if t.machine.IsControlPlaneOrEtcd() && errors.Is(context.Cause(ctx), ErrLock) {
+		return // the run that has the lock now may be removing it
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 	defer cancel()

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -102,6 +103,32 @@ func TestUndo(t *testing.T) {
 		}
 		w.wantState("after the second run", before)
 	})
+	simulate(t, "uncordon_on_failure leaves a control plane to the run that has taken the lock", usual, func(w *world) {
+		w.pin("cp3")
+		w.after("eviction", func() { w.holdLock(time.Hour) })
+		_, err := w.run(w.plan("cp3").UncordonOnFailure(true))
+		wantList(w, "the code", []string{noderemove.ErrorCode(err)}, "lock")
+		w.wantCordoned("cp3", true)
+	})
+	simulate(t, "uncordon_on_failure says that it keeps the taint, and offers an undo", usual, func(w *world) {
+		w.Host("w1").PowerOff()
+		time.Sleep(time.Minute)
+		before := endState(w)
+		target := w.fails(stopAt(w.plan("w1").NodePoweredOff(true).UncordonOnFailure(true), noderemove.StepVolumes), io.EOF).Targets[0]
+		if w.mentions(target.State, corev1.TaintNodeOutOfService); !target.CanUndo {
+			w.Error("the report offers no undo")
+		}
+		w.succeeds(w.undo("w1"))
+		w.wantState("after the undo", before)
+	})
+	simulate(t, "does not take a run without the step cordon for one of version 1.0", usual, func(w *world) {
+		w.waive(simcluster.DrainedFirst)
+		w.patchNode("cp3", `{"spec":{"unschedulable":true}}`)
+		before := endState(w)
+		w.succeeds(w.plan("cp3").Tags("api-server"))
+		wantList(w, "findings", codes(w.succeeds(w.undo("cp3")).Findings), "stays-cordoned")
+		w.wantState("after the undo", before)
+	})
 }
 
 func TestUndoIsRefusedPastThePointOfNoReturn(t *testing.T) {
@@ -163,4 +190,21 @@ func TestUndoOfARemovalThatVersionOneLeft(t *testing.T) {
 		time.Sleep(time.Minute)
 		w.refuses(w.undo("w1"), noderemove.ErrCannotUndo, "may have begun")
 	})
+}
+
+func TestUndoIsRefusedIfVersionOneWentOnUnderOurRecord(t *testing.T) {
+	for why, end := range map[string]struct {
+		target string
+		step   noderemove.Step
+	}{"it has left etcd": {"cp3", noderemove.StepReferences}, "may have begun": {"w1", noderemove.StepDelete}} {
+		simulate(t, why, usual, func(w *world) {
+			const key = "kube-noderemove/removal"
+			w.succeeds(w.plan(end.target).DrainOnly(true))
+			record := w.Host(end.target).Node().Annotations[key]
+			// Version 1.0 writes the same marks, but never touches the record.
+			w.fails(stopAt(w.plan(end.target), end.step), io.EOF)
+			w.patchNode(end.target, fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, key, record))
+			w.refuses(w.undo(end.target), noderemove.ErrCannotUndo, why)
+		})
+	}
 }

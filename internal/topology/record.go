@@ -21,8 +21,12 @@ type Record struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	Labelled bool `json:"labelled,omitempty"`
 	Tainted  bool `json:"tainted,omitempty"`
-	// Inherited means that the removal was begun by a version that kept no record.
+	// Inherited means that a version that keeps no record has done a part of the removal.
 	Inherited bool `json:"inherited,omitempty"`
+	// Marked and Drained say that a run wrote [RolesAnnotation], and what it wrote into
+	// [DrainedAnnotation]. Marks that they do not account for are those of version 1.0.
+	Marked  bool   `json:"marked,omitempty"`
+	Drained string `json:"drained,omitempty"`
 	// Began names the steps that have begun to change something other than the Node and its pods.
 	Began []string `json:"began,omitempty"`
 }
@@ -36,6 +40,9 @@ func RecordOn(node *corev1.Node) (r Record, found bool) {
 	found = json.Unmarshal([]byte(node.Annotations[RecordAnnotation]), &r) == nil
 	if !found {
 		r, found = inherit(node)
+	}
+	if drained := node.Annotations[DrainedAnnotation]; found {
+		r.Inherited = r.Inherited || drained != "" && drained != r.Drained || node.Annotations[RolesAnnotation] != "" && !r.Marked
 	}
 	value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
 	r.Cordoned = r.Cordoned && cordonedSince(node, r.Started)
