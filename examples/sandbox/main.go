@@ -1,4 +1,4 @@
-// Sandbox removes a worker and a control-plane node from a cluster that it starts in its own
+// Sandbox shows a finding, a surge, an undo and a removal on a cluster that it starts in its own
 // process. It needs Go and nothing else, and changes nothing on this machine.
 //
 //	go run ./examples/sandbox
@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/signal"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -19,13 +18,11 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/noderemove/noderemovetest"
 )
 
-const introduction = `This cluster runs inside this process, and goes away with it.
-
+const introduction = `This cluster runs inside this process, and ends with it.
   real       three etcd members with mutual TLS, the SSH connections and their
              tunnels, and the plan with all its checks
   simulated  the API server, the kubelets, the hosts and their reset: no command
              is run on this machine
-
 `
 
 func main() {
@@ -45,47 +42,61 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer cluster.Close()
+	cluster.AddDeployment("shop", "w2")
 
-	// Given hosts and a way to log in, the plan finds the API and etcd by itself. On a real cluster,
+	// Given hosts and a way to log in, a plan finds the API and etcd by itself. On a real cluster,
 	// start from noderemove.NewPlan and add WithSSH.
-	plan, err := cluster.NewPlan("w1", "cp1").
-		WithRESTConfig(nil).
-		WithHosts(cluster.Hosts()...).
-		WithEventHandler(func(e noderemove.Event) {
-			if e.Kind != noderemove.EventStarted {
-				fmt.Fprintln(out, " ", e)
-			}
-		}).
-		SkipConfirmation(true).
-		Build(ctx)
-	if err != nil {
-		return err
+	newPlan := func(names ...string) *noderemove.Builder {
+		return cluster.NewPlan(names...).WithRESTConfig(nil).WithHosts(cluster.Hosts()...).SkipConfirmation(true).
+			WithEventHandler(func(e noderemove.Event) {
+				if e.Kind == noderemove.EventFinished && e.Node != "" {
+					fmt.Fprintln(out, " ", e)
+				}
+			})
 	}
-	fmt.Fprintf(out, "%s\nProgress\n", plan)
-
-	report, err := plan.Run(ctx)
-	if err != nil {
-		return err
+	for i, scene := range []struct {
+		title    string
+		builder  *noderemove.Builder
+		onlyPlan bool
+	}{
+		{"The plan warns that the only pod of shop is on w2 (--check)", newPlan("w2").DrainOnly(true), true},
+		{"With drain_surge, its replacement starts first (--drain-only)", newPlan("w2").DrainOnly(true).DrainSurge(true), false},
+		{"An undo puts w2 back in service (--undo)", newPlan("w2").Undo(true), false},
+		{"A worker and the control plane that leads etcd leave for good", newPlan("w1", "cp1").DrainSurge(true), false},
+	} {
+		plan, err := scene.builder.Build(ctx)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "\n=== %d. %s\n\n%s\n", i+1, scene.title, plan)
+		if scene.onlyPlan {
+			continue
+		}
+		if _, err := plan.Run(ctx); err != nil {
+			return err
+		}
+		if err := showCluster(ctx, out, cluster); err != nil {
+			return err
+		}
 	}
-	fmt.Fprintf(out, "\nDone in %s. On a real cluster, this would be left to do:\n", report.Duration.Round(time.Millisecond))
-	for _, followUp := range report.FollowUps {
-		fmt.Fprintln(out, "  -", followUp)
-	}
-	return showWhatRemains(ctx, out, cluster)
+	return nil
 }
 
-func showWhatRemains(ctx context.Context, out io.Writer, cluster *noderemovetest.Cluster) error {
+func showCluster(ctx context.Context, out io.Writer, cluster *noderemovetest.Cluster) error {
 	nodes, err := cluster.Client().CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	var names []string
 	for _, node := range nodes.Items {
+		if node.Spec.Unschedulable {
+			node.Name += " (cordoned)"
+		}
 		names = append(names, node.Name)
 	}
 	if err := cluster.WriteToEtcd(); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "\nNodes now: %s\netcd now:  %s, and it takes writes\n", strings.Join(names, ", "), strings.Join(cluster.EtcdMembers(), ", "))
+	fmt.Fprintf(out, "\nNodes now: %s\netcd now:  %s, and it accepts writes\n", strings.Join(names, ", "), strings.Join(cluster.EtcdMembers(), ", "))
 	return nil
 }
