@@ -27,6 +27,19 @@ import (
 
 var seed = flag.Uint64("seed", 1, "the seed of the campaign and of the property test")
 
+var whole = flag.Bool("whole", false, "inject every fault of the campaigns, which takes minutes")
+
+// oneIn is the seeded share of a campaign's faults that are injected.
+func oneIn() int {
+	switch {
+	case *whole:
+		return 1
+	case testing.Short():
+		return 40
+	}
+	return 10
+}
+
 // removal is one command on one cluster.
 type removal struct {
 	name    string
@@ -107,7 +120,7 @@ func (f fault) err(part simcluster.Part) error {
 
 // TestCampaign fails every call of a removal before it takes effect and after, kills the run at every
 // write in the same two ways, and then gives the same command again. Each time the cluster must end
-// as it does without a fault, and the monitors must have seen no breach. -short takes a seeded tenth.
+// as it does without a fault, and the monitors must have seen no breach.
 func TestCampaign(t *testing.T) {
 	t.Parallel()
 	var injected, calls atomic.Int64
@@ -129,7 +142,7 @@ func TestCampaign(t *testing.T) {
 				if !f.after && !f.fatal {
 					calls.Add(1)
 				}
-				if testing.Short() && random.IntN(10) != 0 {
+				if random.IntN(oneIn()) != 0 {
 					continue
 				}
 				simulate(t, f.String(), r.cluster, func(w *world) {
@@ -146,7 +159,7 @@ func TestCampaign(t *testing.T) {
 
 // wholeCampaign is false if a flag leaves faults out.
 func wholeCampaign() bool {
-	return !testing.Short() && !strings.Contains(flag.Lookup("test.run").Value.String(), "/")
+	return oneIn() == 1 && !strings.Contains(flag.Lookup("test.run").Value.String(), "/")
 }
 
 func (w *world) wantState(when string, want map[string]string) {

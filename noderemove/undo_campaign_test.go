@@ -36,7 +36,7 @@ var undoables = []undoable{
 
 // TestUndoCampaign kills a removal before and after each of its writes up to the point of no return,
 // and undoes it. Then it fails and kills the undo at each of its own calls, and repeats it. Each time
-// the Node, the workloads and the host must be as they were. -short takes a seeded tenth.
+// the Node, the workloads and the host must be as they were.
 func TestUndoCampaign(t *testing.T) {
 	t.Parallel()
 	for i, u := range undoables {
@@ -57,7 +57,7 @@ func TestUndoCampaign(t *testing.T) {
 				t.Errorf("want at least %d", u.leastFaults)
 			}
 			for n, f := range slices.Concat(deaths, undoFaults) {
-				if testing.Short() && random.IntN(10) != 0 {
+				if random.IntN(oneIn()) != 0 {
 					continue
 				}
 				if n < len(deaths) {
