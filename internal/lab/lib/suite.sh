@@ -2,18 +2,20 @@
 # `lab test`: the end-to-end suite, from nothing to nothing.
 
 # With --once, the control plane's tests are shared out between the layouts of etcd, not run on both,
-# and those named TestSlow... are left out.
+# and the slow ones are left out.
 STACKED_TESTS='OneMemberOff|ThreeShrink|KilledInEachStep'
+SLOW_TESTS='TestSlow|ThroughAJumpHost|TestControlPlaneHost|ProgramOutsideTheCheckout'
 GO_TEST=(go test -tags e2e -vet off -p 1 -count 1 -timeout 30m -v)
 
-# run_suite [--once | --wide [VARIANT...] | --scheduler [FLAG...]]. Control planes go last, since only a restore of the whole lab brings one back.
+# run_suite [--once | --release | --wide [VARIANT...] | --scheduler [FLAG...]]. Control planes go last, since only a restore of the whole lab brings one back.
 run_suite() {
   local failed=0 on_host=() on_stacked=() e2e=./internal/lab/e2e
   case ${1:-} in
     '') ;;
     --wide) run_wide_suite "${@:2}"; return ;;
     --scheduler) install_all; compare_with_scheduler -clusters 200 "${@:2}"; return ;;
-    --once) on_host=(-skip "$STACKED_TESTS|TestSlow") on_stacked=(-run "$STACKED_TESTS") ;;
+    --release) prepare_suite "$e2e/release"; suite_on host "$e2e/release"; return ;;
+    --once) on_host=(-skip "$STACKED_TESTS|$SLOW_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;
     *) die "unknown option: $1" ;;
   esac
   prepare_suite "$e2e/..."

@@ -3,7 +3,6 @@
 package command
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,41 +22,6 @@ func withoutSSH(t *testing.T, l *lab.Lab, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func wantExit(t *testing.T, cmd *exec.Cmd, code int, words ...string) string {
-	t.Helper()
-	out, err := cmd.CombinedOutput()
-	if t.Logf("%s\n%s", strings.Join(cmd.Args[1:], " "), out); cmd.ProcessState.ExitCode() != code {
-		t.Fatalf("want exit code %d: %v", code, err)
-	}
-	wantWords(t, string(out), words...)
-	return string(out)
-}
-
-func wantWords(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(strings.Join(strings.Fields(text), " "), word) {
-			t.Errorf("%q is missing from:\n%s", word, text)
-		}
-	}
-}
-
-// killAt starts the command, and returns a function that kills it once it has printed the words.
-func killAt(t *testing.T, cmd *exec.Cmd, words string) (kill func()) {
-	t.Helper()
-	pipe, err := cmd.StdoutPipe()
-	if cmd.Stderr = cmd.Stdout; err != nil || cmd.Start() != nil {
-		t.Fatalf("cannot start the command: %v", err)
-	}
-	for lines := bufio.NewScanner(pipe); lines.Scan(); {
-		if t.Log(lines.Text()); strings.Contains(lines.Text(), words) {
-			return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
-		}
-	}
-	t.Fatalf("it ended without printing %q: %v", words, cmd.Wait())
-	return nil
-}
-
 // nodeState is all of a Node that a removal may change.
 func nodeState(l *lab.Lab, name string) string {
 	return l.Do("kubectl", "get", "node", name, "-o",
@@ -73,47 +37,30 @@ func wantNodeAsBefore(l *lab.Lab, name, before string) {
 	})
 }
 
-const blockedPod = `
-apiVersion: v1
-kind: Pod
-metadata: {name: blocked, labels: {app: blocked}}
-spec:
-  nodeName: w1
-  terminationGracePeriodSeconds: 0
-  containers: [{name: sleep, image: localhost/lab/busybox:1, command: [sleep, "3600"]}]
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: blocked}
-spec: {minAvailable: 1, selector: {matchLabels: {app: blocked}}}
-`
-
 func TestABlockedRemovalIsSeenKilledAndUndone(t *testing.T) {
 	l := lab.Use(t)
 	before := nodeState(l, "w1")
-	l.Apply(blockedPod)
-	defer l.Do("kubectl", "delete", "pod/blocked", "pdb/blocked", "--wait=false")
-	l.Do("kubectl", "wait", "--for=condition=Ready", "pod/blocked")
+	defer l.BlockDrain("w1")()
 
 	const onlyThatPod = "drain_skip_selector=app!=blocked"
-	kill := killAt(t, withoutSSH(t, l, "w1", "-y", "--reason", "a new rack", "-e", "reset_nodes=false load_balancer_delay=1m "+onlyThatPod), "default/blocked [budget")
+	kill := l.KillAt(withoutSSH(t, l, "w1", "-y", "--reason", "a new rack", "-e", "reset_nodes=false load_balancer_delay=1m "+onlyThatPod), "default/blocked [budget")
 	l.Eventually("an Event says what it waits for", func() error {
 		if !strings.Contains(l.Do("kubectl", "describe", "node", "w1"), "RemovalWaiting") {
 			return errors.New("there is none")
 		}
 		return nil
 	})
-	wantWords(t, l.Do("kubectl", "describe", "node", "w1"), "DrainInProgress True", "RemovalStarted", "started by kubernetes-admin (", "reason: a new rack", "default/blocked")
-	wantWords(t, l.Do("kubectl", "get", "node", "w1", "--show-managed-fields", "-o", "jsonpath={.metadata.managedFields[*].manager}"), "kube-noderemove")
-	wantExit(t, withoutSSH(t, l, "w1", "--check", "-e", "reset_nodes=false"), 0, "in progress", "a new rack")
+	l.WantWords(l.Do("kubectl", "describe", "node", "w1"), "DrainInProgress True", "RemovalStarted", "started by kubernetes-admin (", "reason: a new rack", "default/blocked")
+	l.WantWords(l.Do("kubectl", "get", "node", "w1", "--show-managed-fields", "-o", "jsonpath={.metadata.managedFields[*].manager}"), "kube-noderemove")
+	l.WantExit(withoutSSH(t, l, "w1", "--check", "-e", "reset_nodes=false"), 0, "in progress", "a new rack")
 	kill()
 
-	wantExit(t, withoutSSH(t, l, "w1", "--undo", "-y"), 0, "Undid the changes to w1")
+	l.WantExit(withoutSSH(t, l, "w1", "--undo", "-y"), 0, "Undid the changes to w1")
 	wantNodeAsBefore(l, "w1", before)
 
-	wantExit(t, withoutSSH(t, l, "w1", "--drain-only", "-y", "-e", "drain_skip_selector=app!=none"), 0, "Drained w1")
-	wantWords(t, l.Do("kubectl", "describe", "node", "w1"), "Drained True", "Unschedulable: true")
-	wantExit(t, withoutSSH(t, l, "node/w1", "--undo", "-y"), 0)
+	l.WantExit(withoutSSH(t, l, "w1", "--drain-only", "-y", "-e", "drain_skip_selector=app!=none"), 0, "Drained w1")
+	l.WantWords(l.Do("kubectl", "describe", "node", "w1"), "Drained True", "Unschedulable: true")
+	l.WantExit(withoutSSH(t, l, "node/w1", "--undo", "-y"), 0)
 	wantNodeAsBefore(l, "w1", before)
 }
 
@@ -124,10 +71,10 @@ func TestAControlPlaneWhoseAPIServerWasStoppedIsUndone(t *testing.T) {
 	command := func(args ...string) *exec.Cmd {
 		return exec.CommandContext(t.Context(), l.Command(), append([]string{"-i", lab.Inventory(), "cp3", "-y"}, args...)...)
 	}
-	killAt(t, command("--skip-tags", "volumes"), "api-server: waiting until it has left")()
-	wantWords(t, l.Sh("cp3", manifests), ".kube-apiserver.yaml.stopped")
+	l.KillAt(command("--tags", "pre-remove,api-server"), "api-server: waiting until it has left")()
+	l.WantWords(l.Sh("cp3", manifests), ".kube-apiserver.yaml.stopped")
 
-	wantExit(t, command("--undo"), 0, "lock: waiting", "it serves again")
+	l.WantExit(command("--undo"), 0, "lock: done", "it serves again")
 	wantNodeAsBefore(l, "cp3", node)
 	if now := l.Sh("cp3", manifests); now != files {
 		t.Errorf("the manifests were\n%s\nand are\n%s", files, now)
@@ -153,10 +100,10 @@ func TestAPoolIsRemovedByLabelOnlyAsApproved(t *testing.T) {
 	l.Do("kubectl", "label", "node", "w1", "pool=old")
 	approved := digest()
 	l.Do("kubectl", "label", "node", "w2", "pool=old")
-	wantExit(t, command("-y", "--expect-plan", approved), 3, "the plan is out of date")
+	l.WantExit(command("-y", "--expect-plan", approved), 3, "the plan is out of date")
 	l.WantNodes("cp1", "cp2", "cp3", "w1", "w2")
 
-	wantExit(t, command("-y", "--expect-plan", digest()), 0, "pool=old matches 2 of 5 Nodes")
+	l.WantExit(command("-y", "--expect-plan", digest()), 0, "pool=old matches 2 of 5 Nodes")
 	wantRemoved(t, l, "w1", "w2")
-	wantExit(t, command("-y", "--ignore-missing"), 0, "Nothing to do")
+	l.WantExit(command("-y", "--ignore-missing"), 0, "Nothing to do")
 }

@@ -1,0 +1,92 @@
+//go:build e2e
+
+// Package release_test tries the command as people get it, and beside version 1.0. It builds from
+// the checkout's last commit.
+package release_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/lab"
+)
+
+const module, firstRelease = "github.com/kubenoderemove/kube-noderemove", "0307ff9"
+
+func output(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// install runs go install with the checkout as the module's git URL. The lab has no route out, so the
+// module cache serves the dependencies.
+func install(t *testing.T, revision string) string {
+	dir, commit := t.TempDir(), output(t, exec.Command("git", "-C", lab.Root(), "rev-parse", revision))
+	cache := output(t, exec.Command("go", "env", "GOMODCACHE"))
+	cmd := exec.CommandContext(t.Context(), "go", "install", module+"/cmd/noderemove@"+commit)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOBIN="+dir, "GOPRIVATE="+module, "GOPROXY=file://"+cache+"/cache/download", "GOSUMDB=off",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+lab.Root()+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+	output(t, cmd)
+	return filepath.Join(dir, "noderemove")
+}
+
+// remove takes arguments that version 1.0 knows too.
+func remove(t *testing.T, program, host string, variables ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), program, "-i", lab.Inventory(), "-e", strings.Join(append(variables, "skip_confirmation=true", "node="+host), " "))
+	cmd.Dir = t.TempDir()
+	return cmd
+}
+
+func TestTheFirstRemovalOfTheManualWithTheCommandFromAGitURL(t *testing.T) {
+	l := lab.Use(t, "w1")
+	path := "PATH=" + filepath.Dir(install(t, "HEAD")) + ":" + os.Getenv("PATH")
+	for _, block := range l.CodeBlocks("docs/first-removal.md", "sh") {
+		if strings.HasPrefix(block, "go install "+module+"/cmd/noderemove@") {
+			continue // as above, but the manual's needs a route out
+		}
+		cmd := exec.CommandContext(t.Context(), "sh", "-ec", block)
+		cmd.Dir, cmd.Env, cmd.Stdin = t.TempDir(), append(os.Environ(), path), strings.NewReader("yes\n")
+		l.WantExit(cmd, 0)
+	}
+	l.WantNodes("cp1", "cp2", "cp3", "w2")
+	l.WantClean("w1")
+}
+
+func TestAReleaseBuildRemovesAWorker(t *testing.T) {
+	l, dir := lab.Use(t, "w2"), t.TempDir()
+	output(t, exec.CommandContext(t.Context(), filepath.Join(lab.Root(), ".ci/release"), dir, "linux/"+runtime.GOARCH))
+	l.WantExit(remove(t, filepath.Join(dir, "noderemove-linux-"+runtime.GOARCH), "w2"), 0, "Removed w2")
+	l.WantNodes("cp1", "cp2", "cp3", "w1")
+	l.WantClean("w2")
+}
+
+func TestBesideVersionOne(t *testing.T) {
+	l := lab.Use(t, "cp3", "w1")
+	old, current := install(t, firstRelease), install(t, "HEAD")
+
+	t.Log("Each locks the other out.")
+	lift := l.BlockDrain("cp3")
+	for _, runs := range [][2]string{{current, old}, {old, current}} {
+		kill := l.KillAt(remove(t, runs[0], "cp3"), "default/blocked [budget")
+		l.WantExit(remove(t, runs[1], "cp2", "lock_timeout=1s"), 3, "lock: waiting for the run of")
+		kill()
+	}
+	lift()
+
+	t.Log("The new one finishes what the old one has left half done.")
+	for _, host := range []string{"w1", "cp3"} {
+		l.KillAt(remove(t, old, host), "reset: unmount")()
+		l.WantExit(exec.CommandContext(t.Context(), current, "-i", lab.Inventory(), host, "--undo", "--yes"), 3, "cannot be undone")
+		l.WantExit(remove(t, current, host), 0, "Removed "+host)
+		l.WantClean(host)
+	}
+	l.WantNodes("cp1", "cp2", "w2")
+}
