@@ -38,15 +38,13 @@ func jobPod(name, node string) *corev1.Pod {
 
 func TestTheManualListsEveryCode(t *testing.T) {
 	var documented []string
-	for _, page := range []string{"findings.md", "reset.md"} {
-		content, err := os.ReadFile("../docs/" + page)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, table := range regexp.MustCompile(`(?m)^\| Code \|.*\n(\|.*\n)+`).FindAllString(string(content), -1) {
-			for _, cell := range regexp.MustCompile("(?m)^\\| `(.*?)` \\|").FindAllStringSubmatch(table, -1) {
-				documented = append(documented, strings.Split(cell[1], "`, `")...)
-			}
+	content, err := os.ReadFile("../docs/findings.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, table := range regexp.MustCompile(`(?m)^\| Code \|.*\n(\|.*\n)+`).FindAllString(string(content), -1) {
+		for _, cell := range regexp.MustCompile("(?m)^\\| `(.*?)` \\|").FindAllStringSubmatch(table, -1) {
+			documented = append(documented, strings.Split(cell[1], "`, `")...)
 		}
 	}
 	known, inManual := sets.New(noderemove.FindingCodes()...), sets.New(documented...)

@@ -74,7 +74,7 @@ func TestAPackagedEtcdServiceKeepsRunningBesideAStackedEtcd(t *testing.T) {
 }
 
 func TestTheManualExplainsEveryCode(t *testing.T) {
-	manual, errManual := os.ReadFile("../docs/reset.md")
+	manual, errManual := os.ReadFile("../docs/findings.md")
 	source, errSource := os.ReadFile("findings.go")
 	if errManual != nil || errSource != nil {
 		t.Fatal(errManual, errSource)
@@ -83,7 +83,7 @@ func TestTheManualExplainsEveryCode(t *testing.T) {
 	codes := regexp.MustCompile(`(?:code\w+ += "|\bwarn )([a-z-]+)`).FindAllStringSubmatch(all, -1)
 	for _, code := range codes {
 		if !strings.Contains(string(manual), "| `"+code[1]+"` |") {
-			t.Errorf("docs/reset.md lacks %s", code[1])
+			t.Errorf("docs/findings.md lacks %s", code[1])
 		}
 	}
 	if len(codes) < 20 {

@@ -178,12 +178,12 @@ func TestWithoutAnInventoryNamesAreLiteral(t *testing.T) {
 	wantInvalid(t, planError(t, cfg), "--limit needs an inventory")
 }
 
-func TestTheManualNamesEveryVariable(t *testing.T) {
+func TestTheManualNamesEveryHostVariable(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/kubespray.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range namesOf(allVars) {
+	for _, name := range namesOf(allVars[len(optionVars):]) { // the options have their own page and test
 		if !strings.Contains(string(manual), "`"+name+"`") {
 			t.Errorf("%s is missing", name)
 		}

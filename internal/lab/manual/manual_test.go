@@ -2,12 +2,14 @@
 package manual_test
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -70,6 +72,20 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	})
 }
 
+func TestLinksLeadToHeadings(t *testing.T) {
+	pages, punctuation := files(t, ".md"), regexp.MustCompile(`[^\w -]`)
+	each(t, `\]\(((?:[^):#]+\.md)?#[^)]+)\)`, func(page, link string) {
+		file, anchor, _ := strings.Cut(link, "#")
+		text := pages[path.Join(path.Dir(page), cmp.Or(file, path.Base(page)))]
+		for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
+			if strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-") == anchor {
+				return
+			}
+		}
+		t.Errorf("%s: no heading matches %s", page, link)
+	})
+}
+
 func TestNamedTestsExist(t *testing.T) {
 	var tests strings.Builder
 	for _, source := range files(t, "_test.go") {
@@ -96,5 +112,21 @@ func TestEveryCodeOfAFindingIsDocumented(t *testing.T) {
 	}
 	if found == 0 {
 		t.Error("no code was found")
+	}
+}
+
+func TestErrorCodesOnTheFindingsPageAreThoseOfTheSource(t *testing.T) {
+	codes := func(pattern, text string) (found []string) {
+		for _, groups := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+			found = append(found, groups[1])
+		}
+		slices.Sort(found)
+		return slices.Compact(found)
+	}
+	_, table, _ := strings.Cut(files(t, ".md")["docs/findings.md"], "| Error code | Cause | Remedy |")
+	onPage := codes("(?m)^\\| `([a-z-]+)` \\| .+ \\| .+ \\|$", table)
+	inSource := codes(`(?m)^\s+(?:\{|return )"([a-z-]+)"`, files(t, "errorcode.go")["noderemove/errorcode.go"])
+	if len(inSource) == 0 || !slices.Equal(onPage, inSource) {
+		t.Errorf("the page has\n%q\nand the source has\n%q", onPage, inSource)
 	}
 }
