@@ -7,7 +7,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// The codes of findings. The scripts give a few more, and docs/reset.md lists them all.
+// The codes of findings. The scripts give a few more, and docs/findings.md lists them all.
 const (
 	codeAddressStays   = "address-stays"
 	codeCNIStays       = "cni-stays"

@@ -145,7 +145,7 @@ type Result struct {
 
 // Finding is a warning in structured form.
 type Finding struct {
-	// Code is stable. The codes are listed in docs/reset.md.
+	// Code is stable. The codes are listed in docs/findings.md.
 	Code string `json:"code"`
 	// Node is the request's Host.
 	Node string `json:"node,omitempty"`
