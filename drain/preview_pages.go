@@ -40,7 +40,7 @@ func (o *outlook) inNamespacesOf(ctx context.Context, pods []*corev1.Pod, read f
 		namespaces = []string{metav1.NamespaceAll}
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxInFlight / 4) // Each holds a page in memory.
+	group.SetLimit(maxInFlight / 8) // Each holds a page in memory.
 	for _, namespace := range namespaces {
 		group.Go(func() error { return read(ctx, namespace) })
 	}
