@@ -91,6 +91,7 @@ func TestRoomIsCountedAsTheSchedulerDoes(t *testing.T) {
 		"pod-level requests": {func(s scene) { s.web.Spec.Resources = &needing("2")[0].Resources }, cpu},
 		"a resize that has not taken effect": {func(s scene) {
 			s.other.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", AllocatedResources: cores("2")}}
+			s.other.Status.Conditions = append(s.other.Status.Conditions, corev1.PodCondition{Type: corev1.PodResizePending})
 		}, cpu},
 		"the pod limit": {func(s scene) { s.w2.Status.Allocatable[corev1.ResourcePods] = resource.MustParse("1") }, "(too many pods)"},
 		"a device that only the target has": {func(s scene) {

@@ -182,7 +182,11 @@ func (c *Cluster) Add(pod *corev1.Pod) {
 	if n.used[priority] == nil {
 		n.used[priority] = make(amounts, len(c.resources))
 	}
-	n.used[priority].add(c.needOf(resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{UseStatusResources: true})), 1)
+	// The status costs several times as much to count, and differs from the spec only during a resize.
+	resizing := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodResizePending || c.Type == corev1.PodResizeInProgress
+	})
+	n.used[priority].add(c.needOf(resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{UseStatusResources: resizing})), 1)
 
 	resident := rulesOf(pod)
 	for _, g := range c.groups {

@@ -99,7 +99,7 @@ type term struct {
 
 // newTerm reports false for a term that selects no pod.
 func newTerm(namespace string, required corev1.PodAffinityTerm) (term, bool) {
-	pods, err := metav1.LabelSelectorAsSelector(required.LabelSelector)
+	pods, err := selectorOf(required.LabelSelector)
 	if err != nil || required.LabelSelector == nil {
 		return term{}, false
 	}
@@ -118,6 +118,14 @@ func newTerm(namespace string, required corev1.PodAffinityTerm) (term, bool) {
 		}
 	}
 	return t, true
+}
+
+// selectorOf does not validate plain labels again, which is slow for all the pods of a large cluster.
+func selectorOf(selector *metav1.LabelSelector) (labels.Selector, error) {
+	if selector != nil && len(selector.MatchExpressions) == 0 {
+		return labels.SelectorFromValidatedSet(selector.MatchLabels), nil
+	}
+	return metav1.LabelSelectorAsSelector(selector)
 }
 
 func (t *term) matches(pod *rules) bool {
