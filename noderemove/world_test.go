@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"maps"
 	"net"
 	"runtime/debug"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
+	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -26,7 +28,11 @@ func TestMain(m *testing.M) {
 	// No test asks a real name server. The first lookup makes a channel, which must not belong to one test's clock.
 	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }}
 	_, _ = net.DefaultResolver.LookupHost(context.Background(), "first.invalid")
-	goleak.VerifyTestMain(m)
+	m.Run()
+	// The peers of an embedded etcd keep their connections until a read times out, seconds after it has stopped.
+	if err := retry.Until(context.Background(), 30*time.Second, time.Second, func(context.Context) error { return goleak.Find() }); err != nil {
+		log.Fatal(err)
+	}
 }
 
 // world is a simulated cluster. Whatever a test does in it, a broken promise fails that test.

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -132,7 +134,12 @@ func (f *flags) table() []flagGroup {
 }
 
 func allTags() []string {
-	return append([]string{"pre-remove", "etcd", "reset", "post-remove"}, reset.Tags()...)
+	groups := []string{"pre-remove", "etcd", "reset", "post-remove"}
+	steps := text.Strings([]noderemove.Step{
+		noderemove.StepCordon, noderemove.StepWait, noderemove.StepDrain, noderemove.StepVolumes, noderemove.StepReplacements,
+		noderemove.StepLoadBalancers, noderemove.StepRedirect, noderemove.StepAPIServer, noderemove.StepReferences, noderemove.StepDelete,
+	})
+	return slices.Concat(groups, steps, reset.Tags())
 }
 
 var hostKeyPolicies = map[string]*executor.HostKeyChecking{

@@ -161,7 +161,7 @@ cluster_renew_workload() {
 workload_settled() {
   local pods
   pods=$(cluster_kubectl get pods --no-headers) &&
-    (($(grep -cE '^(web-|scratch-|bare )' <<<"$pods") >= 6)) && ! grep -qvE ' 1/1 +Running ' <<<"$pods"
+    (($(grep -cE '^(web-|scratch-|bare )' <<<"$pods") >= 7)) && ! grep -qvE ' 1/1 +Running ' <<<"$pods"
 }
 
 cluster_workload() {

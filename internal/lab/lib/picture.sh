@@ -2,7 +2,7 @@
 # `lab picture`: removes w1 on a terminal, and draws that terminal.
 
 cmd_picture() {
-  local command='noderemove -i inventory.ini w1 -e drain_surge=true --yes'
+  local command='noderemove -i inventory.ini w1 --yes'
   cd "$HERE/../.." || exit
   go build -o "$STATE/bin/noderemove" ./cmd/noderemove
   go build -o "$STATE/bin/picture" ./internal/lab/picture

@@ -128,9 +128,8 @@ func (f forecast) addHazards() {
 func TestThePlanForeseesTheHarm(t *testing.T) {
 	l := lab.Use(t)
 	f := forecast{t, l, l.Command(), os.Getenv("KUBECONFIG")}
-	// The lab's workload has a Deployment with one replica, which only a surge keeps up.
 	l.Eventually("the healthy lab gives no finding", func() error {
-		if found := slices.Concat(f.plan("w1", "-e", "drain_surge=true").Findings, f.plan("w2", "-e", "drain_surge=true").Findings); len(found) > 0 {
+		if found := slices.Concat(f.plan("w1").Findings, f.plan("w2").Findings); len(found) > 0 {
 			return fmt.Errorf("got %v", found)
 		}
 		return nil

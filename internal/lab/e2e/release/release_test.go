@@ -49,9 +49,6 @@ func TestTheFirstRemovalOfTheManualWithTheCommandFromAGitURL(t *testing.T) {
 	l := lab.Use(t, "w1")
 	path := "PATH=" + filepath.Dir(install(t, "HEAD")) + ":" + os.Getenv("PATH")
 	for _, block := range l.CodeBlocks("docs/first-removal.md", "sh") {
-		if strings.HasPrefix(block, "go install "+module+"/cmd/noderemove@") {
-			continue // as above, but the manual's needs a route out
-		}
 		cmd := exec.CommandContext(t.Context(), "sh", "-ec", block)
 		cmd.Dir, cmd.Env, cmd.Stdin = t.TempDir(), append(os.Environ(), path), strings.NewReader("yes\n")
 		l.WantExit(cmd, 0)
