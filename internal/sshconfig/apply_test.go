@@ -80,6 +80,14 @@ func TestApply(t *testing.T) {
 			more: map[string]string{".ssh/never": "User never", ".ssh/conf.d/a": "User a\nHost other", ".ssh/conf.d/b": "User b\nHostName b"},
 			want: config{Host: "b", User: "a", Port: 3},
 		},
+		"a wildcard includes no hidden file": {
+			file: "Include conf.d/* conf.d/.p*",
+			more: map[string]string{".ssh/conf.d/.DS_Store": "\x00\x00\x00\x01Bud1", ".ssh/conf.d/.port": "Port 3", ".ssh/conf.d/a": "User a"},
+			want: config{Host: "n1", User: "a", Port: 3},
+		},
+		"a command that cannot be run decides only options without bearing": {
+			file: "Match exec \"test -S ~/.ssh/%C\"\nControlPath ~/.ssh/%C\nHost *\nPort 3", want: config{Host: "n1", Port: 3},
+		},
 		"match": {
 			file: "Match final host real !user root\nPort 5\nMatch originalhost x,n1 localuser me\nHostName real\nMatch exec true\nForwardAgent yes\nMatch host other exec true\nUser u",
 			more: map[string]string{"system": "Match final all\nGSSAPIAuthentication yes"},
@@ -137,6 +145,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{file: "IdentityFile %z", want: `"%z"`},
 		{file: "Include config", want: "circle"},
 		{file: "ProxyJump gate", want: "circle"},
+		{file: "Match exec \"test -S %C\"\nPort 3", want: `"%C"`},
 		{file: "Match tagged a\nProxyJump gate", want: "Match tagged"},
 	} {
 		_, err := Apply(config{Host: "n1"}, c.args, machine(t, map[string]string{".ssh/config": c.file}))

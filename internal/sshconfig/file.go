@@ -193,6 +193,8 @@ func (l *loader) glob(pattern string) ([]string, error) {
 			var err error
 			if strings.ContainsAny(part, "*?[") {
 				found, err = filepath.Glob(found[0])
+				// As in ssh, a wildcard does not match a leading dot.
+				found = slices.DeleteFunc(found, func(path string) bool { return part[0] != '.' && filepath.Base(path)[0] == '.' })
 			}
 			if err := cmp.Or(err, l.Budget.Draw(input.Amount{Files: len(found), Produced: len(found) * len(dir)})); err != nil {
 				return nil, err

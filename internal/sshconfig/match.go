@@ -2,6 +2,7 @@ package sshconfig
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -156,8 +157,11 @@ func (h *host) match(l line) (active bool, doubt string, err error) {
 			if !active || doubt != "" {
 				continue
 			}
-			if holds, err = h.exec(value); err != nil {
+			if holds, err = h.exec(value); errors.Is(err, input.ErrBudget) {
 				return false, "", err
+			} else if err != nil {
+				doubt = fmt.Sprintf("exec with a command that cannot be run (%v)", err)
+				continue
 			}
 		default:
 			doubt = criterion
