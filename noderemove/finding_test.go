@@ -160,3 +160,12 @@ func TestMissingOptionalRightsGiveOneFindingInThePlanAndTheReport(t *testing.T) 
 		}
 	})
 }
+
+func TestTheReportHoldsThePlansFindingsAboutPods(t *testing.T) {
+	simulate(t, "as data, and not as text to print again", usual, func(w *world) {
+		w.API.AddDeployment("single", "w2")
+		report := w.succeeds(w.plan("w2"))
+		wantList(w, "codes", codes(report.Findings), "all-replicas")
+		wantList(w, "warnings", slices.Concat(report.Warnings, report.Targets[0].Warnings))
+	})
+}

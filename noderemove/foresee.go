@@ -94,6 +94,13 @@ func checkNothingWasLeftOut(v *survey, out *verdict) {
 	}
 }
 
+// foreseen returns the findings about a target's drain and reset, except those that the run has made itself.
+func (r *run) foreseen(t *target, made []Finding) []Finding {
+	planned := &target{name: t.name, preview: r.plan.confirmed[t.name].preview}
+	all := slices.Concat(drainFindings(planned), resetFindings(t.name, t.inspection.Findings, t.inspection.Warnings))
+	return slices.DeleteFunc(all, func(f Finding) bool { return slices.Contains(made, f) })
+}
+
 // stranded is what the plan foresaw as left to do, once the target cannot come back.
 func (r *run) stranded(t *target) []string {
 	if t.is(StepDelete, StatusDone) || t.is(StepReset, StatusDone) {

@@ -20,7 +20,8 @@ type Report struct {
 	References []Reference    `json:"references,omitempty"`
 	// FollowUps are what is left to do by hand, uncorrected references included.
 	FollowUps []string `json:"followUps,omitempty"`
-	// Findings hold every warning of the run, those about its targets too.
+	// Findings hold every warning of the run, those about its targets too. They include what the plan
+	// foresaw of each drain and reset, which no Warnings field of the report repeats.
 	Findings []Finding `json:"findings,omitempty"`
 	// Warnings are the findings about the run as a whole, as text.
 	Warnings []string `json:"warnings,omitempty"`
@@ -63,6 +64,7 @@ func (r *run) report() *Report {
 		report.Targets = append(report.Targets, TargetReport{
 			Name: t.name, Complete: t.complete(), State: r.stateOf(t), CanUndo: r.canUndo(t), Steps: t.steps, Warnings: warningsAbout(t.name, j.findings),
 		})
+		report.Findings = append(report.Findings, r.foreseen(t, report.Findings)...)
 		followUps = append(followUps, r.stranded(t)...)
 		for _, s := range r.cfg.steps {
 			if s.leftToDo != nil {
