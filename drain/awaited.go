@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,14 +19,24 @@ const (
 
 func markOn(pod *corev1.Pod) string {
 	switch drain := pod.Labels[clusterAPILabel]; {
-	case pod.Annotations[karpenterAnnotation] == "true":
-		return karpenterAnnotation + "=true"
+	case karpenterProtects(pod):
+		return karpenterAnnotation + "=" + pod.Annotations[karpenterAnnotation]
 	case pod.Annotations[autoscalerAnnotation] == "false":
 		return autoscalerAnnotation + "=false"
 	case drain == "wait-completed" || drain == "skip":
 		return clusterAPILabel + "=" + drain
 	}
 	return ""
+}
+
+// karpenterProtects reads the mark as Karpenter does: "true", or a duration that counts from the pod's start.
+func karpenterProtects(pod *corev1.Pod) bool {
+	mark := pod.Annotations[karpenterAnnotation]
+	if mark == "" || mark == "true" {
+		return mark == "true"
+	}
+	lasts, err := time.ParseDuration(mark)
+	return err == nil && lasts > 0 && (pod.Status.StartTime == nil || time.Since(pod.Status.StartTime.Time) < lasts)
 }
 
 // awaits returns why a pod is left to finish by itself, or nothing if it may be evicted.

@@ -34,6 +34,23 @@ func TestLastCopyInAPersistentVolume(t *testing.T) {
 			[]string{"no remaining node can use PersistentVolume data (claim default/data), so the replacement of default/db-0 will stay Pending"}},
 		"hostPath without affinity":        {func(w *world, _ *drain.Request) { w.Add(onHost(false)) }, []string{"is the directory /mnt/my data on this node"}},
 		"local, with too wide an affinity": {func(w *world, _ *drain.Request) { w.Add(onHost(true, "w1", "w2")) }, []string{"will not find its data"}},
+		"hostPath of a pod that the drain skips": {func(w *world, req *drain.Request) {
+			w.Add(onHost(false))
+			req.Skip = labels.Everything()
+		}, []string{"will not find its data"}},
+		"silent for the hostPath of a DaemonSet": {func(w *world, _ *drain.Request) {
+			user, _, pv := onHost(false)
+			set, pod := simapi.DaemonPod("logs", "w1")
+			pod.Spec.Volumes = user.Spec.Volumes
+			w.Add(set, pod, pv)
+		}, nil},
+		"silent for the ephemeral volume of a DaemonSet": {func(w *world, _ *drain.Request) {
+			_, _, pv := onHost(true, "w1")
+			set, pod := simapi.DaemonPod("logs", "w1")
+			pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
+			pv.Spec.ClaimRef.Name = pod.Name + "-data"
+			w.Add(set, pod, pv)
+		}, nil},
 		"silent if its pod is elsewhere": {func(w *world, _ *drain.Request) {
 			pod, _, pv := onHost(false)
 			pod.Spec.NodeName = "w2"
@@ -50,15 +67,16 @@ func TestLastCopyInAPersistentVolume(t *testing.T) {
 
 func TestWhatIsLeftToDo(t *testing.T) {
 	const deleteVolume = "kubectl delete pv data --ignore-not-found --wait=false"
+	const stillBound = " -o 'jsonpath={.spec.volumeName}' | grep -xF data && "
 	for name, c := range map[string]struct {
 		edit func(*corev1.Pod, *corev1.PersistentVolume)
 		want string
 	}{
 		"a StatefulSet's claim": {func(*corev1.Pod, *corev1.PersistentVolume) {},
-			"kubectl -n default delete pvc data && " + deleteVolume + " && kubectl -n default delete pod db-0"},
+			"kubectl -n default get pvc data" + stillBound + "kubectl -n default delete pvc data && " + deleteVolume + " && kubectl -n default delete pod db-0"},
 		"a released volume, whose claim's name is now another's": {func(_ *corev1.Pod, pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeReleased }, deleteVolume},
 		"a hostile claim": {func(_ *corev1.Pod, pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.Name = "$(id)" },
-			"kubectl -n default delete pvc '$(id)' && " + deleteVolume},
+			"kubectl -n default get pvc '$(id)'" + stillBound + "kubectl -n default delete pvc '$(id)' && " + deleteVolume},
 	} {
 		simulate(t, name, func(w *world) {
 			pod, _, pv := onHost(true, "w1")
@@ -70,6 +88,22 @@ func TestWhatIsLeftToDo(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAdviceWarnsOfStorageThatIsNotOnTheNode(t *testing.T) {
+	simulate(t, "a disk in a zone that has no other node", func(w *world) {
+		w.Add(localVolume("data", "w1"))
+		if left := w.wantFindings(drain.CodeLastCopy, []drain.Request{w1}, "data")[0].LeftToDo; !strings.Contains(left[0], "add a node") {
+			w.Errorf("got %q", left)
+		}
+	})
+	simulate(t, "a directory that may be shared", func(w *world) {
+		w.Add(onHost(false))
+		left := w.wantFindings(drain.CodeLastCopy, []drain.Request{w1}, "data")[0].LeftToDo
+		if !strings.Contains(left[0], "shared storage") || !strings.Contains(left[0], " -xkf ") {
+			w.Errorf("got %q", left)
+		}
+	})
 }
 
 // addAPI serves an API that the simulation lacks, with one list.

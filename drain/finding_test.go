@@ -199,6 +199,9 @@ func TestDoNotDisrupt(t *testing.T) {
 	const karpenter, autoscaler = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/"
 	foresees(t, drain.CodeDoNotDisrupt, map[string]foreseen{
 		"Karpenter's mark":              marked(karpenter, "true", false, "default/train: the mark "+karpenter),
+		"Karpenter's, for a time":       marked(karpenter, "30m", false, karpenter+"=30m"),
+		"silent for no time":            marked(karpenter, "0s", false),
+		"silent for other text":         marked(karpenter, "false", false),
 		"the autoscaler's mark":         marked(autoscaler+"safe-to-evict", "false", false, "safe-to-evict=false"),
 		"Cluster API's mark":            marked("cluster.x-k8s.io/drain", "skip", false, "drain=skip"),
 		"Karpenter's on the Node":       node(karpenter, "true", "kubectl annotate node w1 "+karpenter+"-"),

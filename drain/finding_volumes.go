@@ -91,13 +91,14 @@ func checkVolumes(_ *Client, o *outlook, _ *optionalReads) judge {
 			})
 			return
 		}
-		users := usersOfClaims(t.leaving)
+		// A pod that the drain skips loses its node too. A DaemonSet's pod is not replaced elsewhere.
+		users := usersOfClaims(t.pods)
 		for _, v := range o.volumes {
 			switch {
 			case slices.ContainsFunc(users[v.claim], v.goesWith):
 			case v.nodes != nil && v.usableOn(t.node) && !slices.ContainsFunc(o.remaining, v.usableOn):
 				v.warnPinned(found, users[v.claim])
-			case v.path != "" && len(users[v.claim]) > 0:
+			case v.path != "" && slices.ContainsFunc(users[v.claim], func(pod *corev1.Pod) bool { return controllerOf(pod).kind != "DaemonSet" }):
 				v.warnLeftBehind(found, t.name)
 			}
 		}
@@ -119,9 +120,13 @@ func (v volume) warnPinned(found *findings, users []*corev1.Pod) {
 		found.leave("No node can use %s. If you do not need its data, run: %s", v, deleteVolume)
 		return
 	}
-	users = slices.DeleteFunc(slices.Clone(users), func(pod *corev1.Pod) bool { return unmanaged(pod) || finished(pod) })
+	users = slices.DeleteFunc(slices.Clone(users), func(pod *corev1.Pod) bool {
+		return unmanaged(pod) || finished(pod) || controllerOf(pod).kind == "DaemonSet"
+	})
 	stuck, then := "a pod that uses it", " (you must create the claim again, unless a StatefulSet does)"
-	commands := []string{kubectlCommand("-n", v.claim.Namespace, "delete", "pvc", v.claim.Name), deleteVolume}
+	// Pasted a second time, or into a shell for another cluster, the commands would delete a claim in good use.
+	stillBound := kubectlCommand("-n", v.claim.Namespace, "get", "pvc", v.claim.Name, "-o", "jsonpath={.spec.volumeName}") + " | grep -xF " + shellescape.Quote(v.name)
+	commands := []string{stillBound, kubectlCommand("-n", v.claim.Namespace, "delete", "pvc", v.claim.Name), deleteVolume}
 	if len(users) > 0 {
 		stuck = "the replacement of " + nameOf(users[0]).String()
 		f.Message += ", so " + stuck + " will stay Pending"
@@ -130,9 +135,13 @@ func (v volume) warnPinned(found *findings, users []*corev1.Pod) {
 			commands = append(commands, kubectlCommand("-n", v.claim.Namespace, "delete", "pod", users[0].Name))
 		}
 	}
+	keep := ""
+	if v.path == "" {
+		keep = " If it is network storage, such as a disk in one zone, add a node that matches its node affinity to keep the data."
+	}
 	found.add(f)
-	found.leave("No node can use %s, so %s stays Pending. To give up the data and start again with a new volume%s, run: %s",
-		v, stuck, then, strings.Join(commands, " && "))
+	found.leave("No node can use %s, so %s stays Pending.%s To give up the data and start again with a new volume%s, run: %s",
+		v, stuck, keep, then, strings.Join(commands, " && "))
 }
 
 // warnLeftBehind is for a directory that other nodes may be asked for, although only this one has its data.
@@ -145,6 +154,7 @@ func (v volume) warnLeftBehind(found *findings, node string) {
 	tar := func(action string) string {
 		return shellescape.Quote(shellescape.QuoteCommand([]string{"sudo", "tar", "-C", v.path, action, "-", "."}))
 	}
-	found.leave("The data of %s is still in %s on %s. To copy it to the node that now runs its pod, stop the pod and run: ssh %s %s | ssh NEW_NODE %s",
-		v, v.path, node, shellescape.Quote(node), tar("-cf"), tar("-xf"))
+	found.leave("The data of %s is still in %s on %s. Unless that directory is shared storage, stop the pod, move aside what it has written on its new node, "+
+		"and run: ssh %s %s | ssh NEW_NODE %s",
+		v, v.path, node, shellescape.Quote(node), tar("-cf"), tar("-xkf")) // -k overwrites no file
 }

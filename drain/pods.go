@@ -87,7 +87,7 @@ func slim(pod *corev1.Pod) *corev1.Pod {
 			Containers:                    fit.Slim(pod.Spec.Containers), InitContainers: fit.Slim(pod.Spec.InitContainers),
 			Resources: pod.Spec.Resources, Overhead: pod.Spec.Overhead, PreemptionPolicy: pod.Spec.PreemptionPolicy,
 		},
-		Status: corev1.PodStatus{Phase: pod.Status.Phase},
+		Status: corev1.PodStatus{Phase: pod.Status.Phase, StartTime: pod.Status.StartTime},
 	}
 	kept.ManagedFields, kept.Annotations = nil, nil
 	for _, key := range []string{corev1.MirrorPodAnnotationKey, releaseAnnotation, karpenterAnnotation, autoscalerAnnotation, batchv1.JobIndexFailureCountAnnotation} {

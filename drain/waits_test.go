@@ -232,3 +232,17 @@ func TestWebhooksThatCannotBeReadGiveOneFindingAndStopNothing(t *testing.T) {
 		w.drains(w1, 1, 0)
 	})
 }
+
+func TestAMarkWithADurationEndsThatLongAfterThePodStarted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		pod := simapi.Pod("marked", "w1", "web")
+		pod.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "30m"}
+		pod.Status.StartTime = &metav1.Time{Time: time.Now().Add(20*time.Second - 30*time.Minute)}
+		w.Add(pod)
+		w.must(w.drainer.WaitForPods(w.ctx(), waitingForJobs))
+		if took := time.Since(w.began); took < 20*time.Second || took > 21*time.Second {
+			w.Errorf("ended after %v", took)
+		}
+		w.wantFindings(drain.CodeDoNotDisrupt, []drain.Request{w1})
+	})
+}
