@@ -65,7 +65,7 @@ func checkHarmfulOptions(v *survey, t *target, out *verdict) {
 		}
 	}
 	switch m := t.machine; {
-	case !t.pending(StepReset) && !t.pending(StepDelete):
+	case !t.pending(StepAPIServer) && !t.pending(StepReset) && !t.pending(StepDelete):
 	case m.Node != nil && t.is(StepDrain, StatusSkipped) && !m.WasMarked():
 		out.warn(finding("not-drained", "the tags leave out the drain: its pods are not evicted first").remedy("include the tag pre-remove"))
 	case t.pending(StepDrain) && !c.runs(StepVolumes):

@@ -21,8 +21,7 @@ type CustomStep struct {
 	// Name must differ from that of every other step.
 	Name Step
 	// Before is the step that it precedes: one of the library's steps of a node, or a CustomStep that
-	// was added earlier. Empty means [StepDelete]. It has the tag of that step's group, such as
-	// post-remove, and its own name is a tag too.
+	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step.
 	//
 	// If it comes after the drain, the Node is first marked as drained, and the removal can no longer
 	// be undone. A step that destroys the machine belongs after the reset, unless there is none:
@@ -91,7 +90,8 @@ func (c *config) addCustomSteps() (errs []error) {
 
 func (custom CustomStep) row(next step, afterDrain bool) step {
 	row := step{
-		name: custom.Name, tag: next.tag, allTargetsFirst: next.allTargetsFirst, recorded: afterDrain, irreversible: afterDrain, guard: guardNode,
+		name: custom.Name, tag: next.tag, goesWith: cmp.Or(next.goesWith, next.name),
+		allTargetsFirst: next.allTargetsFirst, recorded: afterDrain, irreversible: afterDrain, guard: guardNode,
 		decide: func(*survey, *target) (Status, string) { return StatusPending, "" },
 		act: func(ctx context.Context, r *run, t *target) (string, error) {
 			target := t.public(r.journal.found())

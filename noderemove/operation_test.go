@@ -1,7 +1,9 @@
 package noderemove_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"testing"
 	"time"
 
@@ -95,6 +97,11 @@ func TestSelector(t *testing.T) {
 func TestAStepsNameIsATag(t *testing.T) {
 	simulate(t, "to choose", usual, func(w *world) {
 		w.wantSteps(w.succeeds(w.plan("w1").Tags("cordon")).Targets[0].Steps, "cordon=done drain=skipped volumes=skipped reset=skipped delete=skipped")
+	})
+	simulate(t, "a custom step goes with the step that it precedes, and never alone", usual, func(w *world) {
+		destroy := noderemove.CustomStep{Name: "destroy", Run: func(context.Context, noderemove.Target) error { return io.EOF }}
+		w.refuses(w.plan("cp3").WithStep(destroy).Tags("destroy"), noderemove.ErrInvalid, "unknown tag")
+		w.succeeds(w.plan("w1").WithStep(destroy).SkipTags("delete"))
 	})
 	simulate(t, "to skip", usual, func(w *world) {
 		w.wantSteps(w.succeeds(w.plan("w1").SkipTags("delete")).Targets[0].Steps, "cordon=done drain=done volumes=done reset=done delete=skipped")

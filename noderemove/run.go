@@ -12,7 +12,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/announce"
 	"github.com/kubenoderemove/kube-noderemove/internal/lease"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
 	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 )
 
@@ -83,7 +82,7 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 		for batch := range slices.Chunk(r.survey.targets, cmp.Or(r.cfg.serial, len(r.survey.targets))) {
 			r.remove(ctx, batch)
 		}
-		race.Each(r.cfg.forks, r.survey.targets, func(t *target) {
+		r.workersFirst(r.survey.targets, func(t *target) {
 			r.undoIfAsked(ctx, t)
 			r.announceEnd(ctx, t)
 		})

@@ -23,7 +23,7 @@ func (r *run) remove(ctx context.Context, targets []*target) {
 	}
 	// All are cordoned first, so that no pod moves to a node that is next in line.
 	race.Each(r.cfg.forks, targets, through(r.cfg.steps[:first]))
-	workers := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.machine.IsControlPlaneOrEtcd() })
+	workers := workersAmong(targets)
 	race.Each(r.cfg.forks, workers, through(r.cfg.steps[first:]))
 	for _, t := range workers {
 		// A worker whose removal has failed stays, and must not be cut off either.
@@ -126,4 +126,16 @@ func (r *run) callHooks(ctx context.Context, hooks []Hook, what string, t *targe
 		}
 	}
 	return nil
+}
+
+// workersFirst takes the other targets one by one, because what is done to them reads every machine.
+func (r *run) workersFirst(targets []*target, do func(*target)) {
+	workers := workersAmong(targets)
+	race.Each(r.cfg.forks, workers, do)
+	race.Each(1, targets[len(workers):], do)
+}
+
+// workersAmong returns the beginning of targets, which are in the order of removal.
+func workersAmong(targets []*target) []*target {
+	return slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.machine.IsControlPlaneOrEtcd() })
 }

@@ -57,6 +57,8 @@ var steps = []step{
 type step struct {
 	name Step
 	tag  string
+	// goesWith is the built-in step with which the tags choose a custom one, and empty for a built-in step.
+	goesWith Step
 	// onNode steps have nothing to do for a host without a Node.
 	onNode bool
 	// allTargetsFirst steps end on every target before a later step starts on any.

@@ -1,6 +1,7 @@
 package noderemove
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ func (c *config) badTags() error {
 			known = append(known, s.tag)
 		}
 	}
-	for _, s := range c.steps {
+	for _, s := range c.builtIn {
 		if !slices.Contains(known, string(s.name)) {
 			known = append(known, string(s.name))
 		}
@@ -44,8 +45,9 @@ func (c *config) selects(tag string) bool {
 
 // chooses takes a step's name as a tag too.
 func (c *config) chooses(s step) bool {
-	named := c.selects(s.tag) || c.selects(string(s.name)) || s.tag == tagReset && len(resetTagsAmong(c.tags)) > 0
-	return named && !slices.ContainsFunc(c.skipTags, func(tag string) bool { return tag == s.tag || tag == string(s.name) || tag == tagAll })
+	name := string(cmp.Or(s.goesWith, s.name))
+	named := c.selects(s.tag) || c.selects(name) || s.tag == tagReset && len(resetTagsAmong(c.tags)) > 0
+	return named && !slices.ContainsFunc(c.skipTags, func(tag string) bool { return tag == s.tag || tag == name || tag == tagAll })
 }
 
 // runs reports whether the operation has one of these steps, and the tags choose it.

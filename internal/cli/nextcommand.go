@@ -36,7 +36,7 @@ func (a *app) nextCommand(targets []string, without []string, with ...string) st
 				}
 				// A file or a hidden value may set node, and only a later -e overrides that.
 				namesGoInVariable = namesGoInVariable || value == hidden || strings.HasPrefix(value, "@")
-			} else if strings.HasPrefix(flag.Name, "ssh-") && strings.Contains(strings.ToLower(value), "pass") {
+			} else if strings.HasPrefix(flag.Name, "ssh-") && strings.Contains(strings.ToLower(value), "pass") || flag.Name == "server" && strings.Contains(value, "@") {
 				value = hidden
 			}
 			args = append(args, spell(flag, value)...)

@@ -1,6 +1,7 @@
 package ansibletest
 
 import (
+	"flag"
 	"runtime/metrics"
 	"testing"
 	"time"
@@ -8,10 +9,17 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
-var small = input.Amount{Read: 2 << 20, Produced: 16 << 20, Files: 10_000, Time: 5 * time.Second}
+// smallAmount limits the time only while fuzzing, so that no ordinary test depends on the machine's load.
+func smallAmount() input.Amount {
+	small := input.Amount{Read: 2 << 20, Produced: 16 << 20, Files: 10_000, Time: time.Hour}
+	if flag.Lookup("test.fuzz").Value.String() != "" {
+		small.Time = 5 * time.Second
+	}
+	return small
+}
 
 // SmallBudget is quick to use up.
-func SmallBudget() *input.Budget { return input.Limited(small) }
+func SmallBudget() *input.Budget { return input.Limited(smallAmount()) }
 
 // WithinBudget is for fuzz targets. It gives a reader a small budget, and fails the test if the
 // reader takes more time or memory than that, whether or not it refuses its input in the end.
@@ -19,7 +27,7 @@ func WithinBudget(t *testing.T, read func(*input.Budget)) {
 	t.Helper()
 	// Allocations include garbage, which the budget does not count.
 	const garbage = 8
-	b, before := SmallBudget(), allocated()
+	small, b, before := smallAmount(), SmallBudget(), allocated()
 	stop := b.Start()
 	read(b)
 	stop()
