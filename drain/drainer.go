@@ -141,7 +141,4 @@ type Preview struct {
 	Findings []Finding `json:"findings,omitempty"`
 	// LeftToDo says what is stranded if the node never comes back, with the commands that fix it.
 	LeftToDo []string `json:"leftToDo,omitempty"`
-	// Unchecked are the checks that were left out, for all the nodes. Only the first answer has them, and
-	// its last finding is made from them.
-	Unchecked []Unchecked `json:"-"`
 }

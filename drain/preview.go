@@ -3,6 +3,8 @@ package drain
 import (
 	"context"
 	"slices"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
 )
 
 // Preview tells what draining these nodes together would do, with one answer for each request.
@@ -63,8 +65,9 @@ func (c *Client) preview(ctx context.Context, reqs []Request, checks []previewCh
 		previews[i].LeftToDo = found.leftToDo
 	}
 	if len(unchecked) > 0 {
-		previews[0].Unchecked = unchecked
-		previews[0].add(NotChecked(unchecked...))
+		skipped.Note(ctx, unchecked)
+		message, remedy := skipped.Describe(unchecked)
+		previews[0].add(Finding{Code: CodeNotChecked, Message: message, Remedy: remedy})
 	}
 	return previews, nil
 }

@@ -5,50 +5,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
 )
-
-// Unchecked is a check that was left out, because it lacked a permission or an answer.
-type Unchecked struct {
-	// Subject is what was not checked, such as "the admission webhooks".
-	Subject string
-	// Permissions are what the check needs, if one of them was refused. Each is worded like the
-	// arguments of kubectl auth can-i.
-	Permissions []string
-	// Reason says what went wrong, if no permission was refused.
-	Reason string
-}
-
-// NotChecked returns the one finding that stands for all these checks. It is about no single node.
-func NotChecked(checks ...Unchecked) Finding {
-	var refused, failed, permissions, remedies []string
-	for _, check := range checks {
-		if len(check.Permissions) > 0 {
-			refused, permissions = append(refused, check.Subject), append(permissions, check.Permissions...)
-		} else {
-			failed = append(failed, fmt.Sprintf("%s (%s)", check.Subject, check.Reason))
-		}
-	}
-	list := func(items []string) string {
-		return strings.Join(slices.Compact(slices.Sorted(slices.Values(items))), ", ")
-	}
-	var messages []string
-	if len(refused) > 0 {
-		messages = append(messages, "left out for lack of a permission: "+list(refused))
-		remedies = append(remedies, "grant this user: "+list(permissions))
-	}
-	if len(failed) > 0 {
-		messages = append(messages, "not checked for lack of an answer: "+list(failed))
-		remedies = append(remedies, "try again, or check that yourself")
-	}
-	return Finding{Code: CodeNotChecked, Message: text.Line(strings.Join(messages, "; ")), Remedy: text.Line(strings.Join(remedies, "; "))}
-}
 
 // optionalPatience is the deadline of most optional reads. They run side by side.
 const optionalPatience = 10 * time.Second
@@ -59,7 +22,7 @@ type optionalReads struct {
 	running sync.WaitGroup
 
 	mu     sync.Mutex
-	missed []Unchecked
+	missed []skipped.Check
 }
 
 // start runs read in the background, and notes the subject as not checked if read fails or passes its
@@ -68,7 +31,7 @@ func (r *optionalReads) start(subject string, deadline time.Duration, read func(
 	r.running.Go(func() {
 		ctx, cancel := context.WithTimeout(r.ctx, deadline)
 		defer cancel()
-		missed := Unchecked{Subject: subject}
+		missed := skipped.Check{Subject: subject}
 		switch err := read(ctx); {
 		case err == nil:
 			return
@@ -85,8 +48,8 @@ func (r *optionalReads) start(subject string, deadline time.Duration, read func(
 	})
 }
 
-func (r *optionalReads) wait() []Unchecked {
+func (r *optionalReads) wait() []skipped.Check {
 	r.running.Wait()
-	slices.SortFunc(r.missed, func(a, b Unchecked) int { return cmp.Compare(a.Subject, b.Subject) })
+	slices.SortFunc(r.missed, func(a, b skipped.Check) int { return cmp.Compare(a.Subject, b.Subject) })
 	return r.missed
 }

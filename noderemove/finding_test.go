@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -168,4 +169,19 @@ func TestTheReportHoldsThePlansFindingsAboutPods(t *testing.T) {
 		wantList(w, "codes", codes(report.Findings), "all-replicas")
 		wantList(w, "warnings", slices.Concat(report.Warnings, report.Targets[0].Warnings))
 	})
+}
+
+func TestFailOnWarningsLetsAStoppedRemovalFinish(t *testing.T) {
+	for _, step := range []noderemove.Step{noderemove.StepDrain, noderemove.StepEtcd, noderemove.StepReset, noderemove.StepDelete} {
+		for _, name := range []string{"w1", "cp4"} {
+			if step == noderemove.StepEtcd && name == "w1" {
+				continue
+			}
+			simulate(t, fmt.Sprint(name, " before ", step), sized(4, 2, 0), func(w *world) {
+				w.fails(stopAt(w.described(name).FailOnWarnings(), step), nil, name+": "+string(step))
+				time.Sleep(2 * time.Minute) // A Node whose kubelet has stopped turns unreachable.
+				w.succeeds(w.described(name).FailOnWarnings())
+			})
+		}
+	}
 }

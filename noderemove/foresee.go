@@ -7,6 +7,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/announce"
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -36,12 +37,11 @@ func (v *survey) previewDrains(ctx context.Context, preview previewer) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
 	defer cancel()
-	previews, err := preview(ctx, reqs...)
+	previews, err := preview(skipped.Collect(ctx, &v.unchecked), reqs...)
 	if err != nil {
 		targets[0].previewErr = err
 	}
 	for i, preview := range previews {
-		v.unchecked = append(v.unchecked, preview.Unchecked...)
 		targets[i].preview = targets[i].relevant(preview)
 	}
 }
@@ -51,7 +51,7 @@ func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
 	if t.drains {
 		kept = all
 	}
-	kept.Findings, kept.Warnings, kept.Unchecked, kept.LeftToDo = nil, nil, nil, nil
+	kept.Findings, kept.Warnings, kept.LeftToDo = nil, nil, nil
 	if t.pending(StepDelete) || t.pending(StepReset) {
 		kept.LeftToDo = all.LeftToDo
 	}
@@ -73,12 +73,12 @@ func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
 }
 
 // reviewOptionalRights notes the rights without which a run cannot show itself on the Node.
-func reviewOptionalRights(ctx context.Context, p *parts) []drain.Unchecked {
+func reviewOptionalRights(ctx context.Context, p *parts) []skipped.Check {
 	missing, _ := p.session.MissingRights(ctx, announce.Rights()) // checkRights reports reviews that fail
 	if len(missing) == 0 {
 		return nil
 	}
-	return []drain.Unchecked{{Subject: "Events and conditions on the Node", Permissions: missing}}
+	return []skipped.Check{{Subject: "Events and conditions on the Node", Permissions: missing}}
 }
 
 // checkNothingWasLeftOut gives the run's one finding for all that lacked an optional right or an answer.
@@ -86,11 +86,12 @@ func checkNothingWasLeftOut(v *survey, out *verdict) {
 	unchecked := slices.Clone(v.unchecked)
 	for _, what := range v.facts.Cluster.Unread {
 		if v.cfg.removes() && v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
-			unchecked = append(unchecked, drain.Unchecked{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
+			unchecked = append(unchecked, skipped.Check{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
 		}
 	}
 	if len(unchecked) > 0 {
-		out.warn(Finding(drain.NotChecked(unchecked...)))
+		message, remedy := skipped.Describe(unchecked)
+		out.warn(Finding{Code: drain.CodeNotChecked, Message: message, Remedy: remedy})
 	}
 }
 

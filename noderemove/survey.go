@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/race"
+	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
 )
 
 // survey is one look at the cluster and its hosts, with all that follows from it. Build takes one,
@@ -21,7 +21,7 @@ type survey struct {
 	targets       []*target
 	findings      []Finding
 	// unchecked is what is left out for lack of an optional right or an answer. It makes one finding.
-	unchecked []drain.Unchecked
+	unchecked []skipped.Check
 }
 
 // takeSurvey gathers the facts, lets each step decide, and makes the checks. Only a survey for the
