@@ -70,8 +70,8 @@ func connectionFailed(err error) bool {
 		utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
 }
 
-// passing reports whether the same request may succeed in a moment.
-func passing(err error) bool {
+// isTemporary reports whether the same request may succeed in a moment.
+func isTemporary(err error) bool {
 	var apiErr apierrors.APIStatus
 	if !errors.As(err, &apiErr) {
 		return connectionFailed(err)

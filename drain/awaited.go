@@ -44,18 +44,21 @@ func (r Request) awaits(pod *corev1.Pod) string {
 	switch {
 	case finished(pod):
 	case r.WaitFor != nil && r.WaitFor.Matches(labels.Set(pod.Labels)):
-		return fmt.Sprintf("it is left to finish, because it matches the selector %q", r.WaitFor)
+		return fmt.Sprintf("it is allowed to finish, because it matches the selector %q", r.WaitFor)
 	case r.HonorMarks && markOn(pod) != "":
-		return "it is left to finish, because it is marked " + markOn(pod)
+		return "it is allowed to finish, because it is marked " + markOn(pod)
 	}
 	return ""
 }
 
-// WaitForPods waits until each pod that [Request.WaitFor] or [Request.HonorMarks] selects has finished,
-// has left, or is no longer selected. It changes nothing. Call it between Cordon and Drain, so that these
-// pods keep their neighbours while they work, and give ctx a deadline.
+// WaitForPods waits until each pod that [Request.WaitFor] or
+// [Request.HonorMarks] selects has finished, has left the node, or is no longer
+// selected. It changes nothing. Call it between Cordon and Drain, so that the
+// other pods on the node keep running while these finish, and give ctx a
+// deadline.
 //
-// It returns at once with [Request.NoWait]. If pods stay, the error is a [*BlockedError].
+// It returns immediately with [Request.NoWait]. If pods remain, the error is a
+// [*BlockedError].
 func (c *Client) WaitForPods(ctx context.Context, req Request) error {
 	if req.Node.Name == "" {
 		return errNoNode
@@ -65,7 +68,7 @@ func (c *Client) WaitForPods(ctx context.Context, req Request) error {
 	}
 	v := newView()
 	defer v.close()
-	nodes, pods := own(v, c.nodeSource(req.Node.Name).follow(ctx, nil)), own(v, c.podSource(req.Node.Name).follow(ctx, nil))
+	nodes, pods := attach(v, c.nodeSource(req.Node.Name).follow(ctx, nil)), attach(v, c.podSource(req.Node.Name).follow(ctx, nil))
 	var awaited []*corev1.Pod
 	return await(ctx, req, v, func() ([]Blocker, error) {
 		if err := req.allows(nodes.get("", req.Node.Name)); err != nil {

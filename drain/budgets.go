@@ -147,9 +147,9 @@ func (bs budgets) why(pod *corev1.Pod) (Cause, string) {
 		for i, b := range bs {
 			names[i] = b.name
 		}
-		return CauseSeveralBudgets, "the API evicts no pod under more than one PodDisruptionBudget (" + strings.Join(names, ", ") + ")"
+		return CauseSeveralBudgets, "the Eviction API refuses pods that match more than one PodDisruptionBudget (" + strings.Join(names, ", ") + ")"
 	case bs[0].processed && !podutils.IsPodReady(pod):
-		return CauseUnhealthyPod, fmt.Sprintf("%s and holds pods that are not ready too, by its unhealthyPodEvictionPolicy %s", bs[0], bs[0].policy)
+		return CauseUnhealthyPod, fmt.Sprintf("%s and also protects pods that are not ready, because its unhealthyPodEvictionPolicy is %s", bs[0], bs[0].policy)
 	}
 	return CauseBudget, bs[0].String()
 }

@@ -31,7 +31,7 @@ const (
 )
 
 // mortalClient returns a client whose requests meet their fate. After a kill, none reaches the server.
-func (w *world) mortalClient(fateOf func(simapi.Request) fate, onKill func()) *drain.Client {
+func (w *world) mortalClient(effectOnJob func(simapi.Request) fate, onKill func()) *drain.Client {
 	const host = "mortal.invalid"
 	var mu sync.Mutex
 	dead := false
@@ -43,7 +43,7 @@ func (w *world) mortalClient(fateOf func(simapi.Request) fate, onKill func()) *d
 		mu.Lock()
 		f := killedBefore
 		if !dead {
-			f = fateOf(req)
+			f = effectOnJob(req)
 		}
 		dead = f == killedBefore || f == killedAfter
 		mu.Unlock()

@@ -19,15 +19,16 @@ const (
 	maxInFlight = 32
 	// requestTimeout ends a request whose answer was lost. A webhook may take 30 s.
 	requestTimeout = 40 * time.Second
-	// patience is how long a call that is not itself a wait retries passing faults.
-	patience = 30 * time.Second
+	// retryTimeout is how long a call that is not itself a wait retries temporary errors.
+	retryTimeout = 30 * time.Second
 	// startUp is how long after an outage a 403 is not believed: an API server that has just started
 	// refuses everyone until it has read its roles.
 	startUp = 10 * time.Second
 )
 
-// Client is the [Drainer] that talks to an API server. Use one for all the nodes of a cluster: its
-// drains share their watches of budgets, and one bound on the requests in flight.
+// Client is the [Drainer] that talks to an API server. Use one for all the
+// nodes of a cluster: its drains share their watches of PodDisruptionBudgets,
+// and one limit on concurrent requests.
 type Client struct {
 	kube        kubernetes.Interface
 	fake        bool
@@ -108,12 +109,12 @@ func (c *Client) send(ctx context.Context, request func(context.Context) error) 
 	return err
 }
 
-// retry sends a request until it gets a lasting answer, or patience or ctx runs out.
+// retry sends a request until it gets a lasting answer, or retryTimeout or ctx runs out.
 func (c *Client) retry(ctx context.Context, request func(context.Context) error) error {
 	start := time.Now()
 	for failures := 1; ; failures++ {
 		err := c.send(ctx, request)
-		if err == nil || ctx.Err() != nil || !passing(err) || time.Since(start) > patience {
+		if err == nil || ctx.Err() != nil || !isTemporary(err) || time.Since(start) > retryTimeout {
 			return err
 		}
 		if wait.Sleep(ctx, backoff(failures)) != nil {

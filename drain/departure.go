@@ -17,7 +17,7 @@ const (
 	// noWaitTries bounds the requests for one pod in a pass that waits for nothing.
 	noWaitTries = 3
 
-	noAnswerYet = "its eviction has had no answer yet"
+	noAnswerYet = "its eviction request has not been answered yet"
 )
 
 // A departure is the state of one pod that has to leave.
@@ -109,9 +109,9 @@ func (d *departure) why(req Request, node *corev1.Node, waits order, now time.Ti
 	case d.answer == heldByBudget:
 		return CauseBudget, explain(d.err)
 	case waits[d.rank] && d.rank == webhookPod:
-		return CauseWebhook, "it serves an admission webhook, and goes once the other pods have left"
+		return CauseWebhook, "it serves an admission webhook, so it is evicted after the other pods"
 	case waits[d.rank]:
-		return CauseCritical, "it goes once the other pods have left"
+		return CauseCritical, "it is evicted after the other pods"
 	}
 	return CauseAPI, noAnswerYet
 }
@@ -120,7 +120,7 @@ func (d *departure) why(req Request, node *corev1.Node, waits order, now time.Ti
 func whyStillThere(pod *corev1.Pod, node *corev1.Node, now time.Time) (Cause, string) {
 	grace := pod.DeletionGracePeriodSeconds
 	stopped := grace != nil && *grace == 0
-	finalizers := "held by finalizer " + strings.Join(pod.Finalizers, ", ")
+	finalizers := "blocked by finalizer " + strings.Join(pod.Finalizers, ", ")
 	switch {
 	case len(pod.Finalizers) > 0 && (stopped || nodeReady(node)):
 		return CauseFinalizer, finalizers

@@ -16,10 +16,12 @@ import (
 // putBackTimeout is how long a drain that has ended may take to put released pods back.
 const putBackTimeout = 15 * time.Second
 
-// Drain evicts the node's pods and waits until they have left. It does not cordon. It goes on through
-// any fault but [ErrForbidden], [ErrNodeReplaced] and [ErrUncordoned] until ctx ends, so give ctx a deadline.
+// Drain evicts the node's pods and waits until they have left. It does not
+// cordon the node. It retries after any error except [ErrForbidden],
+// [ErrNodeReplaced] and [ErrUncordoned] until ctx ends, so give ctx a deadline.
 //
-// It leaves no pod released by a surge. To put such pods back, it may run up to 20 s longer than ctx.
+// Before it returns, it gives any pods that a surge has detached back to their
+// ReplicaSets. For this it may run up to 20 seconds longer than ctx.
 func (c *Client) Drain(ctx context.Context, req Request) (Result, error) {
 	if req.Node.Name == "" {
 		return Result{}, errNoNode
@@ -49,7 +51,7 @@ type try struct {
 	req             Request
 	progress        *reporter
 	taken           sets.Set[Pod]
-	latest          census
+	latest          nodePods
 	result          Result
 	mayHaveReleased bool
 }
@@ -86,8 +88,8 @@ func (t *try) run(ctx context.Context) ([]Blocker, error) {
 }
 
 // nextPods lists the pods that this round is to evict.
-func (t *try) nextPods(ctx context.Context, round int) (census, error) {
-	found, err := persist(ctx, func() (census, error) {
+func (t *try) nextPods(ctx context.Context, round int) (nodePods, error) {
+	found, err := retryRead(ctx, func() (nodePods, error) {
 		found, err := t.client.surveyAfter(ctx, t.req, t.latest)
 		if err != nil || !t.req.Surge || t.req.NoWait || !slices.ContainsFunc(found.leaving, onItsWayBack) {
 			return found, err
@@ -117,10 +119,10 @@ func (t *try) nextPods(ctx context.Context, round int) (census, error) {
 }
 
 // prepare reads what must be known before the first of these pods is touched.
-func (t *try) prepare(ctx context.Context, found census) (*eviction, error) {
+func (t *try) prepare(ctx context.Context, found nodePods) (*eviction, error) {
 	c, node := t.client, t.req.Node.Name
 	planner := c.newSurgePlanner(sets.New(node))
-	plan, err := persist(ctx, func() (surgePlan, error) { return planner.plan(ctx, t.req, found.leaving) })
+	plan, err := retryRead(ctx, func() (surgePlan, error) { return planner.plan(ctx, t.req, found.leaving) })
 	if err != nil {
 		return nil, err
 	}
@@ -153,8 +155,8 @@ func returned(pod *corev1.Pod, round int) bool {
 	return round > 1 || round == 1 && toleratesCordon(pod)
 }
 
-// persist repeats a read until it succeeds, ctx ends or there is no hope.
-func persist[T any](ctx context.Context, read func() (T, error)) (T, error) {
+// retryRead repeats a read until it succeeds, ctx ends or the error is permanent.
+func retryRead[T any](ctx context.Context, read func() (T, error)) (T, error) {
 	for failures := 1; ; failures++ {
 		found, err := read()
 		if err == nil || final(err) {
@@ -174,5 +176,5 @@ func ended(ctx context.Context, fault error) error {
 	case errors.Is(fault, ctx.Err()):
 		return fault
 	}
-	return fmt.Errorf("%w; last fault: %w", ctx.Err(), fault)
+	return fmt.Errorf("%w; last error: %w", ctx.Err(), fault)
 }

@@ -203,7 +203,7 @@ func TestAFinalizerIsNeverStripped(t *testing.T) {
 		pod := simapi.Pod("kept", "w1", "web")
 		pod.Finalizers = []string{"example.com/never"}
 		w.Add(pod)
-		w.timesOut(w1, "default/kept [finalizer: held by finalizer example.com/never]")
+		w.timesOut(w1, "default/kept [finalizer: blocked by finalizer example.com/never]")
 		if got := w.Writes(); len(got) != 1 || !isEviction(got[0]) {
 			w.Errorf("writes: %v", got)
 		}

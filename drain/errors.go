@@ -10,11 +10,13 @@ import (
 )
 
 var (
-	// ErrForbidden means that the client lacks a permission, so that trying again is of no use.
-	// A refusal by a webhook or an admission policy is not this error, but a [CauseAdmission].
+	// ErrForbidden means that the client lacks a permission, so retrying does not
+	// help. A refusal by a webhook or an admission policy is not this error, but a
+	// [CauseAdmission].
 	ErrForbidden = errors.New("permission denied")
-	// ErrNodeReplaced means that the name now belongs to a Node with another UID, which was left alone.
-	ErrNodeReplaced = errors.New("the Node was replaced by another of the same name")
+	// ErrNodeReplaced means that the name now belongs to a Node with another UID,
+	// which was not changed.
+	ErrNodeReplaced = errors.New("the Node was replaced by another Node with the same name")
 	// ErrUncordoned means that the Node is schedulable, although [Request.RequireCordon] is set.
 	ErrUncordoned = errors.New("the Node is no longer cordoned")
 
@@ -29,7 +31,8 @@ type BlockedError struct {
 	Err error
 }
 
-// Error is one line that names each pod or volume and its cause. It is safe on a terminal.
+// Error is one line that names each pod or volume and its cause. It is safe to
+// print on a terminal.
 func (e *BlockedError) Error() string {
 	var reasons groups
 	for _, b := range e.Blockers {
@@ -54,7 +57,8 @@ func (e *BlockedError) Error() string {
 
 func (e *BlockedError) Unwrap() error { return e.Err }
 
-// String is one line with the pod or volume, the cause and the detail. It is safe on a terminal.
+// String is one line with the pod or volume, the cause and the detail. It is
+// safe to print on a terminal.
 func (b Blocker) String() string {
 	return text.Line(fmt.Sprintf("%s [%s: %s]", b.subject(), b.Cause, b.Detail))
 }

@@ -25,7 +25,7 @@ type eviction struct {
 	pods    *mirror[*corev1.Pod]
 	budgets map[string]*mirror[*budget] // by scope
 
-	found    census
+	found    nodePods
 	surges   map[controller]*surge
 	waiting  []*departure
 	inFlight int
@@ -34,20 +34,20 @@ type eviction struct {
 }
 
 // errWithdrawn is the reply to a request that was not sent, because its pod had to wait again by its turn.
-var errWithdrawn = errors.New("the eviction is no longer due")
+var errWithdrawn = errors.New("the eviction is no longer needed")
 
 type reply struct {
 	to  *departure
 	err error
 }
 
-func (c *Client) newEviction(ctx context.Context, req Request, found census, plan surgePlan, hooks []webhook) *eviction {
+func (c *Client) newEviction(ctx context.Context, req Request, found nodePods, plan surgePlan, hooks []webhook) *eviction {
 	e := &eviction{
 		client: c, req: req, grace: req.graceSeconds(), view: newView(), found: found,
 		budgets: map[string]*mirror[*budget]{}, surges: map[controller]*surge{}, replies: make(chan reply, maxInFlight),
 	}
-	e.node = own(e.view, c.nodeSource(req.Node.Name).follow(ctx, nil))
-	e.pods = own(e.view, c.podSource(req.Node.Name).follow(ctx, found.listing))
+	e.node = attach(e.view, c.nodeSource(req.Node.Name).follow(ctx, nil))
+	e.pods = attach(e.view, c.podSource(req.Node.Name).follow(ctx, found.listing))
 	for _, scope := range scopes(namespacesOf(found.leaving)) {
 		e.budgets[scope] = c.budgets.share(ctx, e.view, scope, c.budgetSource(scope))
 	}
@@ -150,7 +150,7 @@ func (e *eviction) budgetsOf(pod *corev1.Pod) budgets {
 
 // lookAgain ends a pass that waits for nothing with a listing.
 func (e *eviction) lookAgain(ctx context.Context) error {
-	now, err := persist(ctx, func() (*listing[*corev1.Pod], error) { return e.pods.source.read(ctx) })
+	now, err := retryRead(ctx, func() (*listing[*corev1.Pod], error) { return e.pods.source.read(ctx) })
 	if err == nil {
 		e.observe(func(namespace, name string) *corev1.Pod { return now.items[namespace][name] })
 	}
@@ -213,7 +213,7 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 	d.tries++
 	d.askedAt, d.answer, d.err = time.Now(), classify(r.err), r.err
 	if d.answer == outdated {
-		e.pods.doubt.raise()
+		e.pods.relist.raise()
 	}
 	if final(r.err) {
 		return r.err

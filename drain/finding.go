@@ -10,7 +10,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// Finding is a warning as data. Its text is safe on a terminal.
+// Finding is a warning in structured form. Its text is safe to print on a
+// terminal.
 type Finding struct {
 	// Code is one of the Code constants. Later versions may add codes.
 	Code string `json:"code"`
@@ -24,18 +25,18 @@ type Finding struct {
 // The codes of findings.
 const (
 	CodeBudget          = "budget"           // a PodDisruptionBudget allows no eviction now
-	CodeSeveralBudgets  = "several-budgets"  // the API evicts no pod that two PodDisruptionBudgets select
+	CodeSeveralBudgets  = "several-budgets"  // a pod matches more than one PodDisruptionBudget, so it cannot be evicted
 	CodeNoRoom          = "no-room"          // no remaining node would accept a replacement
-	CodeLastCopy        = "last-copy"        // data lives only on the targets
+	CodeLastCopy        = "last-copy"        // data exists only on the targets
 	CodeAllReplicas     = "all-replicas"     // every ready pod of a controller or a Service is on the targets
 	CodeJobLosesWork    = "job-loses-work"   // a Job's running pod would be evicted
 	CodeDoNotDisrupt    = "do-not-disrupt"   // a pod or the Node is marked against eviction
-	CodeStaleAttachment = "stale-attachment" // no pod accounts for a VolumeAttachment
-	CodeNodeFinalizer   = "node-finalizer"   // a finalizer will hold the Node object
+	CodeStaleAttachment = "stale-attachment" // no pod uses the volume of a VolumeAttachment
+	CodeNodeFinalizer   = "node-finalizer"   // a finalizer will block the deletion of the Node
 	CodeNotReady        = "not-ready"        // the Node is not Ready, so its pods may never stop
 	CodeGracePeriodCut  = "grace-period-cut" // a pod gets less time to stop than it asks for
 	CodeWebhook         = "webhook"          // an admission webhook that must answer is down, or runs only on the targets
-	CodeCannotSurge     = "cannot-surge"     // a pod needs its replacement first, and cannot get it
+	CodeCannotSurge     = "cannot-surge"     // a pod's replacement should be started first, but cannot be
 	CodeNotChecked      = "not-checked"      // a check lacked a permission or an answer
 )
 

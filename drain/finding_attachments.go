@@ -15,9 +15,9 @@ import (
 const usualDetachTime = time.Minute
 
 // checkAttachments warns of VolumeAttachments that no eviction will end.
-func checkAttachments(c *Client, o *outlook, reads *optionalReads) judge {
+func checkAttachments(c *Client, o *previewFacts, reads *optionalReads) judge {
 	onTargets := map[string][]storagev1.VolumeAttachment{}
-	reads.start("the VolumeAttachments", optionalPatience, func(ctx context.Context) error {
+	reads.start("the VolumeAttachments", optionalTimeout, func(ctx context.Context) error {
 		return readPages(ctx, c, c.kube.StorageV1().VolumeAttachments().List, metav1.ListOptions{}, func(page *storagev1.VolumeAttachmentList) bool {
 			for _, a := range page.Items {
 				// An attachment of a pod's inline disk names no PersistentVolume by which to find that pod.
@@ -49,7 +49,7 @@ func checkAttachments(c *Client, o *outlook, reads *optionalReads) judge {
 				remedy = fmt.Sprintf("fix the driver %s, or detach the disk yourself and run: %s", a.Spec.Attacher,
 					kubectlCommand("patch", "volumeattachment", a.Name, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`))
 			}
-			found.add(Finding{Code: CodeStaleAttachment, Object: object, Message: object + " will hold up the wait for volumes, because " + why, Remedy: remedy})
+			found.add(Finding{Code: CodeStaleAttachment, Object: object, Message: object + " will delay the wait for volumes, because " + why, Remedy: remedy})
 		}
 	}
 }

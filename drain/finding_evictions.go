@@ -9,13 +9,13 @@ import (
 )
 
 // checkEvictions warns of evictions that will wait, or that will be harder on a pod than the request means them to be.
-func checkEvictions(_ *Client, o *outlook, _ *optionalReads) judge {
+func checkEvictions(_ *Client, o *previewFacts, _ *optionalReads) judge {
 	return func(found *findings, t *target) {
 		for _, pod := range t.evicted {
 			if reason := t.surge.refused[nameOf(pod)]; reason != "" && hasServiceToLose(pod) {
 				found.add(Finding{
 					Code: CodeCannotSurge, Object: ownerOf(pod), Message: "the replacement cannot be started first, because " + reason,
-					Remedy: "run another replica on a node that stays, or expect a gap in its service",
+					Remedy: "run another replica on a remaining node, or expect downtime",
 				}, nameOf(pod).String())
 			}
 			o.checkBudgets(found, pod, slices.Contains(t.surging, pod))
@@ -24,7 +24,7 @@ func checkEvictions(_ *Client, o *outlook, _ *optionalReads) judge {
 	}
 }
 
-func (o *outlook) checkBudgets(found *findings, pod *corev1.Pod, surges bool) {
+func (o *previewFacts) checkBudgets(found *findings, pod *corev1.Pod, surges bool) {
 	bs := governing(slices.Collect(maps.Values(o.budgets[pod.Namespace])), pod)
 	// One more healthy pod is all that a budget lacks if it is just met.
 	if !bs.hold(pod) || surges && len(bs) == 1 && bs[0].status.CurrentHealthy >= bs[0].status.DesiredHealthy {
@@ -44,7 +44,7 @@ func (o *outlook) checkBudgets(found *findings, pod *corev1.Pod, surges bool) {
 func checkGracePeriod(found *findings, req Request, pod *corev1.Pod) {
 	if ours, own := req.graceSeconds(), pod.Spec.TerminationGracePeriodSeconds; ours != nil && own != nil && *own > *ours {
 		found.add(Finding{
-			Code: CodeGracePeriodCut, Object: ownerOf(pod), Message: fmt.Sprintf("the grace period of %ds is cut to %ds", *own, *ours),
+			Code: CodeGracePeriodCut, Object: ownerOf(pod), Message: fmt.Sprintf("the grace period of %ds is shortened to %ds", *own, *ours),
 			Remedy: "give the drain a longer grace period, or -1 to keep each pod's own",
 		}, nameOf(pod).String())
 	}

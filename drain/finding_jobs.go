@@ -17,7 +17,7 @@ import (
 )
 
 // checkJobs warns of Jobs whose running pods would be evicted.
-func checkJobs(c *Client, o *outlook, reads *optionalReads) judge {
+func checkJobs(c *Client, o *previewFacts, reads *optionalReads) judge {
 	interrupted := func(t *target) []*corev1.Pod {
 		return slices.DeleteFunc(slices.Clone(t.evicted), func(pod *corev1.Pod) bool {
 			return controllerOf(pod).kind != "Job" || pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil
@@ -30,14 +30,14 @@ func checkJobs(c *Client, o *outlook, reads *optionalReads) judge {
 	}
 	var mu sync.Mutex
 	fates := map[types.UID]string{}
-	reads.start("whether an eviction fails a Job for good", optionalPatience, func(ctx context.Context) error {
+	reads.start("whether an eviction makes a Job fail permanently", optionalTimeout, func(ctx context.Context) error {
 		return o.inNamespacesOf(ctx, all, func(ctx context.Context, namespace string) error {
 			return readPages(ctx, c, c.kube.BatchV1().Jobs(namespace).List, metav1.ListOptions{}, func(page *batchv1.JobList) bool {
 				mu.Lock()
 				defer mu.Unlock()
 				for i := range page.Items {
 					if job := &page.Items[i]; len(byJob[job.UID]) > 0 {
-						fates[job.UID] = fateOf(job, byJob[job.UID])
+						fates[job.UID] = effectOnJob(job, byJob[job.UID])
 					}
 				}
 				return true
@@ -52,7 +52,7 @@ func checkJobs(c *Client, o *outlook, reads *optionalReads) judge {
 		for _, pod := range interrupted(t) {
 			found.add(Finding{
 				Code: CodeJobLosesWork, Object: ownerOf(pod), Remedy: remedy,
-				Message: fmt.Sprintf("the eviction interrupts the work of %s, %s", ownerOf(pod), cmp.Or(fates[jobOf(pod)], "and may fail it for good")),
+				Message: fmt.Sprintf("the eviction interrupts the work of %s, %s", ownerOf(pod), cmp.Or(fates[jobOf(pod)], "and may make the Job fail permanently")),
 			}, nameOf(pod).String())
 		}
 	}
@@ -60,17 +60,17 @@ func checkJobs(c *Client, o *outlook, reads *optionalReads) judge {
 
 func jobOf(pod *corev1.Pod) types.UID { return metav1.GetControllerOfNoCopy(pod).UID }
 
-// fateOf says, as the end of a sentence, what becomes of a Job when all these pods of it are evicted.
-func fateOf(job *batchv1.Job, evicted []*corev1.Pod) string {
+// effectOnJob says, as the end of a sentence, what becomes of a Job when all these pods of it are evicted.
+func effectOnJob(job *batchv1.Job, evicted []*corev1.Pod) string {
 	// A container that is stopped by SIGTERM or SIGKILL usually exits with one of these.
 	byTerm, byKill := failureOf(job, evicted, 143), failureOf(job, evicted, 137)
 	switch {
 	case byTerm == "" && byKill == "":
 		return "which starts that work again in a new pod"
 	case byTerm == "" || byKill == "":
-		return "and may fail it for good, because its podFailurePolicy goes by the exit code"
+		return "and may make the Job fail permanently, because its podFailurePolicy depends on the exit code"
 	}
-	return "and fails it for good, because " + byTerm
+	return "and makes the Job fail permanently, because " + byTerm
 }
 
 // failureOf returns why the Job fails if the pods are evicted and end with this exit code, or nothing.
@@ -83,14 +83,14 @@ func failureOf(job *batchv1.Job, evicted []*corev1.Pod, exitCode int32) string {
 	switch limit := job.Spec.BackoffLimit; {
 	case action == batchv1.PodFailurePolicyActionIgnore:
 	case action != batchv1.PodFailurePolicyActionCount:
-		return fmt.Sprintf("its podFailurePolicy says %s", action)
+		return fmt.Sprintf("its podFailurePolicy has the action %s", action)
 	case limit != nil && failed+len(evicted) > int(*limit):
 		return fmt.Sprintf("it will have had %s and its backoffLimit is %d", text.Count(failed+len(evicted), "failure"), *limit)
 	case perIndex != nil && slices.ContainsFunc(evicted, func(pod *corev1.Pod) bool {
 		earlier, _ := strconv.Atoi(pod.Annotations[batchv1.JobIndexFailureCountAnnotation])
 		return earlier >= int(*perIndex)
 	}):
-		return fmt.Sprintf("an index will pass its backoffLimitPerIndex of %d", *perIndex)
+		return fmt.Sprintf("an index will exceed its backoffLimitPerIndex of %d", *perIndex)
 	}
 	return ""
 }

@@ -63,9 +63,9 @@ func (c *Client) healthyLonghornReplicas(ctx context.Context) (map[types.Namespa
 }
 
 // checkLonghorn warns of Longhorn volumes that have no healthy replica on a remaining node.
-func checkLonghorn(c *Client, o *outlook, reads *optionalReads) judge {
+func checkLonghorn(c *Client, o *previewFacts, reads *optionalReads) judge {
 	var holders map[types.NamespacedName][]string
-	reads.start("Longhorn's replicas", optionalPatience, func(ctx context.Context) (err error) {
+	reads.start("Longhorn's replicas", optionalTimeout, func(ctx context.Context) (err error) {
 		holders, err = c.healthyLonghornReplicas(ctx)
 		// Longhorn does not mark a replica of a detached volume as failed when its node dies.
 		maps.DeleteFunc(holders, func(_ types.NamespacedName, nodes []string) bool {
@@ -80,8 +80,8 @@ func checkLonghorn(c *Client, o *outlook, reads *optionalReads) judge {
 			}
 			found.add(Finding{
 				Code: CodeLastCopy, Object: "Longhorn volume " + v.String(),
-				Message: fmt.Sprintf("Longhorn volume %s has no healthy replica on a remaining node that is Ready, so its data leaves with this one", v),
-				Remedy: "have Longhorn move the replicas, and wait until it has: " + kubectlCommand("-n", v.Namespace, "patch", "nodes.longhorn.io", t.name,
+				Message: fmt.Sprintf("Longhorn volume %s has no healthy replica on a remaining node that is Ready, so its data is lost with this node", v),
+				Remedy: "let Longhorn move the replicas, and wait until it has finished: " + kubectlCommand("-n", v.Namespace, "patch", "nodes.longhorn.io", t.name,
 					"--type=merge", "-p", `{"spec":{"allowScheduling":false,"evictionRequested":true}}`),
 			})
 			found.leave("Longhorn volume %s had no healthy replica on a remaining node. Restore it from a backup if this shows it as faulted: %s",

@@ -26,7 +26,7 @@ func marksOf(node *corev1.Node) (marks map[string]string) {
 }
 
 // checkMarks warns of marks against eviction that the drain will not honour.
-func checkMarks(*Client, *outlook, *optionalReads) judge {
+func checkMarks(*Client, *previewFacts, *optionalReads) judge {
 	return func(found *findings, t *target) {
 		for _, key := range slices.Sorted(maps.Keys(cmp.Or(t.node, &corev1.Node{}).Annotations)) {
 			found.add(Finding{
@@ -46,7 +46,7 @@ func checkMarks(*Client, *outlook, *optionalReads) judge {
 }
 
 // checkNode warns of what in the Node object will hold up the drain or the deletion.
-func checkNode(*Client, *outlook, *optionalReads) judge {
+func checkNode(*Client, *previewFacts, *optionalReads) judge {
 	return func(found *findings, t *target) {
 		if t.node == nil {
 			return
@@ -57,7 +57,7 @@ func checkNode(*Client, *outlook, *optionalReads) judge {
 				found.add(Finding{
 					Code: CodeNotReady, Object: object,
 					Message: fmt.Sprintf("%s is not Ready (%s), so its pods may never stop", object, cmp.Or(c.Message, c.Reason, "no reason given")),
-					Remedy:  "fix its kubelet or container runtime, or set allow_ungraceful_removal=true to go on even if pods stay",
+					Remedy:  "fix its kubelet or container runtime, or set allow_ungraceful_removal=true to continue even if pods remain",
 				})
 			}
 		}
@@ -65,7 +65,7 @@ func checkNode(*Client, *outlook, *optionalReads) judge {
 			patch, _ := json.Marshal(map[string]map[string][]string{"metadata": {"$deleteFromPrimitiveList/finalizers": {finalizer}}})
 			found.add(Finding{
 				Code: CodeNodeFinalizer, Object: object,
-				Message: fmt.Sprintf("the finalizer %s will hold %s after its deletion, until the finalizer's controller removes it", finalizer, object),
+				Message: fmt.Sprintf("the finalizer %s will block the deletion of %s until the finalizer's controller removes it", finalizer, object),
 				Remedy:  "if that controller no longer runs, run: " + kubectlCommand("patch", "node", t.name, "-p", string(patch)),
 			})
 		}

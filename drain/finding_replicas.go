@@ -18,18 +18,18 @@ import (
 const listPods = "list pods"
 
 // checkReplicas warns of controllers and Services that will have no ready pod for a while.
-func checkReplicas(c *Client, o *outlook, reads *optionalReads) judge {
+func checkReplicas(c *Client, o *previewFacts, reads *optionalReads) judge {
 	stopping := func(t *target) []*corev1.Pod {
 		return slices.DeleteFunc(slices.Clone(t.abrupt), func(pod *corev1.Pod) bool { return !serving(pod) || servesItsNode(pod) })
 	}
 	all := o.pods(stopping)
 	var down sets.Set[controller]
 	var services map[types.NamespacedName][]string
-	reads.start("the replicas on other nodes", optionalPatience, func(ctx context.Context) (err error) {
+	reads.start("the replicas on other nodes", optionalTimeout, func(ctx context.Context) (err error) {
 		down, err = c.controllersGoingDown(ctx, o, all)
 		return err
 	}, listPods)
-	reads.start("the endpoints of Services", optionalPatience, func(ctx context.Context) (err error) {
+	reads.start("the endpoints of Services", optionalTimeout, func(ctx context.Context) (err error) {
 		services, err = c.servicesGoingDown(ctx, o, all)
 		return err
 	}, listEndpointSlices)
@@ -42,7 +42,7 @@ func checkReplicas(c *Client, o *outlook, reads *optionalReads) judge {
 		}
 		for _, pod := range pods {
 			owner := controllerOf(pod)
-			remedy := "run another replica on a node that stays"
+			remedy := "run another replica on a remaining node"
 			if owner.kind == kindDeployment && !t.req.Surge {
 				remedy = "set drain_surge=true, or " + remedy
 			}
@@ -57,7 +57,7 @@ func checkReplicas(c *Client, o *outlook, reads *optionalReads) judge {
 			for _, service := range services[keyOf(pod)] {
 				found.add(Finding{
 					Code: CodeAllReplicas, Object: service, Message: service + " will have no ready endpoint after the eviction",
-					Remedy: "run a pod that it selects on a node that stays",
+					Remedy: "run a pod that it selects on a remaining node",
 				}, nameOf(pod).String())
 			}
 		}
@@ -79,7 +79,7 @@ func servesItsNode(pod *corev1.Pod) bool {
 
 // controllersGoingDown returns those controllers of the pods that have no ready pod on a remaining node,
 // and no surge. It stops reading once it has seen such a pod of each.
-func (c *Client) controllersGoingDown(ctx context.Context, o *outlook, pods []*corev1.Pod) (sets.Set[controller], error) {
+func (c *Client) controllersGoingDown(ctx context.Context, o *previewFacts, pods []*corev1.Pod) (sets.Set[controller], error) {
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !replicated(pod) })
 	down := sets.New[controller]()
 	for _, pod := range pods {
@@ -109,7 +109,7 @@ func (c *Client) controllersGoingDown(ctx context.Context, o *outlook, pods []*c
 
 // servicesGoingDown returns, for each of the pods, its Services that have no ready endpoint outside the
 // targets, and no surge. Their EndpointSlices say that without the permission to read Services.
-func (c *Client) servicesGoingDown(ctx context.Context, o *outlook, pods []*corev1.Pod) (map[types.NamespacedName][]string, error) {
+func (c *Client) servicesGoingDown(ctx context.Context, o *previewFacts, pods []*corev1.Pod) (map[types.NamespacedName][]string, error) {
 	surging := sets.New[types.NamespacedName]()
 	for _, pod := range o.pods(func(t *target) []*corev1.Pod { return t.surging }) {
 		surging.Insert(keyOf(pod))

@@ -41,9 +41,9 @@ func (d cephDaemon) isOn(t *target) bool {
 }
 
 // checkRook warns of Ceph daemons, whose data a drain does not move.
-func checkRook(c *Client, _ *outlook, reads *optionalReads) judge {
+func checkRook(c *Client, _ *previewFacts, reads *optionalReads) judge {
 	var daemons []cephDaemon
-	reads.start("Rook's OSDs and monitors", optionalPatience, func(ctx context.Context) error {
+	reads.start("Rook's OSDs and monitors", optionalTimeout, func(ctx context.Context) error {
 		if installed, err := c.serves(ctx, rookAPI); !installed {
 			return err
 		}
@@ -82,7 +82,7 @@ func (d cephDaemon) warn(found *findings) {
 	object := fmt.Sprintf("Ceph OSD %s/%s", d.namespace, d.id)
 	found.add(Finding{
 		Code: CodeLastCopy, Object: object, Message: object + " keeps its data on this node, and a drain does not move that data",
-		Remedy: "have Ceph move it, and wait until every placement group is active+clean: " + plugin("ceph", "osd", "out", "osd."+d.id),
+		Remedy: "let Ceph move it, and wait until every placement group is active+clean: " + plugin("ceph", "osd", "out", "osd."+d.id),
 	})
 	found.leave("%s has lost its node. Once every placement group is active+clean, purge it: %s && %s", object,
 		kubectlCommand("-n", d.namespace, "scale", "deployment", rookOSD+"-"+d.id, "--replicas=0"), plugin("rook", "purge-osd", d.id))

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// roomPatience is how long a preview looks for room.
-	roomPatience = 12 * time.Second
+	// roomTimeout is how long a preview looks for room.
+	roomTimeout = 12 * time.Second
 	// firstNodes is how many nodes' pods are read at first, and how many side by side.
 	firstNodes = 8
 	// mostNodes is the largest batch that is read node by node.
@@ -25,11 +25,11 @@ const (
 )
 
 // checkRoom judges the evicted pods of all the targets together.
-func checkRoom(c *Client, o *outlook, reads *optionalReads) judge {
+func checkRoom(c *Client, o *previewFacts, reads *optionalReads) judge {
 	misfits := map[*corev1.Pod]fit.Misfit{}
 	evicted := slices.DeleteFunc(o.pods(func(t *target) []*corev1.Pod { return t.evicted }), func(pod *corev1.Pod) bool { return !needsRoom(pod) })
 	if len(evicted) > 0 {
-		reads.start("the room for the evicted pods", roomPatience, func(ctx context.Context) error {
+		reads.start("the capacity for the evicted pods", roomTimeout, func(ctx context.Context) error {
 			found, err := c.findMisfits(ctx, o, evicted)
 			for _, misfit := range found {
 				misfits[misfit.Pod] = misfit
@@ -66,7 +66,7 @@ func needsRoom(pod *corev1.Pod) bool {
 }
 
 // findMisfits returns, with an error, what it has proved so far.
-func (c *Client) findMisfits(ctx context.Context, o *outlook, evicted []*corev1.Pod) ([]fit.Misfit, error) {
+func (c *Client) findMisfits(ctx context.Context, o *previewFacts, evicted []*corev1.Pod) ([]fit.Misfit, error) {
 	cluster, err := fit.New(ctx, o.nodes, o.names, evicted)
 	if err != nil {
 		return nil, err

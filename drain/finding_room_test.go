@@ -223,7 +223,7 @@ func TestRoomIsNotCheckedPastItsDeadline(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Add(sizedNode("w2", "1"), sizedPod("web", "w1", "2"))
 		w.on(listsAllPods, always, func(http.ResponseWriter, func(http.ResponseWriter)) { w.stall(time.Hour) })
-		w.wantRoomFinding("the room for the evicted pods (it took more than 12s)", w1)
+		w.wantRoomFinding("the capacity for the evicted pods (it took more than 12s)", w1)
 		if took := time.Since(w.began); took != 12*time.Second {
 			w.Errorf("the preview took %v", took)
 		}

@@ -139,7 +139,7 @@ func (w *world) addJob(pods int, edit func(*batchv1.Job)) {
 }
 
 func TestJobLosesWork(t *testing.T) {
-	const retried, fails = "Job default/report, which starts that work again", "Job default/report, and fails it for good"
+	const retried, fails = "Job default/report, which starts that work again", "Job default/report, and makes the Job fail permanently"
 	job := func(pods int, want string, edit func(*batchv1.Job)) foreseen {
 		return foreseen{func(w *world, _ *drain.Request) { w.addJob(pods, edit) }, []string{want}}
 	}
@@ -162,7 +162,7 @@ func TestJobLosesWork(t *testing.T) {
 		"its policy ignores evictions":   job(2, retried, policy(onEviction("Ignore"))),
 		"its policy fails on evictions":  job(1, fails, policy(failOnExit("In", 42), onEviction("FailJob"))),
 		"an earlier rule takes any exit": job(1, fails, policy(failOnExit("NotIn", 42), onEviction("Ignore"))),
-		"the exit code decides":          job(1, "may fail it for good", policy(failOnExit("In", 137))),
+		"the exit code decides":          job(1, "may make the Job fail permanently", policy(failOnExit("In", 137))),
 		"silent if it is left to finish": {func(w *world, req *drain.Request) {
 			w.addJob(1, func(*batchv1.Job) {})
 			req.WaitFor = labels.Everything()
@@ -224,7 +224,7 @@ func TestWhatTheNodeSays(t *testing.T) {
 	foresees(t, drain.CodeNodeFinalizer, map[string]foreseen{
 		"a finalizer": {func(w *world, _ *drain.Request) {
 			w.editW1(func(n *corev1.Node) { n.Finalizers = []string{"example.com/hold"} })
-		}, []string{"the finalizer example.com/hold will hold Node w1"}},
+		}, []string{"the finalizer example.com/hold will block the deletion of Node w1"}},
 		"silent without one": {func(*world, *drain.Request) {}, nil},
 	})
 }
@@ -245,7 +245,7 @@ func TestStaleAttachment(t *testing.T) {
 	}
 	foresees(t, drain.CodeStaleAttachment, map[string]foreseen{
 		"its volume has gone": {func(w *world, _ *drain.Request) { w.Add(simapi.Attachment("data", "w1")) },
-			[]string{"VolumeAttachment data-w1 will hold up the wait for volumes, because its PersistentVolume data no longer exists"}},
+			[]string{"VolumeAttachment data-w1 will delay the wait for volumes, because its PersistentVolume data no longer exists"}},
 		"its pod has moved":         usedOn("w2", "no pod on the node uses PersistentVolume data"),
 		"its driver does not react": deleted(time.Hour, "fix the driver csi.example.com"),
 		"silent while it detaches":  deleted(time.Second),
@@ -267,7 +267,7 @@ func TestChecksThatCannotReadShareOneFinding(t *testing.T) {
 		w.refuse(is("list", "replicas"), always, apierrors.NewForbidden(schema.GroupResource{Resource: "replicas"}, "", errors.New("no")))
 		previews := w.wantFindings(drain.CodeNotChecked, batch, "grant this user: list endpointslices.discovery.k8s.io, list jobs.batch, "+
 			"list mutatingwebhookconfigurations.admissionregistration.k8s.io, list replicas.longhorn.io, list validating")
-		if got := fmt.Sprint(previews[0].Warnings); !strings.Contains(got, "may fail it for good") || !strings.Contains(got, "will have no ready pod") {
+		if got := fmt.Sprint(previews[0].Warnings); !strings.Contains(got, "may make the Job fail permanently") || !strings.Contains(got, "will have no ready pod") {
 			w.Errorf("what needs no further permission is missing from %s", got)
 		}
 	})
@@ -275,7 +275,7 @@ func TestChecksThatCannotReadShareOneFinding(t *testing.T) {
 		crowded(w)
 		w.on(is("list", "jobs"), always, func(http.ResponseWriter, func(http.ResponseWriter)) { w.stall(time.Hour) })
 		w.refuse(is("list", "replicas"), always, apierrors.NewBadRequest("broken"))
-		w.wantFindings(drain.CodeNotChecked, batch, "Longhorn's replicas (broken), whether an eviction fails a Job for good (it took more than 10s)")
+		w.wantFindings(drain.CodeNotChecked, batch, "Longhorn's replicas (broken), whether an eviction makes a Job fail permanently (it took more than 10s)")
 		if took := time.Since(w.began); took != 10*time.Second {
 			w.Errorf("took %v", took)
 		}

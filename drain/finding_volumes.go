@@ -82,7 +82,7 @@ func usersOfClaims(pods []*corev1.Pod) map[types.NamespacedName][]*corev1.Pod {
 }
 
 // checkVolumes warns of PersistentVolumes whose data is only on the targets.
-func checkVolumes(_ *Client, o *outlook, _ *optionalReads) judge {
+func checkVolumes(_ *Client, o *previewFacts, _ *optionalReads) judge {
 	return func(found *findings, t *target) {
 		if t.node == nil {
 			found.add(Finding{
@@ -95,7 +95,7 @@ func checkVolumes(_ *Client, o *outlook, _ *optionalReads) judge {
 		users := usersOfClaims(t.pods)
 		for _, v := range o.volumes {
 			switch {
-			case slices.ContainsFunc(users[v.claim], v.goesWith):
+			case slices.ContainsFunc(users[v.claim], v.isEphemeralFor):
 			case v.nodes != nil && v.usableOn(t.node) && !slices.ContainsFunc(o.remaining, v.usableOn):
 				v.warnPinned(found, users[v.claim])
 			case v.path != "" && slices.ContainsFunc(users[v.claim], func(pod *corev1.Pod) bool { return controllerOf(pod).kind != "DaemonSet" }):
@@ -105,8 +105,8 @@ func checkVolumes(_ *Client, o *outlook, _ *optionalReads) judge {
 	}
 }
 
-// goesWith reports whether the volume is an ephemeral one, whose data is meant to end with this pod.
-func (v volume) goesWith(pod *corev1.Pod) bool {
+// isEphemeralFor reports whether the volume is an ephemeral one, whose data is meant to end with this pod.
+func (v volume) isEphemeralFor(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(mounted corev1.Volume) bool {
 		return mounted.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &mounted) == v.claim.Name
 	})
@@ -140,7 +140,7 @@ func (v volume) warnPinned(found *findings, users []*corev1.Pod) {
 		keep = " If it is network storage, such as a disk in one zone, add a node that matches its node affinity to keep the data."
 	}
 	found.add(f)
-	found.leave("No node can use %s, so %s stays Pending.%s To give up the data and start again with a new volume%s, run: %s",
+	found.leave("No node can use %s, so %s stays Pending.%s To discard the data and start again with a new volume%s, run: %s",
 		v, stuck, keep, then, strings.Join(commands, " && "))
 }
 
@@ -149,7 +149,7 @@ func (v volume) warnLeftBehind(found *findings, node string) {
 	found.add(Finding{
 		Code: CodeLastCopy, Object: v.object(),
 		Message: fmt.Sprintf("%s is the directory %s on this node, so a pod that starts on another node will not find its data", v, v.path),
-		Remedy:  "unless that directory is shared storage, stop the pod and copy the directory to the node that is to run it",
+		Remedy:  "unless that directory is shared storage, stop the pod and copy the directory to the node that will run it",
 	})
 	tar := func(action string) string {
 		return shellescape.Quote(shellescape.QuoteCommand([]string{"sudo", "tar", "-C", v.path, action, "-", "."}))

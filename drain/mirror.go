@@ -22,7 +22,7 @@ const watchLife = time.Minute
 type mirror[V any] struct {
 	source source[V]
 	stop   func()
-	doubt  signal
+	relist signal
 
 	mu        sync.Mutex
 	listing   *listing[V]
@@ -49,7 +49,7 @@ func (s source[V]) follow(ctx context.Context, first *listing[V]) *mirror[V] {
 	ctx, cancel := context.WithCancel(quiet(context.WithoutCancel(ctx)))
 	var running sync.WaitGroup
 	m := &mirror[V]{
-		source: s, doubt: newSignal(), listing: &listing[V]{}, listeners: map[signal]bool{},
+		source: s, relist: newSignal(), listing: &listing[V]{}, listeners: map[signal]bool{},
 		stop: func() { cancel(); running.Wait() },
 	}
 	running.Go(func() {
@@ -94,7 +94,7 @@ func (m *mirror[V]) listAndWatch(ctx context.Context, current *listing[V]) (err 
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-m.doubt:
+		case <-m.relist:
 			return nil
 		case event, open := <-stream.ResultChan():
 			switch {
@@ -165,8 +165,8 @@ type view struct {
 
 func newView() *view { return &view{changed: newSignal()} }
 
-// own adds a mirror that ends with the view.
-func own[V any](v *view, m *mirror[V]) *mirror[V] {
+// attach adds a mirror that ends with the view.
+func attach[V any](v *view, m *mirror[V]) *mirror[V] {
 	m.update(func() { m.listeners[v.changed] = true })
 	v.states, v.closers = append(v.states, m.state), append(v.closers, m.stop)
 	return m

@@ -15,12 +15,14 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/program"
 )
 
-// Cordon marks the node unschedulable. It writes nothing if that is so already.
+// Cordon marks the node unschedulable. It writes nothing if the node is already
+// unschedulable.
 func (c *Client) Cordon(ctx context.Context, node Node) error {
 	return c.setUnschedulable(ctx, node, true)
 }
 
-// Uncordon marks the node schedulable. It writes nothing if that is so already.
+// Uncordon marks the node schedulable. It writes nothing if the node is already
+// schedulable.
 func (c *Client) Uncordon(ctx context.Context, node Node) error {
 	return c.setUnschedulable(ctx, node, false)
 }

@@ -23,37 +23,39 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/fit"
 )
 
-// Pods returns the pods that a drain would evict now, terminating ones included. It only reads.
+// Pods returns the pods that a drain would evict now, including terminating
+// ones. It changes nothing.
 func (c *Client) Pods(ctx context.Context, req Request) ([]Pod, error) {
 	found, err := c.survey(ctx, req)
 	return namesOf(found.leaving), err
 }
 
-// census is a node's pods, and those of them that a drain evicts.
-type census struct {
+// nodePods is a node's pods, and those of them that a drain evicts.
+type nodePods struct {
 	node       *corev1.Node // nil if it has gone
 	listing    *listing[*corev1.Pod]
 	leaving    []*corev1.Pod
 	daemonSets map[string]map[string]bool
 }
 
-func (c *Client) survey(ctx context.Context, req Request) (census, error) {
-	return c.surveyAfter(ctx, req, census{})
+func (c *Client) survey(ctx context.Context, req Request) (nodePods, error) {
+	return c.surveyAfter(ctx, req, nodePods{})
 }
 
-// surveyAfter does not ask again about the DaemonSets that an earlier census found.
-func (c *Client) surveyAfter(ctx context.Context, req Request, earlier census) (census, error) {
+// surveyAfter does not ask again about the DaemonSets that an earlier survey found.
+func (c *Client) surveyAfter(ctx context.Context, req Request, earlier nodePods) (nodePods, error) {
 	if req.Node.Name == "" {
-		return census{}, errNoNode
+		return nodePods{}, errNoNode
 	}
 	listing, err := c.podSource(req.Node.Name).read(ctx)
 	if err != nil {
-		return census{}, err
+		return nodePods{}, err
 	}
-	// Asked second, the Node vouches for the pods just listed.
+	// The Node is read second, so its UID confirms that the listed pods are its
+	// own.
 	node, err := c.getNode(ctx, req.Node)
 	if err != nil {
-		return census{}, err
+		return nodePods{}, err
 	}
 	pods := listing.all()
 	daemonSets := earlier.daemonSets
@@ -62,11 +64,11 @@ func (c *Client) surveyAfter(ctx context.Context, req Request, earlier census) (
 		return owner.kind == "DaemonSet" && !daemonSets[owner.namespace][owner.name]
 	}) {
 		if daemonSets, err = c.daemonSetsOf(ctx, pods); err != nil {
-			return census{}, err
+			return nodePods{}, err
 		}
 	}
 	leaving, err := choose(pods, daemonSets, req.Skip)
-	return census{node, listing, leaving, daemonSets}, err
+	return nodePods{node, listing, leaving, daemonSets}, err
 }
 
 func (c *Client) podSource(node string) source[*corev1.Pod] {
@@ -130,7 +132,7 @@ func choose(pods []*corev1.Pod, daemonSets map[string]map[string]bool, skip labe
 			continue
 		}
 		helper := kubectl.Helper{
-			Client: known{pod: pod, daemonSets: daemonSets[pod.Namespace]},
+			Client: cachedClient{pod: pod, daemonSets: daemonSets[pod.Namespace]},
 			Force:  true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true,
 		}
 		chosen, errs := helper.GetPodsForDeletion(pod.Spec.NodeName)
@@ -151,46 +153,48 @@ func foreignDaemon(pod *corev1.Pod) bool {
 	return owner != nil && owner.Kind == "DaemonSet" && owner.APIVersion != appsv1.SchemeGroupVersion.String() && !finished(pod)
 }
 
-// known answers kubectl's filters from what has been read already. They can be reached only through
+// cachedClient answers kubectl's filters from what has been read already. They can be reached only through
 // a client, and would ask it for one DaemonSet after another.
-type known struct {
+type cachedClient struct {
 	kubernetes.Interface
 	pod        *corev1.Pod
 	daemonSets map[string]bool
 }
 
 type (
-	knownCore struct {
+	cachedCore struct {
 		coreclient.CoreV1Interface
-		known known
+		client cachedClient
 	}
-	knownPods struct {
+	cachedPods struct {
 		coreclient.PodInterface
-		known known
+		client cachedClient
 	}
-	knownApps struct {
+	cachedApps struct {
 		appsclient.AppsV1Interface
-		known known
+		client cachedClient
 	}
-	knownDaemonSets struct {
+	cachedDaemonSets struct {
 		appsclient.DaemonSetInterface
-		known known
+		client cachedClient
 	}
 )
 
-func (k known) CoreV1() coreclient.CoreV1Interface      { return knownCore{known: k} }
-func (k known) AppsV1() appsclient.AppsV1Interface      { return knownApps{known: k} }
-func (k knownCore) Pods(string) coreclient.PodInterface { return knownPods{known: k.known} }
-func (k knownApps) DaemonSets(string) appsclient.DaemonSetInterface {
-	return knownDaemonSets{known: k.known}
+func (k cachedClient) CoreV1() coreclient.CoreV1Interface { return cachedCore{client: k} }
+func (k cachedClient) AppsV1() appsclient.AppsV1Interface { return cachedApps{client: k} }
+func (k cachedCore) Pods(string) coreclient.PodInterface {
+	return cachedPods{client: k.client}
+}
+func (k cachedApps) DaemonSets(string) appsclient.DaemonSetInterface {
+	return cachedDaemonSets{client: k.client}
 }
 
-func (k knownPods) List(context.Context, metav1.ListOptions) (*corev1.PodList, error) {
-	return &corev1.PodList{Items: []corev1.Pod{*k.known.pod}}, nil
+func (k cachedPods) List(context.Context, metav1.ListOptions) (*corev1.PodList, error) {
+	return &corev1.PodList{Items: []corev1.Pod{*k.client.pod}}, nil
 }
 
-func (k knownDaemonSets) Get(_ context.Context, name string, _ metav1.GetOptions) (*appsv1.DaemonSet, error) {
-	if !k.known.daemonSets[name] {
+func (k cachedDaemonSets) Get(_ context.Context, name string, _ metav1.GetOptions) (*appsv1.DaemonSet, error) {
+	if !k.client.daemonSets[name] {
 		return nil, apierrors.NewNotFound(appsv1.Resource("daemonsets"), name)
 	}
 	return &appsv1.DaemonSet{}, nil

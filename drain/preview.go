@@ -7,24 +7,27 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
 )
 
-// Preview tells what draining these nodes together would do, with one answer for each request.
-// None of them counts as a place for another's pods to go. It only reads.
+// Preview reports what draining these nodes together would do, with one result
+// for each request. None of these nodes counts as a destination for evicted
+// pods. It changes nothing.
 //
-// It needs only [Permissions]. A check that lacks a further permission, or gets no answer in time, is
-// left out. The first answer then has one finding with [CodeNotChecked] for all such checks.
+// It needs only [Permissions]. A check that lacks an additional permission, or
+// gets no answer in time, is skipped. The first result then has one finding
+// with [CodeNotChecked] for all such checks.
 func (c *Client) Preview(ctx context.Context, reqs ...Request) ([]Preview, error) {
 	return c.preview(ctx, reqs, slices.Concat(lossChecks, serviceChecks))
 }
 
-// PreviewLosses is a cheaper [Client.Preview], for a last look before a drain. Its only findings are those
-// with [CodeLastCopy], [CodeJobLosesWork], [CodeDoNotDisrupt] and [CodeNotChecked].
+// PreviewLosses is a cheaper [Client.Preview], for a final check before a
+// drain. Its only findings are those with [CodeLastCopy], [CodeJobLosesWork],
+// [CodeDoNotDisrupt] and [CodeNotChecked].
 func (c *Client) PreviewLosses(ctx context.Context, reqs ...Request) ([]Preview, error) {
 	return c.preview(ctx, reqs, lossChecks)
 }
 
 // previewCheck starts the optional reads that a check needs, and returns its judge. The judge is called
 // for each target once all reads have ended.
-type previewCheck func(*Client, *outlook, *optionalReads) judge
+type previewCheck func(*Client, *previewFacts, *optionalReads) judge
 
 type judge func(*findings, *target)
 
@@ -41,7 +44,7 @@ func (c *Client) preview(ctx context.Context, reqs []Request, checks []previewCh
 	if slices.ContainsFunc(reqs, func(req Request) bool { return req.Node.Name == "" }) {
 		return nil, errNoNode
 	}
-	o, err := c.readOutlook(ctx, reqs)
+	o, err := c.readPreviewFacts(ctx, reqs)
 	if err != nil {
 		return nil, err
 	}

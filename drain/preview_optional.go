@@ -13,8 +13,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
 )
 
-// optionalPatience is the deadline of most optional reads. They run side by side.
-const optionalPatience = 10 * time.Second
+// optionalTimeout is the deadline of most optional reads. They run side by side.
+const optionalTimeout = 10 * time.Second
 
 // optionalReads are the reads that a preview can do without. None of them fails it.
 type optionalReads struct {

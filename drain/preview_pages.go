@@ -34,7 +34,7 @@ const nodesPerPage = 16
 
 // inNamespacesOf calls read, side by side, for the namespace of each pod. It calls it once for all namespaces
 // if the cluster is so small that this takes fewer requests.
-func (o *outlook) inNamespacesOf(ctx context.Context, pods []*corev1.Pod, read func(ctx context.Context, namespace string) error) error {
+func (o *previewFacts) inNamespacesOf(ctx context.Context, pods []*corev1.Pod, read func(ctx context.Context, namespace string) error) error {
 	namespaces := slices.Compact(slices.Sorted(slices.Values(namespacesOf(pods))))
 	if len(namespaces) > max(fewNamespaces, len(o.nodes)/nodesPerPage) {
 		namespaces = []string{metav1.NamespaceAll}

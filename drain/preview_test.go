@@ -50,7 +50,7 @@ func TestPreviewWarns(t *testing.T) {
 			second := simapi.Budget("web", 1)
 			second.Name, second.Spec.Selector = "all", &metav1.LabelSelector{}
 			w.Add(simapi.Budget("web", 1), second)
-		}, []string{"several-budgets PodDisruptionBudget default/all: default/web: the eviction will wait, because the API evicts no pod under more than one PodDisruptionBudget (default/all, default/web)"}},
+		}, []string{"several-budgets PodDisruptionBudget default/all: default/web: the eviction will wait, because the Eviction API refuses pods that match more than one PodDisruptionBudget (default/all, default/web)"}},
 		"not of a budget without a selector, or of another namespace": {func(w *world, _ *corev1.Pod) {
 			none, foreign := simapi.Budget("web", 0), simapi.Budget("web", 0)
 			none.Spec.Selector, foreign.Namespace = nil, "other"
@@ -67,7 +67,7 @@ func TestPreviewWarns(t *testing.T) {
 			web.Spec.Tolerations = []corev1.Toleration{{Key: "gpu", Operator: corev1.TolerationOpExists}}
 		}, nil},
 		"of a longer grace period": {func(_ *world, web *corev1.Pod) { web.Spec.TerminationGracePeriodSeconds = new(int64(3600)) },
-			[]string{"grace-period-cut ReplicaSet default/web: default/web: the grace period of 3600s is cut to 300s"}},
+			[]string{"grace-period-cut ReplicaSet default/web: default/web: the grace period of 3600s is shortened to 300s"}},
 		"of pinned volumes, in use or not": {func(w *world, _ *corev1.Pod) { w.Add(localVolume("a", "w1"), localVolume("b", "w1", "w9")) },
 			[]string{
 				"last-copy PersistentVolume a: no remaining node can use PersistentVolume a (claim default/for-a)",

@@ -25,9 +25,10 @@ func (w Workload) controller() controller { return controller{w.Kind, w.Namespac
 
 func (w Workload) String() string { return w.controller().String() }
 
-// Workloads returns the controllers of the pods that a drain would evict, with their ready pods as they
-// are now. Pods that stay on the node or run to completion do not count. It only reads. Call it before
-// [Client.Drain], and keep the result for [Client.WaitForReplacements].
+// Workloads returns the controllers of the pods that a drain would evict, with
+// their ready pods as they are now. Pods that remain on the node or run to
+// completion do not count. It changes nothing. Call it before [Client.Drain],
+// and keep the result for [Client.WaitForReplacements].
 func (c *Client) Workloads(ctx context.Context, req Request) ([]Workload, error) {
 	found, err := c.survey(ctx, req)
 	if err != nil {
@@ -75,12 +76,14 @@ func merged(workloads []Workload) (distinct []Workload) {
 	return distinct
 }
 
-// WaitForReplacements waits until each workload has, on other nodes, as many ready pods as it had before
-// the drain. Pass it what [Client.Workloads] returned, and give ctx a deadline. If a workload
-// stays short, the error is a [*BlockedError].
+// WaitForReplacements waits until each workload has, on other nodes, as many
+// ready pods as it had before the drain. Pass it what [Client.Workloads]
+// returned, and give ctx a deadline. If a workload still has too few ready pods
+// when ctx ends, the error is a [*BlockedError].
 //
-// It needs only [Permissions]. If it may also get Deployments and StatefulSets, it notices when one is
-// scaled down or a Deployment is deleted, and stops waiting for the pods that are no longer wanted.
+// It needs only [Permissions]. If it may also get Deployments and StatefulSets,
+// it notices when one is scaled down or a Deployment is deleted, and stops
+// waiting for the pods that are no longer wanted.
 func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads []Workload) error {
 	if req.Node.Name == "" {
 		return errNoNode

@@ -65,7 +65,7 @@ func (s *surge) run(ctx context.Context) {
 	replicas := s.eviction.client.replicaSource(s.owner.namespace, s.record.Selector)
 	v := newView()
 	defer v.close()
-	own(v, replicas.follow(ctx, nil))
+	attach(v, replicas.follow(ctx, nil))
 	for quietLooks := 0; ; quietLooks++ {
 		s.update(func() { s.settled = false })
 		waits, err := s.look(ctx, replicas)

@@ -16,7 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// SurgePermissions lists what [Request.Surge] needs beside [Permissions], in all namespaces.
+// SurgePermissions lists what [Request.Surge] needs in addition to
+// [Permissions], in all namespaces.
 func SurgePermissions() []authorizationv1.ResourceAttributes {
 	return []authorizationv1.ResourceAttributes{
 		{Verb: "patch", Resource: "pods"},

@@ -279,7 +279,7 @@ func TestUndoFailsUntilTheReplicaSetIsSeenToAdopt(t *testing.T) {
 		w.AddDeployment("web", "w1")
 		w.abandonSurge()
 		w.Behave(simapi.Behavior{ControllerDelay: time.Hour})
-		if err := w.drainer.UndoSurge(w.ctx(), w1.Node); err == nil || !strings.Contains(err.Error(), "adopt default/web-0") {
+		if err := w.drainer.UndoSurge(w.ctx(), w1.Node); err == nil || !strings.Contains(err.Error(), "adopted default/web-0") {
 			w.Errorf("got %v", err)
 		}
 	})

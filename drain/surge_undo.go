@@ -18,11 +18,14 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
-// UndoSurge gives the node's released pods back to their ReplicaSets, which then drop the replacements.
-// A pod whose ReplicaSet has been deleted meanwhile is evicted, since nothing else would ever remove it.
+// UndoSurge gives the pods that a surge has detached on the node back to their
+// ReplicaSets, which then delete the replacements. A pod whose ReplicaSet has
+// been deleted in the meantime is evicted, because nothing else would remove
+// it.
 //
-// [Client.Drain] does this itself when it fails, so UndoSurge is for a drain that was killed. It is safe
-// to repeat. If no pod is released, it only reads, and needs no more than [Permissions].
+// [Client.Drain] does this itself when it fails, so UndoSurge is only needed
+// after a drain was killed. It is safe to repeat. If no pod is detached, it
+// changes nothing and needs only [Permissions].
 func (c *Client) UndoSurge(ctx context.Context, node Node) error {
 	if _, err := c.getNode(ctx, node); err != nil {
 		return err
@@ -33,7 +36,7 @@ func (c *Client) UndoSurge(ctx context.Context, node Node) error {
 func (c *Client) putBack(ctx context.Context, node string) error {
 	pods, err := c.podSource(node).all(ctx)
 	if err != nil {
-		return fmt.Errorf("cannot look for pods that a surge has released on %s: %w", text.Line(node), err)
+		return fmt.Errorf("cannot look for pods that a surge has detached from their ReplicaSets on %s: %w", text.Line(node), err)
 	}
 	sets := map[types.NamespacedName][]*corev1.Pod{}
 	for _, pod := range pods {
@@ -131,7 +134,7 @@ func (c *Client) dropFirst(ctx context.Context, pods []replica) {
 
 // awaitAdoption returns once each pod has a controller again or is leaving.
 func (c *Client) awaitAdoption(ctx context.Context, node string, released []Pod) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	for looks := 0; ; looks++ {
 		pods, err := c.podSource(node).all(ctx)
@@ -145,7 +148,7 @@ func (c *Client) awaitAdoption(ctx context.Context, node string, released []Pod)
 			}
 		}
 		if final(err) || wait.Sleep(ctx, backoff(looks)) != nil {
-			return fmt.Errorf("kube-controller-manager has not been seen to adopt %s (%w)", some(released), cmp.Or(err, ctx.Err()))
+			return fmt.Errorf("kube-controller-manager has not yet adopted %s (%w)", some(released), cmp.Or(err, ctx.Err()))
 		}
 	}
 }

@@ -14,7 +14,8 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 )
 
-// Volumes returns the volumes that [Client.WaitForVolumes] would still wait for. It only reads.
+// Volumes returns the volumes that [Client.WaitForVolumes] would still wait
+// for. It changes nothing.
 func (c *Client) Volumes(ctx context.Context, req Request) ([]string, error) {
 	left, err := c.stillAttached(ctx, req)
 	var names []string
@@ -44,15 +45,16 @@ func (c *Client) stillAttached(ctx context.Context, req Request) ([]Blocker, err
 	return attached(node, attachments, staying), nil
 }
 
-// WaitForVolumes waits until neither a VolumeAttachment nor the Node's status shows a volume on the
-// node, but those of pods that a drain leaves in place. Give ctx a deadline.
+// WaitForVolumes waits until neither a VolumeAttachment nor the Node's status
+// shows a volume on the node, except those of pods that a drain leaves in
+// place. Give ctx a deadline.
 func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 	if req.Node.Name == "" {
 		return errNoNode
 	}
 	v := newView()
 	defer v.close()
-	nodes := own(v, c.nodeSource(req.Node.Name).follow(ctx, nil))
+	nodes := attach(v, c.nodeSource(req.Node.Name).follow(ctx, nil))
 	// The API cannot select attachments by node, so all waits share one watch of them all.
 	all := c.attachments.share(ctx, v, "", c.attachmentSource())
 

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// webhookPatience bounds the search for webhooks, which a drain can do without.
-const webhookPatience = 5 * time.Second
+// webhookTimeout bounds the search for webhooks, which a drain can do without.
+const webhookTimeout = 5 * time.Second
 
 // webhook is an admission webhook in the cluster without which some evictions or new pods are refused.
 type webhook struct {
@@ -23,9 +23,9 @@ type webhook struct {
 	endpoints     []endpoint
 }
 
-func checkWebhooks(c *Client, o *outlook, reads *optionalReads) judge {
+func checkWebhooks(c *Client, o *previewFacts, reads *optionalReads) judge {
 	var hooks []webhook
-	reads.start("the admission webhooks", webhookPatience, func(ctx context.Context) (err error) {
+	reads.start("the admission webhooks", webhookTimeout, func(ctx context.Context) (err error) {
 		hooks, err = c.webhooksFor(ctx, o.pods(func(t *target) []*corev1.Pod { return t.leaving }))
 		return err
 	}, "list validatingwebhookconfigurations.admissionregistration.k8s.io", "list mutatingwebhookconfigurations.admissionregistration.k8s.io", listEndpointSlices)
@@ -41,7 +41,7 @@ func (c *Client) webhooksFor(ctx context.Context, pods []*corev1.Pod) ([]webhook
 	if len(pods) == 0 {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, webhookPatience)
+	ctx, cancel := context.WithTimeout(ctx, webhookTimeout)
 	defer cancel()
 	api := c.kube.AdmissionregistrationV1()
 	validating, err := newSource(c, api.ValidatingWebhookConfigurations(), "", validatingWebhooks).all(ctx)

@@ -9,8 +9,9 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// Build learns the facts, makes every check and works out the steps. It changes nothing, and closes
-// what it opens. Its error holds every problem that it found.
+// Build reads the cluster, runs every check and decides the steps. It changes
+// nothing, and closes the connections that it opens. Its error contains every
+// problem that it found.
 func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 	cfg := b.cfg
 	if cfg.hasResetGrace {

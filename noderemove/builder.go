@@ -13,81 +13,91 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// Builder gathers what a [Plan] needs. Methods that begin with With give it parts; the others set
-// options. Each returns the same builder, and bad values are reported by [Builder.Build]. Start
-// from [NewPlan]: the zero value has no targets.
+// Builder collects what a [Plan] needs. Methods that begin with With supply
+// components, and the others set options. Each returns the same builder.
+// Invalid values are reported by [Builder.Build]. Start with [NewPlan], because
+// the zero value has no targets.
 type Builder struct{ cfg config }
 
-// NewPlan starts a plan to remove the named Nodes, described hosts or etcd members.
+// NewPlan starts a plan to remove the named targets. A name is that of a Node,
+// a host in [Builder.WithHosts] or an etcd member.
 func NewPlan(names ...string) *Builder {
 	return &Builder{defaultConfig(names)}
 }
 
-// WithRESTConfig is the better way to reach the cluster: the plan can then move to a surviving API
-// server, and unless cfg sets a rate limit it bounds the requests in flight instead.
+// WithRESTConfig is the recommended way to connect to the cluster, because the
+// plan can then switch to a remaining API server. Unless cfg sets a rate limit,
+// the plan limits the number of concurrent requests instead.
 func (b *Builder) WithRESTConfig(cfg *rest.Config) *Builder {
 	b.cfg.restConfig, b.cfg.client = cfg, nil
 	return b
 }
 
-// WithKubeClient reaches the cluster through client, with its own rate limits. A client that is
-// aimed at a target is refused.
+// WithKubeClient connects to the cluster through client, with that client's
+// rate limits. A client that points at a target is refused.
 func (b *Builder) WithKubeClient(client kubernetes.Interface) *Builder {
 	b.cfg.client, b.cfg.restConfig = client, nil
 	return b
 }
 
-// WithSSH reaches every host with these settings, at its own address, and becomes root with sudo.
+// WithSSH connects to every host at its own address with these settings, and
+// becomes root with sudo.
 func (b *Builder) WithSSH(ssh executor.SSHConfig, sudo executor.SudoConfig) *Builder {
 	return b.WithConnector(&sshConnector{ssh, sudo})
 }
 
-// WithConnector reaches hosts in any other way: with settings for each, locally, or through a fake.
+// WithConnector connects to hosts in any other way: with separate settings for
+// each host, locally, or through a fake.
 func (b *Builder) WithConnector(c Connector) *Builder {
 	b.cfg.connector = c
 	return b
 }
 
-// WithHosts describes hosts, survivors included. With a way to reach them and no client, the plan
-// reads admin.conf from a surviving control plane and tunnels to it.
+// WithHosts lists hosts as an inventory does, including those that remain in
+// the cluster. If the plan can connect to them and has no Kubernetes client, it
+// reads admin.conf from a remaining control plane and opens a tunnel to it.
 func (b *Builder) WithHosts(hosts ...Host) *Builder {
 	b.cfg.hosts = append(b.cfg.hosts, hosts...)
 	return b
 }
 
-// WithLayout says where Kubernetes and etcd are installed on the hosts that are not described.
+// WithLayout says where Kubernetes and etcd are installed on the hosts that are
+// not in [Builder.WithHosts].
 func (b *Builder) WithLayout(layout reset.Layout) *Builder {
 	b.cfg.reset.Layout = layout
 	return b
 }
 
-// WithEtcd gives etcd's endpoints and certificates, which are otherwise read from a survivor: the
-// main cluster first, then the events cluster if there is one.
+// WithEtcd sets etcd's endpoints and certificates, which are otherwise read
+// from a remaining host: the main cluster first, then the events cluster if
+// there is one.
 func (b *Builder) WithEtcd(clusters ...etcdmember.Config) *Builder {
 	b.cfg.etcdConfigs, b.cfg.memberships = slices.Clone(clusters), nil
 	return b
 }
 
-// WithEtcdMembership swaps the part that talks to etcd, with clusters in the order of [Builder.WithEtcd].
+// WithEtcdMembership replaces the component that talks to etcd, with clusters
+// in the order of [Builder.WithEtcd].
 func (b *Builder) WithEtcdMembership(clusters ...etcdmember.EtcdMembership) *Builder {
 	b.cfg.memberships, b.cfg.etcdConfigs = slices.Clone(clusters), nil
 	return b
 }
 
-// WithDrainer swaps the part that cordons and evicts.
+// WithDrainer replaces the component that cordons and evicts.
 func (b *Builder) WithDrainer(d drain.Drainer) *Builder {
 	b.cfg.drainer = d
 	return b
 }
 
-// WithResetter swaps the part that cleans a host. With no way to reach hosts, its requests have no
-// Executor, and it falls to r to pick the right machine.
+// WithResetter replaces the component that cleans a host. If the plan has no
+// way to connect to hosts, its requests have no Executor, and r must choose the
+// right machine itself.
 func (b *Builder) WithResetter(r reset.Resetter) *Builder {
 	b.cfg.resetter = r
 	return b
 }
 
-// WithNodeDeleter swaps the part that deletes a Node.
+// WithNodeDeleter replaces the component that deletes a Node.
 func (b *Builder) WithNodeDeleter(d NodeDeleter) *Builder {
 	b.cfg.deleter = d
 	return b
@@ -99,8 +109,8 @@ func (b *Builder) WithConfirmer(c Confirmer) *Builder {
 	return b
 }
 
-// WithEventHandler adds a receiver of a run's events. They come one at a time, and the run waits
-// for each call.
+// WithEventHandler adds a handler for a run's events. They are delivered one at
+// a time, and the run waits for each call.
 func (b *Builder) WithEventHandler(handle func(Event)) *Builder {
 	b.cfg.handlers = append(b.cfg.handlers, handle)
 	return b
@@ -118,13 +128,14 @@ func (b *Builder) WithAfterHook(h Hook) *Builder {
 	return b
 }
 
-// WithLogger receives the events, and the logs of the Kubernetes and etcd clients.
+// WithLogger sets the logger for the events, and for the logs of the Kubernetes
+// and etcd clients.
 func (b *Builder) WithLogger(log *slog.Logger) *Builder {
 	b.cfg.log = log
 	return b
 }
 
-// WithWarning adds a warning of the caller's own to the plan.
+// WithWarning adds your own warning to the plan.
 func (b *Builder) WithWarning(warning string) *Builder {
 	b.cfg.warnings = append(b.cfg.warnings, warning)
 	return b

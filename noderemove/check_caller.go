@@ -24,7 +24,7 @@ func checkIsNoJumpHost(v *survey, t *target, out *verdict) {
 	}
 	for _, m := range v.facts.Machines {
 		if (m.IsTarget || m.IsControlPlaneOrEtcd()) && slices.ContainsFunc(lister.JumpHosts(hostOf(m)), isTarget) {
-			out.refuse(fmt.Errorf("%w: it is the jump host to %s; use another", ErrDependedOn, m))
+			out.refuse(fmt.Errorf("%w: it is the jump host for %s; use another jump host", ErrDependedOn, m))
 			return
 		}
 	}
@@ -58,6 +58,6 @@ func checkDoesNotRunTheCaller(v *survey, t *target, out *verdict) {
 		return p.Name == v.caller.pod && p.Namespace == cmp.Or(v.caller.namespace, p.Namespace)
 	}
 	if slices.Equal(onItsKernel, topology.Machines{t.machine}) || slices.ContainsFunc(t.preview.Pods, isItsPod) {
-		out.refuse(fmt.Errorf("%w: it runs this very program's pod; run it on another node", ErrDependedOn))
+		out.refuse(fmt.Errorf("%w: this program's own pod runs on it; run the program on another node", ErrDependedOn))
 	}
 }

@@ -25,7 +25,7 @@ func checkNobodyIsCutOff(v *survey, out *verdict) {
 	dependents := slices.DeleteFunc(slices.Clone(v.facts.Dependents), func(ref topology.Reference) bool { return slices.Contains(redirected, ref.String()) })
 	out.refuse(refuseToCutOff(v.facts, dependents))
 	if len(dependents) > 0 {
-		out.warn(finding("cut-off", "other nodes reach the cluster only through a dead target, and stay cut off").
+		out.warn(finding("cut-off", "other nodes reach the cluster only through a dead target, and will remain disconnected").
 			remedy("correct %s", text.Some(text.Strings(dependents), 10)))
 	}
 }
@@ -37,7 +37,7 @@ func (t *target) leavesService() bool {
 
 func refuseToCutOff(facts *gather.Facts, dependents []topology.Reference) error {
 	var cut []string
-	remedy := "point them, or the name that they use, at a load balancer or at a host that stays, and restart what reads them"
+	remedy := "point them, or the name that they use, at a load balancer or at a remaining host, and restart the programs that read them"
 	for _, ref := range dependents {
 		alive := facts.Targets.Where(func(m *topology.Machine) bool {
 			return kubeletIsAlive(m) || ref.IsToEtcd() && m.HasHealthyMember() || !ref.IsToEtcd() && m.APIAnswers
@@ -52,7 +52,7 @@ func refuseToCutOff(facts *gather.Facts, dependents []topology.Reference) error 
 	if slices.ContainsFunc(dependents, func(ref topology.Reference) bool { return hostedit.CanRedirect(facts, ref) }) {
 		remedy += ", or set update_survivors=true to have the nodes' API proxies and kubelet.conf corrected first"
 	}
-	return fmt.Errorf("%w: other nodes would lose the cluster, since these settings lead to no other server that is serving: %s; %s",
+	return fmt.Errorf("%w: other nodes would lose their connection to the cluster, because these settings point to no other working server: %s; %s",
 		ErrDependedOn, text.Some(cut, 10), remedy)
 }
 
@@ -80,7 +80,7 @@ func checkDependentsAreKnown(v *survey, out *verdict) {
 				continue
 			}
 		case v.cfg.connector == nil || m.Distribution() != nil:
-			why = "there is no way to log in"
+			why = "there is no way to log in to them"
 		case m.IsUnreachable():
 			why = "their Nodes are unreachable"
 		}
@@ -88,10 +88,10 @@ func checkDependentsAreKnown(v *survey, out *verdict) {
 	}
 	for _, why := range slices.Sorted(maps.Keys(unread)) {
 		out.warn(finding("not-checked", "the settings of %s were not checked, because %s", text.Some(unread[why], 5), why).
-			remedy("make sure that those hosts reach the cluster without the targets"))
+			remedy("make sure that those hosts can reach the cluster without the targets"))
 	}
 	for _, name := range v.facts.Unresolved() {
 		out.warn(finding("not-checked", "nodes reach the cluster by the name %s, which cannot be resolved from here", name).about(name).
-			remedy("make sure that it leads to a host that stays"))
+			remedy("make sure that it resolves to a remaining host"))
 	}
 }

@@ -13,10 +13,10 @@ func checkEtcdAnswered(v *survey, out *verdict) {
 	if v.facts.EtcdNeeded {
 		out.refuse(v.facts.EtcdErr)
 	} else if v.facts.EtcdErr != nil {
-		out.warn(finding("not-checked", "etcd was not asked whether a target is a member, and nothing else suggests it: %v", v.facts.EtcdErr))
+		out.warn(finding("not-checked", "etcd was not asked whether a target is a member, and nothing else suggests that it is: %v", v.facts.EtcdErr))
 	}
 	if v.cfg.snapshotPath != "" && len(v.facts.Etcd) > 0 && v.facts.Etcd[0].Snapshotter == nil {
-		out.refuse(reason.Invalid("etcd_snapshot_path is set, but the given EtcdMembership is no etcdmember.Snapshotter"))
+		out.refuse(reason.Invalid("etcd_snapshot_path is set, but the given EtcdMembership does not implement etcdmember.Snapshotter"))
 	}
 }
 
@@ -43,14 +43,14 @@ func checkQuorum(v *survey, out *verdict) {
 		}
 		switch voters, _ := after.Voters(); {
 		case voters == 1:
-			out.warn(finding("etcd-single-member", "etcd (%s) will have a single voter: if that fails, only a snapshot brings it back", c.Name).
+			out.warn(finding("etcd-single-member", "etcd (%s) will have a single voting member; if it fails, etcd can only be restored from a snapshot", c.Name).
 				about(c.Name).remedy("add two more members"))
 		case voters%2 == 0:
-			out.warn(finding("etcd-even-members", "etcd (%s) will have %d voters, and stops once it has lost %d of them", c.Name, voters, voters/2).
+			out.warn(finding("etcd-even-members", "etcd (%s) will have %d voting members, and stops if it loses %d of them", c.Name, voters, voters/2).
 				about(c.Name).remedy("add a member, or remove one more"))
 		}
 		for _, alarm := range c.State.Alarms {
-			out.warn(finding("etcd-alarm", "etcd (%s) has the alarm %s, which stays after its member has left", c.Name, alarm).
+			out.warn(finding("etcd-alarm", "etcd (%s) has the alarm %s, which remains active after its member is removed", c.Name, alarm).
 				about(c.Name).remedy("clear it with etcdctl alarm disarm"))
 		}
 	}
@@ -59,13 +59,13 @@ func checkQuorum(v *survey, out *verdict) {
 func checkMembership(_ *survey, t *target, out *verdict) {
 	switch m := t.machine; {
 	case m.Clean && m.Host != nil && m.Host.HasEtcdState():
-		out.warn(finding("foreign-etcd", "it has etcd's files, but no CA that shows whose they are, so they stay"))
+		out.warn(finding("foreign-etcd", "it has etcd files, but no CA that shows which cluster they belong to, so they are kept"))
 	case len(m.Members) == 0 || t.pending(StepEtcd):
 	case t.pending(StepReset):
 		out.refuse(fmt.Errorf("%w: it is still an etcd member, so it cannot be reset; include the tag etcd", ErrDependedOn))
 	case t.pending(StepReferences):
-		out.refuse(fmt.Errorf("%w: it is still an etcd member, so the settings that name it must stay; include the tag etcd", ErrDependedOn))
+		out.refuse(fmt.Errorf("%w: it is still an etcd member, so the settings that refer to it must be kept; include the tag etcd", ErrDependedOn))
 	case t.pending(StepDelete):
-		out.warn(finding("stays-in-etcd", "the tags leave out etcd, so it stays a member").remedy("include the tag etcd"))
+		out.warn(finding("stays-in-etcd", "the tags skip etcd, so it remains an etcd member").remedy("include the tag etcd"))
 	}
 }

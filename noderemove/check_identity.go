@@ -21,7 +21,7 @@ func checkNames(v *survey, out *verdict) {
 	}
 	for _, name := range v.facts.Unknown {
 		if i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); i >= 0 {
-			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, name it", name, v.facts.Machines.Running(v.facts.Members[i])[0]))
+			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, use the host's name", name, v.facts.Machines.Running(v.facts.Members[i])[0]))
 		} else {
 			out.refuse(unknownName(name, known, v.facts.MembersErr))
 		}
@@ -44,7 +44,7 @@ func unknownName(name string, known []string, membersErr error) error {
 func checkTargetIsKnown(v *survey, t *target, out *verdict) {
 	m := t.machine
 	if errors.Is(m.Problem, executor.ErrUnreachable) {
-		out.refuse(fmt.Errorf("%w; if it is gone for good, set reset_nodes=false and allow_ungraceful_removal=true", m.Problem))
+		out.refuse(fmt.Errorf("%w; if it is permanently gone, set reset_nodes=false and allow_ungraceful_removal=true", m.Problem))
 	} else {
 		out.refuse(cmp.Or(m.Problem, t.previewErr, t.inspectionErr))
 	}
@@ -53,21 +53,21 @@ func checkTargetIsKnown(v *survey, t *target, out *verdict) {
 			remedy("if it was a control plane, run etcdctl member list"))
 	}
 	if m.Unreached {
-		out.warn(finding("not-checked", "it has no Node and does not answer, so it is taken to be gone; whether it was reset is not known").
+		out.warn(finding("not-checked", "it has no Node and does not answer, so it is assumed to be gone; it may not have been reset").
 			remedy("if the machine comes back, run the removal again"))
 	}
 	undescribed := v.facts.Machines.Where(func(m *topology.Machine) bool { return m.Node != nil && !m.Described })
 	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(topology.Worker) || m.IsControlPlane()) {
 		out.warn(finding("no-node", "it has no Node %s", m.WantedNodeName()).
-			remedy("if it is one of %s, which no host describes, set kube_override_hostname", text.Some(text.Strings(undescribed), 5)))
+			remedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname", text.Some(text.Strings(undescribed), 5)))
 	}
 	if ips := m.NodeAddresses().IPs(); m.Host == nil && len(m.ClusterAddresses) > 0 && len(ips) > 0 && !m.NodeAddresses().HasAny(m.ClusterAddresses...) {
-		out.warn(finding("address-differs", "it is described as %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
+		out.warn(finding("address-differs", "its address in the inventory is %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
 			remedy("make sure that this is the Node that you mean"))
 	}
 	if m.Node == nil && !m.Described && !m.Missing && t.pending(StepReset) {
-		out.warn(finding("name-will-be-lost", "its name goes with its etcd member").
-			remedy("to finish an interrupted reset, describe the host, as in an inventory, with the address %s", m.Address))
+		out.warn(finding("name-will-be-lost", "its name will no longer be known after its etcd member is removed").
+			remedy("to finish an interrupted reset, add the host to the inventory with the address %s", m.Address))
 	}
 }
 
@@ -81,8 +81,8 @@ func checkNodeIsTheExpectedOne(v *survey, t *target, out *verdict) {
 
 func checkSameCluster(v *survey, out *verdict) {
 	if v.facts.WitnessErr != nil {
-		out.warn(finding("not-checked", "nothing shows that the kubeconfig and the described hosts are of one cluster: %v", v.facts.WitnessErr))
+		out.warn(finding("not-checked", "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v", v.facts.WitnessErr))
 	} else if v.facts.Witness == hostfacts.Another {
-		out.refuse(reason.Identity("the described control planes hold another CA than the cluster; check the kubeconfig"))
+		out.refuse(reason.Identity("the control planes in the inventory have a different CA than the cluster; check the kubeconfig"))
 	}
 }

@@ -19,27 +19,27 @@ func checkCallersWarnings(v *survey, out *verdict) {
 func checkDrainCanSucceed(v *survey, t *target, out *verdict) {
 	// A cordon that is there already is not enough: the step also writes the record and sets the label.
 	if !t.pending(StepCordon) && (t.pending(StepWait) || t.pending(StepDrain) || t.pending(StepLoadBalancers)) {
-		out.refuse(reason.Invalid("the tags leave out the step cordon, which the other chosen steps need; include the tag cordon"))
+		out.refuse(reason.Invalid("the tags skip the step cordon, which the other selected steps need; include the tag cordon"))
 	}
 	if t.pending(StepDrain) && t.machine.IsUnreachable() && !v.cfg.allowUngraceful && !v.cfg.poweredOff {
-		out.refuse(fmt.Errorf("%w, so its pods cannot be stopped and may still run; bring its kubelet back, "+
-			"or set allow_ungraceful_removal=true, or node_powered_off=true if the machine is off", ErrNodeUnreachable))
+		out.refuse(fmt.Errorf("%w, so its pods cannot be stopped and may still be running; restore its kubelet, or set "+
+			"allow_ungraceful_removal=true, or node_powered_off=true if the machine is powered off", ErrNodeUnreachable))
 	}
 }
 
 // checkIsReallyOff takes the caller's word only where nothing speaks against it.
 func checkIsReallyOff(v *survey, t *target, out *verdict) {
 	if v.cfg.poweredOff {
-		out.refuse(signOfLife(t.machine.Node, t.machine.HasHealthyMember(), v.isAnnounced(t.machine)))
+		out.refuse(checkPoweredOff(t.machine.Node, t.machine.HasHealthyMember(), v.isAnnounced(t.machine)))
 	}
 }
 
-func signOfLife(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
+func checkPoweredOff(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
 	switch ready := topology.Readiness(node).Status; {
 	case ready == corev1.ConditionTrue:
 		return reason.Identity("node_powered_off is set, but its Node is Ready")
 	case ready == corev1.ConditionFalse:
-		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it has just gone off, try again in a minute")
+		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it was just powered off, try again in a minute")
 	case memberAnswers:
 		return reason.Identity("node_powered_off is set, but its etcd member answers")
 	case apiServerAnnounced:
@@ -54,11 +54,11 @@ func checkHarmfulOptions(v *survey, t *target, out *verdict) {
 		applies       bool
 		code, message string
 	}{
-		{live && c.gracePeriod == 0, "no-grace-period", "drain_grace_period is 0: its pods are killed at once"},
-		{live && c.allowUngraceful, "ungraceful", "allow_ungraceful_removal: it is removed even if pods stay"},
-		{live && c.disableEviction, "budgets-bypassed", "drain_disable_eviction: pods that PodDisruptionBudgets still hold after the last try are deleted"},
-		{!live && !c.poweredOff, "unreachable", "it is unreachable: its pods may still be running, also after their replacements start"},
-		{c.poweredOff && c.allowUngraceful, "ungraceful", "allow_ungraceful_removal does not wait for volumes, so the Node may go, with its taint, before they are detached"},
+		{live && c.gracePeriod == 0, "no-grace-period", "drain_grace_period is 0: its pods are killed immediately"},
+		{live && c.allowUngraceful, "ungraceful", "allow_ungraceful_removal: it is removed even if pods remain"},
+		{live && c.disableEviction, "budgets-bypassed", "drain_disable_eviction: pods that PodDisruptionBudgets still block after the last attempt are deleted"},
+		{!live && !c.poweredOff, "unreachable", "it is unreachable: its pods may still be running, even after their replacements start"},
+		{c.poweredOff && c.allowUngraceful, "ungraceful", "allow_ungraceful_removal does not wait for volumes, so the Node may be deleted, with its taint, before they are detached"},
 	} {
 		if harm.applies && t.pending(StepDrain) {
 			out.warn(finding(harm.code, "%s", harm.message))
@@ -67,9 +67,9 @@ func checkHarmfulOptions(v *survey, t *target, out *verdict) {
 	switch m := t.machine; {
 	case !t.pending(StepAPIServer) && !t.pending(StepReset) && !t.pending(StepDelete):
 	case m.Node != nil && t.is(StepDrain, StatusSkipped) && !m.WasMarked():
-		out.warn(finding("not-drained", "the tags leave out the drain: its pods are not evicted first").remedy("include the tag pre-remove"))
+		out.warn(finding("not-drained", "the tags skip the drain: its pods are not evicted first").remedy("include the tag pre-remove"))
 	case t.pending(StepDrain) && !c.runs(StepVolumes):
-		out.warn(finding("not-drained", "the tags leave out the wait for volumes: they may still be attached when it is removed").remedy("include the tag volumes"))
+		out.warn(finding("not-drained", "the tags skip the wait for volumes: they may still be attached when it is removed").remedy("include the tag volumes"))
 	case m.Node == nil && m.Host != nil && m.Host.KubeletActive:
 		out.warn(finding("not-drained", "it has no Node to drain, but its kubelet runs: its pods are stopped without eviction"))
 	}
@@ -83,12 +83,12 @@ func checkWhatIsLeftBehind(v *survey, t *target, out *verdict) {
 			when = "so if it comes back"
 		}
 		if m.IsControlPlane() {
-			what, how = what+" and its API server still serves", how+" && crictl rmp --all --force"
+			what, how = what+" and its API server is still running", how+" && crictl rmp --all --force"
 		}
-		if how = "run there: " + how; m.Distribution() != nil {
+		if how = "run on the host: " + how; m.Distribution() != nil {
 			how = m.Distribution().Cleanup
 		}
-		out.warn(finding("not-reset", "it is not reset, %s %s", when, what).remedy("to stop that, %s", how))
+		out.warn(finding("not-reset", "it is not reset, %s %s", when, what).remedy("to prevent that, %s", how))
 	}
 	if t.pending(StepDelete) && v.facts.Cluster.Values[clusterfacts.Calico] != "" {
 		out.warn(finding("calico-record", "Calico keeps a record of it in etcd").remedy("afterwards, run calicoctl delete node %s", m.Node.Name))

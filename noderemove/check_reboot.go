@@ -19,7 +19,7 @@ func checkRebootKeepsQuorum(v *survey, out *verdict) {
 	names := text.Some(text.Strings(members), fewItems)
 	keepsQuorum := func(cluster string, voters, staying int) bool {
 		if staying <= voters/2 {
-			out.warn(finding("reboot-loses-quorum", "while %s is down, as in a reboot, etcd (%s) stops: it needs %d of its %s, and %d would be left",
+			out.warn(finding("reboot-loses-quorum", "while %s is down, as in a reboot, etcd (%s) stops: it needs %d of its %s, and %d would remain",
 				names, cluster, voters/2+1, text.Count(voters, "member"), staying).about(cluster).
 				remedy("reboot one member at a time while all others are healthy, or expect the API to be down"))
 		}
@@ -39,7 +39,7 @@ func checkRebootKeepsQuorum(v *survey, out *verdict) {
 	voters := len(hosts) + len(slices.DeleteFunc(endpoints, hosts.Own().Has))
 	down := hosts.Where(func(m *topology.Machine) bool { return m.IsTarget || m.Node != nil && !m.IsReady() })
 	if keepsQuorum(gather.EtcdNames[0], voters, voters-len(down)) {
-		out.warn(finding("not-checked", "etcd was not asked whether it keeps its quorum without %s; only the other members' Nodes were looked at", names).
+		out.warn(finding("not-checked", "etcd was not asked whether it keeps its quorum without %s; only the other members' Nodes were checked", names).
 			remedy("before a reboot, run etcdctl endpoint health --cluster"))
 	}
 }

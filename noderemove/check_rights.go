@@ -18,7 +18,7 @@ func checkRights(v *survey, out *verdict) {
 	case v.facts.Forbidden != nil:
 		out.refuse(fmt.Errorf("%w: %w", ErrPermission, v.facts.Forbidden))
 	case v.rightsErr != nil:
-		out.warn(finding("not-checked", "the API did not say whether this user has every right that the removal needs: %v", v.rightsErr))
+		out.warn(finding("not-checked", "the API server did not report whether this user has every permission that the removal needs: %v", v.rightsErr))
 	}
 }
 

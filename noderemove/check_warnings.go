@@ -12,8 +12,9 @@ import (
 // ErrWarnings means that the plan has a finding that [Builder.FailOnWarnings] names.
 var ErrWarnings = errors.New("fail_on_warnings forbids a finding of the plan")
 
-// FailOnWarnings makes Build refuse a plan that has a finding with one of these codes, or with any code if
-// none is given. Run looks again before any change. A code that is not in [FindingCodes] is an [ErrInvalid].
+// FailOnWarnings makes Build refuse a plan that has a finding with one of these
+// codes, or with any code if none is given. Run checks again before any change.
+// A code that is not in [FindingCodes] is an [ErrInvalid].
 func (b *Builder) FailOnWarnings(codes ...string) *Builder {
 	b.cfg.failsOnWarnings, b.cfg.failingCodes = true, slices.Clone(codes)
 	return b
@@ -41,7 +42,7 @@ func (v *survey) refuseForbiddenFindings(refusals *problems) {
 			node = ""
 		}
 		err := fmt.Errorf("%w: [%s] %s", ErrWarnings, code, folded(group))
-		if !slices.Contains(passingCodes, code) {
+		if !slices.Contains(temporaryCodes, code) {
 			err = reason.Mark(err, ErrPermanent)
 		}
 		refusals.refuse(node, err)

@@ -14,14 +14,15 @@ type Confirmer interface {
 	Confirm(ctx context.Context, plan *Plan) (bool, error)
 }
 
-// ConfirmerFunc lets a function serve as a [Confirmer].
+// ConfirmerFunc adapts a function to a [Confirmer].
 type ConfirmerFunc func(ctx context.Context, plan *Plan) (bool, error)
 
 // Confirm calls f.
 func (f ConfirmerFunc) Confirm(ctx context.Context, plan *Plan) (bool, error) { return f(ctx, plan) }
 
-// Prompt returns a confirmer that writes the plan to out, reads one line from in, and accepts only
-// "yes". If the context ends first, the read stays behind until in yields a line or is closed.
+// Prompt returns a confirmer that writes the plan to out, reads one line from
+// in, and accepts only "yes". If the context ends first, the read continues in
+// the background until in yields a line or is closed.
 func Prompt(in io.Reader, out io.Writer) Confirmer {
 	return ConfirmerFunc(func(ctx context.Context, plan *Plan) (bool, error) {
 		if _, err := fmt.Fprintf(out, "%s\n%s", plan, plan.Question()); err != nil {
@@ -44,13 +45,14 @@ func Prompt(in io.Reader, out io.Writer) Confirmer {
 
 var questions = map[Operation]string{OperationRemove: "Remove", OperationDrain: "Drain", OperationUndo: "Undo the removal of"}
 
-// Question is what a [Confirmer] should ask, such as "Remove w1, w2? Type 'yes' to go on: ".
+// Question is what a [Confirmer] should ask, such as "Remove w1, w2? Type 'yes'
+// to continue: ".
 func (p *Plan) Question() string {
 	names := make([]string, len(p.Targets))
 	for i, t := range p.Targets {
 		names[i] = t.Name
 	}
-	return questions[cmp.Or(p.Operation, OperationRemove)] + " " + text.Line(text.Some(names, 10)) + "? Type 'yes' to go on: "
+	return questions[cmp.Or(p.Operation, OperationRemove)] + " " + text.Line(text.Some(names, 10)) + "? Type 'yes' to continue: "
 }
 
 func (p *Plan) confirm(ctx context.Context) error {

@@ -15,23 +15,26 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// CustomStep is a step of the caller's own, such as destroying the machine. It shows in the plan,
-// the events and the report like any other, and hooks are called around it.
+// CustomStep is a step that you add, such as destroying the machine. It appears
+// in the plan, the events and the report like any other, and hooks are called
+// around it.
 type CustomStep struct {
 	// Name must differ from that of every other step.
 	Name Step
 	// Before is the step that it precedes: one of the library's steps of a node, or a CustomStep that
 	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step.
 	//
-	// If it comes after the drain, the Node is first marked as drained, and the removal can no longer
-	// be undone. A step that destroys the machine belongs after the reset, unless there is none:
-	// a later run can then finish without the machine.
+	// If it comes after the drain, the Node is first marked as drained, and the
+	// removal can no longer be undone. A step that destroys the machine belongs
+	// after the reset, unless there is none: a later run can then finish without
+	// the machine.
 	Before Step
 	// Run does the work. A later run may call it again, so it must be safe to repeat. It may be
 	// called for several targets at once. A panic in it is the step's error.
 	Run func(context.Context, Target) error
-	// Inspect, if set, tells the plan what Run would do, or that it is done already. It must change
-	// nothing. Build calls it, and so does Run before any change. Its error refuses the removal.
+	// Inspect, if set, tells the plan what Run would do, or that it is already
+	// done. It must change nothing. Build calls it, and so does Run before any
+	// change. Its error refuses the removal.
 	Inspect func(context.Context, Target) (detail string, done bool, err error)
 	// Timeout is the deadline of Run. Zero means 30 minutes.
 	Timeout time.Duration
@@ -41,9 +44,9 @@ type CustomStep struct {
 
 const (
 	customStepTimeout = 30 * time.Minute
-	// callerPatience is how long the caller's code runs before an event says so, and how long it may
+	// callerGracePeriod is how long the caller's code runs before an event says so, and how long it may
 	// go on after its context has ended before the run leaves it behind.
-	callerPatience = 5 * time.Second
+	callerGracePeriod = 5 * time.Second
 )
 
 // WithStep adds a step to the removal of each target.
@@ -143,7 +146,7 @@ func callCaller(ctx context.Context, timeout time.Duration, slow func(), code fu
 	defer cancel()
 	ended := make(chan error, 1)
 	go func() {
-		err := errors.New("it ended its goroutine without returning")
+		err := errors.New("it exited its goroutine without returning")
 		defer func() {
 			if panicked := recover(); panicked != nil {
 				err = reason.Mark(fmt.Errorf("panic: %v", panicked), ErrPermanent)
@@ -152,13 +155,13 @@ func callCaller(ctx context.Context, timeout time.Duration, slow func(), code fu
 		}()
 		err = code(ctx)
 	}()
-	for done, patience := ctx.Done(), time.After(callerPatience); ; {
+	for done, timer := ctx.Done(), time.After(callerGracePeriod); ; {
 		select {
 		case err := <-ended:
 			return err
 		case <-done:
-			done, patience = nil, time.After(callerPatience)
-		case <-patience:
+			done, timer = nil, time.After(callerGracePeriod)
+		case <-timer:
 			if done == nil {
 				return fmt.Errorf("it is still running, although its context has ended: %w", context.Cause(ctx))
 			}

@@ -9,14 +9,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// NodeDeleter deletes a Node. The plan repeats the call until it has read the Node back as absent.
-// Implementations are safe for concurrent use.
+// NodeDeleter deletes a Node. The plan repeats the call until it has verified
+// that the Node is gone. Implementations are safe for concurrent use.
 type NodeDeleter interface {
-	// DeleteNode is one try. An absent Node is a success.
+	// DeleteNode makes one attempt. It succeeds if the Node does not exist.
 	DeleteNode(ctx context.Context, req DeleteRequest) error
 }
 
-// DeleteRequest names a Node. With a UID, a newer Node of the same name is left alone.
+// DeleteRequest identifies a Node. If UID is set, a newer Node with the same
+// name is not deleted.
 type DeleteRequest struct {
 	Name string
 	UID  types.UID
@@ -24,13 +25,14 @@ type DeleteRequest struct {
 	_ [0]func() // not comparable, so that it may gain a list
 }
 
-// NodeDeleterFunc lets a function serve as a [NodeDeleter].
+// NodeDeleterFunc adapts a function to a [NodeDeleter].
 type NodeDeleterFunc func(ctx context.Context, req DeleteRequest) error
 
 // DeleteNode calls f.
 func (f NodeDeleterFunc) DeleteNode(ctx context.Context, req DeleteRequest) error { return f(ctx, req) }
 
-// NewNodeDeleter returns the deleter that a plan uses by default, for another one to build on.
+// NewNodeDeleter returns the deleter that a plan uses by default. A custom
+// deleter can wrap it.
 func NewNodeDeleter(client kubernetes.Interface) NodeDeleter {
 	return NodeDeleterFunc(func(ctx context.Context, req DeleteRequest) error {
 		var opts metav1.DeleteOptions

@@ -91,8 +91,8 @@ func TestWorkersAreNotCutOff(t *testing.T) {
 		w.API.Add(simcluster.ConfigMap("kube-system", "kube-proxy", "kubeconfig.conf", simcluster.Kubeconfig(w.api("cp1"))))
 		w.Host("cp1").PowerOff()
 		report := w.succeeds(w.described("cp1").NodePoweredOff(true))
-		w.mentions(w.said(noderemove.EventWarning), "stay cut off")
-		w.mentions(w.marshal(report), "stay cut off", `"code":"cut-off"`)
+		w.mentions(w.said(noderemove.EventWarning), "remain disconnected")
+		w.mentions(w.marshal(report), "remain disconnected", `"code":"cut-off"`)
 	})
 	simulate(t, "a name that cannot be resolved is not passed in silence", usual, func(w *world) {
 		w.API.Add(simcluster.ConfigMap("kube-system", "kube-proxy", "kubeconfig.conf", simcluster.Kubeconfig("api.invalid:6443")))

@@ -34,7 +34,7 @@ func TestBudgetThatNeverYields(t *testing.T) {
 		if blocked == nil || blocked.Blockers[0].Cause != drain.CauseBudget || step.Node != "cp3" || step.Step != noderemove.StepDrain {
 			w.Fatalf("got %v", err)
 		}
-		w.mentions(w.said(noderemove.EventRetrying), "try 1 of 4", "try 3 of 4")
+		w.mentions(w.said(noderemove.EventRetrying), "attempt 1 of 4", "attempt 3 of 4")
 		w.mentions(w.said(noderemove.EventProgress), "default/pinned-cp3 [budget")
 		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=failed volumes=pending api-server=pending etcd=pending references=pending reset=pending delete=pending")
 		w.whole("cp3")
@@ -94,7 +94,7 @@ func TestGracePeriod(t *testing.T) {
 	}{
 		"is 300 s by default":   {func(b *noderemove.Builder) *noderemove.Builder { return b }, 300, "grace 300s"},
 		"can be the pod's own":  {func(b *noderemove.Builder) *noderemove.Builder { return b.DrainGracePeriod(-1) }, -1, "their own grace period"},
-		"is zero with a notice": {func(b *noderemove.Builder) *noderemove.Builder { return b.DrainGracePeriod(0) }, 0, "killed at once"},
+		"is zero with a notice": {func(b *noderemove.Builder) *noderemove.Builder { return b.DrainGracePeriod(0) }, 0, "killed immediately"},
 	} {
 		simulate(t, name, usual, func(w *world) {
 			w.mentions(w.build(c.set(w.plan("w2"))).String(), c.says)
@@ -196,7 +196,7 @@ func (w *world) neverLoggedInTo(name string) {
 func TestWithoutReset(t *testing.T) {
 	simulate(t, "no connection reaches a live target, and plan and report say how to stop it", usual, func(w *world) {
 		w.waive(simcluster.ResetFirst)
-		w.mentions(w.build(w.inventoryOnly("cp1").ResetNodes(false)).String(), "kubelet can register again", "API server still serves")
+		w.mentions(w.build(w.inventoryOnly("cp1").ResetNodes(false)).String(), "kubelet can register again", "API server is still running")
 		report := w.succeeds(w.inventoryOnly("cp1").ResetNodes(false))
 		w.mentions(strings.Join(report.Targets[0].Warnings, "\n"), "systemctl disable --now kubelet")
 		w.neverLoggedInTo("cp1")

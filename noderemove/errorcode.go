@@ -46,9 +46,10 @@ var errorCodes = []struct {
 	{"timeout", is(ErrGaveUp, context.DeadlineExceeded)},
 }
 
-// ErrorCode names the cause of an error in a word that programs can store and compare, such as
-// "drain-blocked". It returns "other" for a cause that has no code, and "" for nil. Codes are stable,
-// and later versions may add some. For several errors, call it on each [StepError].
+// ErrorCode returns a code for the cause of an error that programs can store
+// and compare, such as "drain-blocked". It returns "other" for a cause that has
+// no code, and "" for nil. Codes are stable, and later versions may add some.
+// For several errors, call it on each [StepError].
 func ErrorCode(err error) string {
 	if err == nil {
 		return ""

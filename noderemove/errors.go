@@ -19,49 +19,57 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// Reasons to refuse or stop, for [errors.Is]. The errors of the parts come through too, such as
-// [etcdmember.ErrWouldLoseQuorum], [executor.ErrUnreachable] and [*drain.BlockedError].
+// Reasons to refuse or stop, for [errors.Is]. Errors from the components are
+// passed on too, such as [etcdmember.ErrWouldLoseQuorum],
+// [executor.ErrUnreachable] and [*drain.BlockedError].
 var (
-	// ErrInvalid is bad input: a blank or unknown name, a bad option, a missing part.
+	// ErrInvalid means invalid input: a blank or unknown name, an invalid option,
+	// or a missing component.
 	ErrInvalid = reason.ErrInvalid
-	// ErrNotConfirmed means that nobody said yes.
+	// ErrNotConfirmed means that the plan was not confirmed.
 	ErrNotConfirmed = errors.New("the removal was not confirmed")
-	// ErrPermission means that the Kubernetes user lacks a right that the removal needs.
+	// ErrPermission means that the Kubernetes user lacks a permission that the
+	// removal needs.
 	ErrPermission = errors.New("missing Kubernetes permissions")
-	// ErrIdentity means that host, Node and member could not be shown to be one machine.
+	// ErrIdentity means that the plan could not confirm that the host, the Node and
+	// the etcd member are the same machine.
 	ErrIdentity = reason.ErrIdentity
 	// ErrNodeUnreachable means that a kubelet does not report, so a drain cannot succeed.
 	ErrNodeUnreachable = errors.New("the Node is unreachable")
 	// ErrLastControlPlane means that no other API server is serving.
 	ErrLastControlPlane = reason.ErrLastControlPlane
-	// ErrDependedOn means that the survivors, or this run itself, cannot do without a target.
+	// ErrDependedOn means that the remaining hosts, or this run itself, depend on a
+	// target.
 	ErrDependedOn = reason.ErrDependedOn
-	// ErrPlanOutdated means that the cluster has changed, and a run would exceed what was confirmed.
+	// ErrPlanOutdated means that the cluster has changed, and a run would do more
+	// than what was confirmed.
 	ErrPlanOutdated = errors.New("the plan is out of date")
 	// ErrLock means that the run could not get the lock in time, or has lost it.
 	ErrLock = errors.New("this run does not hold the lock")
 
-	// ErrNodeReplaced means that a later Node has taken a target's name, and was left alone. It is an [ErrPlanOutdated].
+	// ErrNodeReplaced means that a newer Node has a target's name. That Node was
+	// not changed. It is an [ErrPlanOutdated].
 	ErrNodeReplaced = fmt.Errorf("%w: another Node has registered under its name", ErrPlanOutdated)
 	// ErrUncordoned means that somebody uncordoned a target during the run. It is an [ErrPlanOutdated].
 	ErrUncordoned = fmt.Errorf("%w: somebody has uncordoned its Node", ErrPlanOutdated)
 	// ErrCannotUndo means that a target has left etcd, or that its reset has begun. Finish the removal instead.
 	ErrCannotUndo = errors.New("the removal cannot be undone")
-	// ErrGaveUp means that a step used up its own tries or time. An error that comes from the end of
-	// the caller's context does not match it.
+	// ErrGaveUp means that a step used up its own attempts or time. An error that
+	// comes from the end of the caller's context does not match it.
 	ErrGaveUp = reason.ErrGaveUp
 	// ErrPermanent makes [IsRetryable] false. Wrap it in the error of a check, step or hook of your own.
 	ErrPermanent = reason.ErrPermanent
 )
 
-// needPerson are the reasons that do not pass by themselves.
-var needPerson = []error{
+// permanentErrors are the reasons that do not pass by themselves.
+var permanentErrors = []error{
 	ErrPermanent, ErrInvalid, ErrNotConfirmed, ErrPermission, ErrIdentity, ErrDependedOn, ErrNodeReplaced, ErrUncordoned, ErrCannotUndo, errors.ErrUnsupported,
 	drain.ErrForbidden, etcdmember.ErrLastVoter, etcdmember.ErrAmbiguous, reset.ErrRefused, executor.ErrDenied,
 }
 
-// IsRetryable reports whether building and running the same plan again may succeed later, with no
-// change by a person. It is false for nil, and if any one of several errors needs a person.
+// IsRetryable reports whether building and running the same plan again may
+// succeed later without manual action. It is false for nil, and if any one of
+// several errors needs manual action.
 func IsRetryable(err error) bool {
 	if blocked, ok := errors.AsType[*drain.BlockedError](err); ok &&
 		slices.ContainsFunc(blocked.Blockers, func(b drain.Blocker) bool { return b.Cause == drain.CauseSeveralBudgets }) {
@@ -69,7 +77,7 @@ func IsRetryable(err error) bool {
 	}
 	_, leftovers := errors.AsType[*reset.LeftoversError](err)
 	return err != nil && !leftovers && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) &&
-		!slices.ContainsFunc(needPerson, func(cause error) bool { return errors.Is(err, cause) })
+		!slices.ContainsFunc(permanentErrors, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // StepError says where a removal failed or was refused. Build and Run return every one of them in
@@ -94,7 +102,8 @@ func (e *StepError) Error() string {
 
 func (e *StepError) Unwrap() error { return e.Err }
 
-// UnknownNameError is a name that matches no Node, etcd member or described host. It is an [ErrInvalid].
+// UnknownNameError is a name that matches no Node, etcd member or host in
+// [Builder.WithHosts]. It is an [ErrInvalid].
 type UnknownNameError struct {
 	Name string
 	// Near are known names that look like it, and differ from it by more than a number.
@@ -102,7 +111,7 @@ type UnknownNameError struct {
 }
 
 func (e *UnknownNameError) Error() string {
-	msg := fmt.Sprintf("no Node, etcd member or described host is named %q; it may have been removed already", e.Name)
+	msg := fmt.Sprintf("no Node, etcd member or host in the inventory is named %q; it may have been removed already", e.Name)
 	if len(e.Near) > 0 {
 		msg += "; if not, did you mean " + text.Line(strings.Join(e.Near, " or ")) + "?"
 	}

@@ -28,13 +28,13 @@ func TestQuorum(t *testing.T) {
 		w.wantMembers("cp1", "cp3")
 	})
 	simulate(t, "three shrink to one in a run, with a warning", usual, func(w *world) {
-		w.mentions(w.build(w.plan("cp1", "cp2")).String(), "single voter")
+		w.mentions(w.build(w.plan("cp1", "cp2")).String(), "single voting member")
 		w.succeeds(w.plan("cp1", "cp2"))
 		w.wantMembers("cp3")
 		wantList(w, "handovers", []int{w.count("move the leadership")}, 1)
 	})
 	simulate(t, "seven shrink one at a time, and an even count is a warning", sized(7, 0, 0), func(w *world) {
-		w.mentions(w.build(w.plan("cp7")).String(), "6 voters")
+		w.mentions(w.build(w.plan("cp7")).String(), "6 voting members")
 		for _, name := range []string{"cp7", "cp6", "cp5", "cp4"} {
 			w.succeeds(w.plan(name))
 		}
@@ -144,7 +144,7 @@ func TestRemovingAMember(t *testing.T) {
 		wantList(w, "handovers", []int{w.count("move the leadership")}, 2)
 	})
 	simulate(t, "a host with etcd alone skips the Node's steps, and says so", sized(1, 1, 2), func(w *world) {
-		w.mentions(w.build(w.plan("e1")).String(), "the host is no Node")
+		w.mentions(w.build(w.plan("e1")).String(), "the host is not a Node")
 		w.wantSteps(w.succeeds(w.plan("e1")).Targets[0].Steps,
 			"cordon=skipped drain=skipped volumes=skipped etcd=done references=done reset=done delete=skipped")
 		w.gone("e1")

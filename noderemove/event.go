@@ -12,7 +12,8 @@ import (
 // Step is a part of a removal. Later versions may add steps.
 type Step string
 
-// The steps of the run as a whole. Their events and errors name no node, except that a check may.
+// The steps of the run as a whole. Their events and errors have no node name,
+// except for some from a check.
 const (
 	StepConfirm  Step = "confirm"
 	StepLock     Step = "lock"
@@ -39,11 +40,11 @@ const (
 // Status is the state of a step.
 type Status string
 
-// The states. A plan has only the first three.
+// The states. A plan uses only the first three.
 const (
 	StatusPending     Status = "pending"      // it has work to do; in a report, it never started
-	StatusAlreadyDone Status = "already-done" // its end state held before this run
-	StatusSkipped     Status = "skipped"      // it does not apply, or an option leaves it out
+	StatusAlreadyDone Status = "already-done" // it was already done before this run
+	StatusSkipped     Status = "skipped"      // it does not apply, or an option skips it
 	StatusDone        Status = "done"
 	StatusFailed      Status = "failed"
 )
@@ -55,8 +56,8 @@ type EventKind string
 const (
 	EventStarted  EventKind = "started"  // a step has begun
 	EventProgress EventKind = "progress" // Message says what it does or waits for
-	EventRetrying EventKind = "retrying" // a try failed, and another follows
-	EventFinished EventKind = "finished" // Status says how; a step with no work has only this event
+	EventRetrying EventKind = "retrying" // an attempt failed, and another follows
+	EventFinished EventKind = "finished" // Status is the outcome; a step with no work has only this event
 	EventWarning  EventKind = "warning"
 )
 
@@ -67,16 +68,16 @@ type Event struct {
 	// Node is the target's name, and empty for a step of the run as a whole.
 	Node string `json:"node,omitempty"`
 	Step Step   `json:"step"`
-	// Message is one line for people, safe on a terminal.
+	// Message is one line for people, safe to print on a terminal.
 	Message string `json:"message,omitempty"`
 	// Status and Duration are set when a step has finished.
 	Status   Status        `json:"status,omitempty"`
 	Duration time.Duration `json:"durationNanos,omitempty"`
-	// Progress is set while pods or volumes are awaited.
+	// Progress is set while the step waits for pods or volumes.
 	Progress *drain.Progress `json:"progress,omitempty"`
 	// Finding is set in a warning. Message has its text.
 	Finding *Finding `json:"finding,omitempty"`
-	// Err is set when a step or a try has failed. Message has its text.
+	// Err is set when a step or an attempt has failed. Message has its text.
 	Err error `json:"-"`
 }
 
@@ -97,8 +98,9 @@ func (e Event) String() string {
 	return text.Line(fmt.Sprintf("%s %s: %s", e.Node, e.Step, line))
 }
 
-// Hook is called around a step of a node, after that step's guards have passed. Its error, or its
-// panic, stops that node. Hooks of different nodes may run at the same time.
+// Hook is called before or after a step of a node, once that step's safety
+// checks have passed. Its error, or its panic, stops the removal of that node.
+// Hooks of different nodes may run at the same time.
 type Hook func(ctx context.Context, at HookPoint) error
 
 // HookPoint says where a [Hook] is called.

@@ -9,7 +9,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// Finding is a warning as data.
+// Finding is a warning in structured form.
 type Finding struct {
 	// Code says what kind of finding it is. Codes are stable, and later versions may add some.
 	Code string `json:"code"`
@@ -22,7 +22,8 @@ type Finding struct {
 	Remedy  string `json:"remedy,omitempty"`
 }
 
-// String returns the message and the remedy as one line that is safe on a terminal.
+// String returns the message and the remedy as one line that is safe to print
+// on a terminal.
 func (f Finding) String() string { return text.Line(strings.TrimSuffix(f.Message+"; "+f.Remedy, "; ")) }
 
 func finding(code, format string, args ...any) Finding {

@@ -32,8 +32,8 @@ var findingCodes = slices.Concat(lossCodes, []string{
 	"unit-killed", "volume-holds-cluster-files", "volume-kept",
 })
 
-// passingCodes are the findings that may go away with no change by a person.
-var passingCodes = []string{
+// temporaryCodes are the findings that may go away with no change by a person.
+var temporaryCodes = []string{
 	drain.CodeJobLosesWork, drain.CodeDoNotDisrupt, drain.CodeAllReplicas, drain.CodeNoRoom, drain.CodeBudget,
 	drain.CodeWebhook, drain.CodeStaleAttachment, drain.CodeNotReady, drain.CodeNotChecked,
 }

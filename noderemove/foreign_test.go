@@ -112,7 +112,7 @@ func TestRefusalsNameTheRealCause(t *testing.T) {
 	})
 	simulate(t, "an access review that gets no answer is not taken for a yes in silence", usual, func(w *world) {
 		w.failing("selfsubjectaccessreviews", always, apierrors.NewBadRequest("no"))
-		w.mentions(w.build(w.plan("w1")).String(), "did not say whether this user has every right")
+		w.mentions(w.build(w.plan("w1")).String(), "did not report whether this user has every permission")
 	})
 }
 

@@ -102,8 +102,8 @@ func (r *run) foreseen(t *target, made []Finding) []Finding {
 	return slices.DeleteFunc(all, func(f Finding) bool { return slices.Contains(made, f) })
 }
 
-// stranded is what the plan foresaw as left to do, once the target cannot come back.
-func (r *run) stranded(t *target) []string {
+// cleanupLeftToDo is what the plan foresaw as left to do, once the target cannot come back.
+func (r *run) cleanupLeftToDo(t *target) []string {
 	if t.is(StepDelete, StatusDone) || t.is(StepReset, StatusDone) {
 		return r.plan.confirmed[t.name].preview.LeftToDo
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-// guardNode heeds whoever has replaced the Node, or put it back to work: it may have new pods by now.
+// guardNode stops the run if someone has replaced or uncordoned the Node, which
+// may have new pods by now.
 func guardNode(ctx context.Context, r *run, t *target) error {
 	if t.machine.Node == nil {
 		return nil

@@ -59,7 +59,7 @@ func TestGuardsComeBeforeTheCallersCode(t *testing.T) {
 			died := errors.New("the process died")
 			w.fails(w.plan("w1").ResetNodes(resets).WithBeforeHook(hookAt(noderemove.StepDelete, func() error { w.Host("w1").PowerOff(); return died })), died)
 			if w.succeeds(w.plan("w1").ResetNodes(resets)); w.Host("w1").Node() != nil {
-				w.Error("the Node is still there")
+				w.Error("the Node still exists")
 			}
 		})
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// Role is a part that a host plays in the cluster.
+// Role is a function that a host has in the cluster.
 type Role string
 
 // The roles. A host may have several.
@@ -25,13 +25,13 @@ type Host struct {
 	Name string
 	// NodeName is the name of its Node. Empty means Name in lower case.
 	NodeName string
-	// Roles add to those that the cluster and the host show.
+	// Roles are added to those that are detected from the cluster and the host.
 	Roles []Role
 	// Address is where to log in. Empty means the Node's internal address, or else Name.
 	Address string
 	// ClusterAddresses are its own addresses as other hosts know them: Kubespray's ip and access_ip.
 	ClusterAddresses []string
-	// EtcdPeerURLs find its members where no address does.
+	// EtcdPeerURLs identify its etcd members if no address matches them.
 	EtcdPeerURLs []string
 	// Layout says where Kubernetes and etcd are installed.
 	Layout reset.Layout
@@ -57,22 +57,23 @@ func hostOf(m *topology.Machine) Host {
 
 // Connector is a way to reach hosts. It is safe for concurrent use.
 type Connector interface {
-	// Connect returns an executor that runs commands on host as root. It may connect lazily.
-	// host.Address is always set. Build and Run each connect once to a host, and close the executor if
-	// it is an [io.Closer]. Only with UpdateSurvivors, in a cluster of more than 64 hosts, do they close
-	// a worker's executor after each use and connect again. If it is an [executor.Dialer], it serves
-	// as a tunnel.
+	// Connect returns an executor that runs commands on host as root. It may
+	// connect lazily. host.Address is always set. Build and Run each connect once
+	// to a host, and close the executor if it is an [io.Closer]. Only with
+	// UpdateSurvivors, in a cluster of more than 64 hosts, do they close a worker's
+	// executor after each use and connect again. If it is an [executor.Dialer], it
+	// is also used as a tunnel.
 	Connect(ctx context.Context, host Host) (executor.Executor, error)
 }
 
-// JumpHostLister is an optional ability of a [Connector]. It lets a plan refuse to remove the
-// machine through which it reaches the others.
+// JumpHostLister is an optional interface of a [Connector]. It lets a plan
+// refuse to remove the machine through which it reaches the others.
 type JumpHostLister interface {
 	// JumpHosts returns the names or addresses of the machines on the way to host.
 	JumpHosts(host Host) []string
 }
 
-// ConnectorFunc lets a function serve as a [Connector].
+// ConnectorFunc adapts a function to a [Connector].
 type ConnectorFunc func(ctx context.Context, host Host) (executor.Executor, error)
 
 // Connect calls f.

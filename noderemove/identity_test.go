@@ -102,7 +102,7 @@ func TestWrongMachineIsRefused(t *testing.T) {
 		w.dropNode("w1")
 		w.dropNode("w2")
 		w.misroute("w2", "w1")
-		w.refuses(w.described("w1", "w2"), noderemove.ErrIdentity, "one machine")
+		w.refuses(w.described("w1", "w2"), noderemove.ErrIdentity, "are the same machine")
 	})
 	simulate(t, "a stale address leads to a clone", usual, func(w *world) {
 		w.clone("w1", "w2")
@@ -187,7 +187,7 @@ func TestTargetThatRunsTheCallersPodIsRefused(t *testing.T) {
 		hostname, err := os.Hostname()
 		w.must(err)
 		w.API.Add(simapi.Pod(hostname, "w1", "operator"))
-		w.refuses(w.plan("w1"), noderemove.ErrDependedOn, "this very program's pod")
+		w.refuses(w.plan("w1"), noderemove.ErrDependedOn, "this program's own pod")
 		w.succeeds(w.plan("w2"))
 	})
 }

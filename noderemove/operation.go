@@ -18,26 +18,30 @@ const (
 	OperationUndo   Operation = "undo"  // see [Builder.Undo]
 )
 
-// DrainOnly cordons and drains the targets, waits for their volumes, and stops there, as before a
-// reboot. It logs in to no host, unless that is the only way to the API. [Builder.Undo] puts the
-// Nodes back in service. The default is false.
+// DrainOnly cordons and drains the targets, waits for their volumes, and stops
+// there, as before a reboot. It does not log in to any host, unless that is the
+// only way to reach the API server. [Builder.Undo] puts the Nodes back in
+// service. The default is false.
 func (b *Builder) DrainOnly(on bool) *Builder {
 	b.cfg.drainOnly = on
 	return b
 }
 
-// Undo makes a plan that puts the targets back in service, as they were before the first run. It
-// reads what to take back from the Nodes, so it works in any process and is safe to repeat. Evicted
-// pods do not move back. Your own steps, checks and hooks are not called.
+// Undo makes a plan that puts the targets back in service, as they were before
+// the first run. It reads what to revert from the Nodes, so it works in any
+// process and is safe to repeat. Evicted pods do not move back. Your own steps,
+// checks and hooks are not called.
 //
-// Once a target has left etcd or its reset has begun, Build fails with [ErrCannotUndo].
+// Once a target has left etcd or its reset has begun, Build fails with
+// [ErrCannotUndo].
 func (b *Builder) Undo(on bool) *Builder {
 	b.cfg.undo = on
 	return b
 }
 
-// Reason says why the targets are removed. It shows in the Node's Events and conditions, in other
-// operators' plans and in the report. It is cut to 512 bytes.
+// Reason says why the targets are removed. It appears in the Node's Events and
+// conditions, in other operators' plans and in the report. It is truncated to
+// 512 bytes.
 func (b *Builder) Reason(why string) *Builder {
 	b.cfg.reason = text.Cut(text.Line(why), maxReason)
 	return b
@@ -60,9 +64,9 @@ func (c *config) removes() bool { return c.operation() == OperationRemove }
 func (c *config) badOperation() error {
 	switch {
 	case c.undo && c.drainOnly:
-		return errors.New("a plan either drains or undoes: leave out one of the two")
+		return errors.New("a plan cannot both drain and undo: choose one of the two")
 	case !c.removes() && len(c.tags)+len(c.skipTags) > 0:
-		return fmt.Errorf("tags choose among the steps of a removal; leave them out to %s", c.operation())
+		return fmt.Errorf("tags select the steps of a removal; do not use them to %s", c.operation())
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ func TestDrainOnly(t *testing.T) {
 	for name, cfg := range map[string]simcluster.Config{"host etcd": usual, "stacked etcd": {Stacked: true}} {
 		simulate(t, "warns if a reboot would stop "+name, cfg, func(w *world) {
 			w.lacks(fmt.Sprint(codes(w.build(w.NewPlan("cp3").WithRESTConfig(w.RESTConfig("cp1")).DrainOnly(true)).Findings)), "reboot-loses-quorum")
-			w.mentions(w.build(w.plan("cp2", "cp3").DrainOnly(true)).String(), "it needs 2 of its 3 members, and 1 would be left")
+			w.mentions(w.build(w.plan("cp2", "cp3").DrainOnly(true)).String(), "it needs 2 of its 3 members, and 1 would remain")
 			w.Host("cp2").PowerOff()
 			time.Sleep(time.Minute)
 			w.mentions(fmt.Sprint(codes(w.build(w.plan("cp3").DrainOnly(true)).Findings)), "reboot-loses-quorum")

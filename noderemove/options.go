@@ -17,38 +17,40 @@ func (b *Builder) SkipConfirmation(skip bool) *Builder {
 	return b
 }
 
-// ResetNodes resets each host. The default is true. Without it no command is run on a target.
+// ResetNodes resets each host. The default is true. If it is false, no command
+// is run on a target.
 func (b *Builder) ResetNodes(on bool) *Builder {
 	b.cfg.resetNodes = on
 	return b
 }
 
-// AllowUngracefulRemoval goes on after one failed drain, accepts an unreachable Node, and does
-// not wait for volumes. The default is false.
+// AllowUngracefulRemoval continues after one failed drain, accepts an
+// unreachable Node, and does not wait for volumes. The default is false.
 func (b *Builder) AllowUngracefulRemoval(allow bool) *Builder {
 	b.cfg.allowUngraceful = allow
 	return b
 }
 
-// DrainGracePeriod replaces each pod's own; a negative one keeps it. The default is 300 s.
+// DrainGracePeriod overrides each pod's termination grace period. A negative
+// value keeps the pod's own. The default is 300 s.
 func (b *Builder) DrainGracePeriod(d time.Duration) *Builder {
 	b.cfg.gracePeriod = d
 	return b
 }
 
-// DrainTimeout bounds each try. The default is 360 s.
+// DrainTimeout limits each attempt to drain a node. The default is 360 s.
 func (b *Builder) DrainTimeout(d time.Duration) *Builder {
 	b.cfg.drainTimeout = d
 	return b
 }
 
-// DrainRetries is the number of tries after the first. The default is 3.
+// DrainRetries is the number of attempts after the first. The default is 3.
 func (b *Builder) DrainRetries(n int) *Builder {
 	b.cfg.drainRetries = n
 	return b
 }
 
-// DrainRetryDelay is the pause between tries. The default is 10 s.
+// DrainRetryDelay is the pause between attempts. The default is 10 s.
 func (b *Builder) DrainRetryDelay(d time.Duration) *Builder {
 	b.cfg.drainRetryDelay = d
 	return b
@@ -60,7 +62,8 @@ func (b *Builder) DrainSkipSelector(selector string) *Builder {
 	return b
 }
 
-// DrainDisableEviction deletes, after the last try, the pods that budgets still hold.
+// DrainDisableEviction deletes the pods that PodDisruptionBudgets still block
+// after the last attempt.
 func (b *Builder) DrainDisableEviction(on bool) *Builder {
 	b.cfg.disableEviction = on
 	return b
@@ -73,19 +76,21 @@ func (b *Builder) DrainSurge(on bool) *Builder {
 	return b
 }
 
-// DrainWaitSelector is a label selector for pods that are left to finish by themselves before the drain.
+// DrainWaitSelector is a label selector for pods that are allowed to finish
+// before the drain.
 func (b *Builder) DrainWaitSelector(selector string) *Builder {
 	b.cfg.waitSelector = selector
 	return b
 }
 
-// DrainHonorMarks also waits for pods that carry a mark against eviction. The default is false.
+// DrainHonorMarks also waits for pods that have a do-not-evict annotation or
+// label. The default is false.
 func (b *Builder) DrainHonorMarks(on bool) *Builder {
 	b.cfg.honorMarks = on
 	return b
 }
 
-// DrainWaitTimeout bounds the wait for pods to finish by themselves. The default is 3600 s.
+// DrainWaitTimeout limits the wait for pods to finish. The default is 3600 s.
 func (b *Builder) DrainWaitTimeout(d time.Duration) *Builder {
 	b.cfg.waitTimeout = d
 	return b
@@ -98,58 +103,64 @@ func (b *Builder) WaitForReplacements(on bool) *Builder {
 	return b
 }
 
-// UncordonOnFailure undoes what the run did to a target, unless a step has begun there that cannot be undone.
+// UncordonOnFailure undoes what a failed run did to a target, unless a step
+// that cannot be undone has begun on that target.
 func (b *Builder) UncordonOnFailure(on bool) *Builder {
 	b.cfg.uncordonOnFailure = on
 	return b
 }
 
-// VolumeDetachTimeout bounds the wait for volumes. The default is 900 s.
+// VolumeDetachTimeout limits the wait for volumes. The default is 900 s.
 func (b *Builder) VolumeDetachTimeout(d time.Duration) *Builder {
 	b.cfg.volumeTimeout = d
 	return b
 }
 
-// LoadBalancerDelay labels each Node out of external load balancers at cordon, and goes past the
-// drain no sooner than d later. The default, zero, does neither.
+// LoadBalancerDelay excludes each Node from external load balancers with a
+// label when it is cordoned. The steps after the drain start no sooner than d
+// after that. The default, zero, does neither.
 func (b *Builder) LoadBalancerDelay(d time.Duration) *Builder {
 	b.cfg.loadBalancerDelay = d
 	return b
 }
 
-// NodePoweredOff vouches that the machines are off, so that their volumes may be detached by force.
-// If one still runs, that can corrupt its data. There is no reset. A machine whose kubelet or
-// etcd still answers is refused.
+// NodePoweredOff confirms that the machines are powered off, so that their
+// volumes may be detached by force. If a machine is still running, this can
+// corrupt its data. The hosts are not reset. A machine whose kubelet or etcd
+// still responds is refused.
 func (b *Builder) NodePoweredOff(off bool) *Builder {
 	b.cfg.poweredOff = off
 	return b
 }
 
-// DeleteNodeRetries is the number of tries after the first. The default is 10.
+// DeleteNodeRetries is the number of attempts after the first. The default is
+// 10.
 func (b *Builder) DeleteNodeRetries(n int) *Builder {
 	b.cfg.deleteRetries = n
 	return b
 }
 
-// DeleteNodeDelay is the pause between tries. The default is 3 s.
+// DeleteNodeDelay is the pause between attempts. The default is 3 s.
 func (b *Builder) DeleteNodeDelay(d time.Duration) *Builder {
 	b.cfg.deleteDelay = d
 	return b
 }
 
-// ResetProfile says how much a reset takes away. The default is [reset.ProfileKubeadm].
+// ResetProfile says how much a reset removes. The default is
+// [reset.ProfileKubeadm].
 func (b *Builder) ResetProfile(p reset.Profile) *Builder {
 	b.cfg.reset.Profile = p
 	return b
 }
 
-// ResetKeepPaths are left alone by a reset.
+// ResetKeepPaths lists paths that a reset must not delete.
 func (b *Builder) ResetKeepPaths(paths ...string) *Builder {
 	b.cfg.reset.KeepPaths = slices.Clone(paths)
 	return b
 }
 
-// ResetKeepRuntime keeps the runtime and others' containers in the kubespray profile.
+// ResetKeepRuntime keeps the container runtime, and containers that are not the
+// cluster's, in the kubespray profile.
 func (b *Builder) ResetKeepRuntime(keep bool) *Builder {
 	b.cfg.reset.KeepRuntime = keep
 	return b
@@ -173,7 +184,8 @@ func (b *Builder) AnyErrorsFatal(fatal bool) *Builder {
 	return b
 }
 
-// LockTimeout bounds the wait for another run that is alive. The default is 600 s.
+// LockTimeout limits the wait for another active run to release the lock. The
+// default is 600 s.
 func (b *Builder) LockTimeout(d time.Duration) *Builder {
 	b.cfg.lockTimeout = d
 	return b
@@ -185,14 +197,15 @@ func (b *Builder) UpdateSurvivors(on bool) *Builder {
 	return b
 }
 
-// EtcdSnapshotPath names a file on this machine for a verified snapshot, taken before any change
-// if a member is to leave. A file that is there is kept, with its time added to its name.
+// EtcdSnapshotPath names a file on this machine for a verified snapshot, taken
+// before any change if a member will be removed. An existing file is kept, and
+// renamed to include its time.
 func (b *Builder) EtcdSnapshotPath(path string) *Builder {
 	b.cfg.snapshotPath = path
 	return b
 }
 
-// Forks is how many workers are removed side by side. The default is 10.
+// Forks is how many workers are removed in parallel. The default is 10.
 func (b *Builder) Forks(n int) *Builder {
 	b.cfg.forks = n
 	return b
@@ -204,7 +217,7 @@ func (b *Builder) Tags(tags ...string) *Builder {
 	return b
 }
 
-// SkipTags leaves some steps out. See [Builder.Tags].
+// SkipTags skips some steps. See [Builder.Tags].
 func (b *Builder) SkipTags(tags ...string) *Builder {
 	b.cfg.skipTags = slices.Clone(tags)
 	return b
@@ -217,8 +230,9 @@ func (b *Builder) Serial(n int) *Builder {
 	return b
 }
 
-// ResetGracePeriod is the most that a pod left on the host gets between its stop signal and SIGKILL.
-// The default is 15 s, or the layout's StopGracePeriod if that is longer.
+// ResetGracePeriod is the longest time that a pod left on the host gets between
+// its stop signal and SIGKILL. The default is 15 s, or the layout's
+// StopGracePeriod if that is longer.
 func (b *Builder) ResetGracePeriod(d time.Duration) *Builder {
 	b.cfg.resetGrace, b.cfg.hasResetGrace = d, true
 	return b
@@ -230,8 +244,9 @@ func (b *Builder) HookTimeout(d time.Duration) *Builder {
 	return b
 }
 
-// IgnoreMissing treats a name that matches no Node, host or etcd member as removed already, and not
-// as a mistake. Every step of such a target is [StatusAlreadyDone]. The default is false.
+// IgnoreMissing treats a name that matches no Node, host or etcd member as
+// already removed, instead of as an error. Every step of such a target is
+// [StatusAlreadyDone]. The default is false.
 func (b *Builder) IgnoreMissing(ignore bool) *Builder {
 	b.cfg.ignoreMissing = ignore
 	return b

@@ -135,6 +135,6 @@ func TestJSON(t *testing.T) {
 		if again.Details() != plan.Details() || again.Etcd[0].Before.Members[0].ID != plan.Etcd[0].Before.Members[0].ID {
 			w.Errorf("read back as:\n%s\nwant:\n%s", again.Details(), plan.Details())
 		}
-		w.mentions(strings.Join(report.FollowUps, "\n"), "Take cp1 out of the inventory")
+		w.mentions(strings.Join(report.FollowUps, "\n"), "Remove cp1 from the inventory")
 	})
 }

@@ -66,8 +66,9 @@ func wrapped[Part any](part Part, wrappers []func(Part) Part) Part {
 	return part
 }
 
-// WrapDrainer puts the caller's code around the drainer that the plan would use, which keeps the
-// plan's own connection to the cluster. Build and Run each call wrap. A later wrapper is the outer one.
+// WrapDrainer wraps the drainer that the plan would use. That drainer keeps the
+// plan's own connection to the cluster. Build and Run each call wrap. A later
+// wrapper is the outer one.
 func (b *Builder) WrapDrainer(wrap func(drain.Drainer) drain.Drainer) *Builder {
 	b.cfg.wrapDrainer = append(b.cfg.wrapDrainer, wrap)
 	return b
@@ -85,7 +86,8 @@ func (b *Builder) WrapResetter(wrap func(reset.Resetter) reset.Resetter) *Builde
 	return b
 }
 
-// WrapNodeDeleter is [Builder.WrapDrainer] for the part that deletes a Node.
+// WrapNodeDeleter is [Builder.WrapDrainer] for the component that deletes a
+// Node.
 func (b *Builder) WrapNodeDeleter(wrap func(NodeDeleter) NodeDeleter) *Builder {
 	b.cfg.wrapDeleter = append(b.cfg.wrapDeleter, wrap)
 	return b

@@ -68,7 +68,7 @@ func TestPartThatLiesIsCaughtByTheReadBack(t *testing.T) {
 	})
 	simulate(t, "a deletion", usual, func(w *world) {
 		idle := noderemove.NodeDeleterFunc(func(context.Context, noderemove.DeleteRequest) error { return nil })
-		w.fails(w.plan("w1").WithNodeDeleter(idle), nil, "w1: delete", "still there")
+		w.fails(w.plan("w1").WithNodeDeleter(idle), nil, "w1: delete", "still exists")
 	})
 }
 

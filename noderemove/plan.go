@@ -9,8 +9,9 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// Plan is a checked removal that has not run. It prints as a dry run and marshals to JSON. Its
-// fields are there to be read: changing them does not change what Run does.
+// Plan is a checked removal that has not run. It prints as a dry run and
+// marshals to JSON. Its fields are for reading only: changing them does not
+// change what Run does.
 type Plan struct {
 	Operation Operation `json:"operation"`
 	// Server is the URL of the API server that was asked, if it is known.
@@ -19,21 +20,25 @@ type Plan struct {
 	ClusterName string `json:"clusterName,omitempty"`
 	// Nodes counts the cluster's Nodes before the removal.
 	Nodes int `json:"nodes"`
-	// Selector is the one that chose the targets, if any. Matched counts the Nodes that match it.
+	// Selector is the label selector that chose the targets, if any. Matched counts
+	// the Nodes that match it.
 	Selector string `json:"selector,omitempty"`
 	Matched  int    `json:"matched,omitempty"`
 	// Targets are in the order of removal.
 	Targets []Target `json:"targets"`
 	// Etcd has the clusters that lose a member.
 	Etcd []EtcdChange `json:"etcd,omitempty"`
-	// References are the settings, in the cluster and on the hosts that were read, that name a target.
+	// References are the settings, in the cluster and on the hosts that were read,
+	// that refer to a target.
 	References []Reference `json:"references,omitempty"`
-	// Findings hold every warning of the plan, those of its targets, their drains and their resets too.
+	// Findings contain every warning of the plan, including those of its targets,
+	// their drains and their resets.
 	Findings []Finding `json:"findings,omitempty"`
 	// Warnings are the findings about the run as a whole, as text.
 	Warnings []string `json:"warnings,omitempty"`
-	// Digest stands for what this plan would do: the cluster, each target's identity and steps, the
-	// options that permit harm, and the losses that it predicts. See [Builder.ExpectDigest].
+	// Digest is a hash of what this plan would do: the cluster, each target's
+	// identity and steps, the options that allow disruption or data loss, and the
+	// losses that it predicts. See [Builder.ExpectDigest].
 	Digest string `json:"digest"`
 
 	cfg       config
@@ -70,12 +75,14 @@ type EtcdChange struct {
 // Reference is a setting that points at a target.
 type Reference struct {
 	Target string `json:"target"`
-	// Host holds the file at Place. It is empty if Place is an object of the cluster.
+	// Host is the host that has the file at Place. It is empty if Place is an
+	// object of the cluster.
 	Host  string `json:"host,omitempty"`
 	Place string `json:"place"`
 	// Edit tells people how to correct it.
 	Edit string `json:"edit"`
-	// Corrected says in a plan that the run means to correct it, and in a report that it has.
+	// Corrected says in a plan that the run will correct it, and in a report that
+	// it has done so.
 	Corrected bool `json:"corrected"`
 }
 

@@ -92,7 +92,7 @@ func TestNames(t *testing.T) {
 	})
 	simulate(t, "a host that is not asked and has no Node may be one that nobody describes", usual, func(w *world) {
 		hosts := w.inventoryWith("w1", func(h *noderemove.Host) { *h = noderemove.Host{Name: "old", Address: "127.10.9.9", Roles: h.Roles} })
-		w.mentions(w.build(w.plan("old").WithHosts(hosts...).ResetNodes(false)).String(), "if it is one of w1, which no host describes")
+		w.mentions(w.build(w.plan("old").WithHosts(hosts...).ResetNodes(false)).String(), "if it is one of w1, which match no host in the inventory")
 	})
 	simulate(t, "a described host that has left is a success", usual, func(w *world) {
 		w.succeeds(w.described("cp3"))
@@ -115,7 +115,7 @@ func TestBuild(t *testing.T) {
 		began := time.Now()
 		plan := w.build(w.described("cp1", "w1").UpdateSurvivors(true))
 		w.took(began, 0, time.Second)
-		w.mentions(plan.String(), "w1 (worker;", "cp1 (control-plane, etcd;", "will not come back: default/bare",
+		w.mentions(plan.String(), "w1 (worker;", "cp1 (control-plane, etcd;", "will not be recreated: default/bare",
 			"lose their emptyDir data: default/scratch", "cp1 (leader), cp2, cp3; tolerates 1 failure", "after cp2, cp3; tolerates 0 failures")
 		w.mentions(plan.Details(), "default/web-w1", "deletes /var/lib/kubelet")
 		if wantList(w, "writes", w.writes()); w.count("leases") > 0 {

@@ -24,7 +24,8 @@ var headlines = map[Operation]string{
 	OperationUndo:   "Undo the removal of %s from %s (%s)",
 }
 
-// String returns the plan as an operator should see it before saying yes. It is safe on a terminal.
+// String returns the plan as an operator should see it before confirming. It is
+// safe to print on a terminal.
 func (p *Plan) String() string { return p.print(false) }
 
 // Details is String with every pod, finding, reset action, path and reference.
@@ -133,8 +134,8 @@ func (pg *page) target(t Target, operation Operation) {
 		case s.Step == StepDrain && operation != OperationUndo:
 			pg.line(label, "%s; %s", text.Count(len(t.Drain.Pods), "pod"), s.Detail)
 			pg.list(below, "get their replacement first", text.Strings(t.Drain.Surge))
-			pg.list(below, "are left to finish first", text.Strings(t.Drain.Awaited))
-			pg.list(below, "will not come back", text.Strings(t.Drain.Unmanaged))
+			pg.list(below, "are allowed to finish first", text.Strings(t.Drain.Awaited))
+			pg.list(below, "will not be recreated", text.Strings(t.Drain.Unmanaged))
 			pg.list(below, "lose their emptyDir data", text.Strings(t.Drain.EmptyDir))
 			if pg.details {
 				pg.list(below, "evicts", text.Strings(t.Drain.Pods))
@@ -181,7 +182,7 @@ func (pg *page) references(refs []Reference) {
 	if len(refs) == 0 {
 		return
 	}
-	pg.WriteString("\nSettings that name a target\n")
+	pg.WriteString("\nSettings that refer to a target\n")
 	for _, group := range []struct {
 		label     string
 		corrected bool

@@ -55,7 +55,7 @@ func TestReferences(t *testing.T) {
 		})
 		w.refuses(w.plan("cp1"), noderemove.ErrDependedOn, "kube-proxy", "kubelet.conf on cp2", "load balancer")
 		w.Host("cp1").PowerOff()
-		w.mentions(w.build(w.described("cp1").NodePoweredOff(true)).String(), "stay cut off")
+		w.mentions(w.build(w.described("cp1").NodePoweredOff(true)).String(), "remain disconnected")
 	})
 	simulate(t, "so are those that use a name for it", usual, func(w *world) {
 		w.API.Add(simcluster.ConfigMap("kube-system", "kube-proxy", "kubeconfig.conf", simcluster.Kubeconfig("k8s-api:6443")))

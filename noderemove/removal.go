@@ -6,7 +6,8 @@ import (
 	"sync"
 )
 
-// Removal is a run that goes on in the background. Its methods are safe for concurrent use.
+// Removal is a run that continues in the background. Its methods are safe for
+// concurrent use.
 type Removal struct {
 	done chan struct{}
 
@@ -16,7 +17,8 @@ type Removal struct {
 
 // RemovalStatus is the state of a [Removal] at one moment.
 type RemovalStatus struct {
-	// Latest has the most recent event of each target, by its name. The name "" has that of the run as a whole.
+	// Latest has the most recent event of each target, by its name. The key "" has
+	// the most recent event of the run as a whole.
 	Latest map[string]Event
 	// Done means that the removal has ended. Report and Err are then what [Removal.Wait] returns.
 	Done   bool
@@ -29,8 +31,9 @@ func (p *Plan) Start(ctx context.Context) *Removal {
 	return start(ctx, func() (*Plan, error) { return p, nil })
 }
 
-// Start is [Builder.Build] and then [Plan.Run], both in the background, for a caller that must not
-// wait for the cluster at all. Later calls on the builder do not reach the removal.
+// Start is [Builder.Build] and then [Plan.Run], both in the background, for a
+// caller that must not wait for the cluster at all. Later calls on the builder
+// do not affect the removal.
 func (b *Builder) Start(ctx context.Context) *Removal {
 	builder := *b
 	return start(ctx, func() (*Plan, error) { return builder.Build(ctx) })
@@ -56,7 +59,7 @@ func start(ctx context.Context, build func() (*Plan, error)) *Removal {
 	return r
 }
 
-// Status returns at once.
+// Status returns the current state without blocking.
 func (r *Removal) Status() RemovalStatus {
 	r.mu.Lock()
 	defer r.mu.Unlock()

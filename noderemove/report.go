@@ -18,10 +18,11 @@ type Report struct {
 	// Targets are in the order of removal.
 	Targets    []TargetReport `json:"targets"`
 	References []Reference    `json:"references,omitempty"`
-	// FollowUps are what is left to do by hand, uncorrected references included.
+	// FollowUps are what is left to do by hand, including references that were not
+	// corrected.
 	FollowUps []string `json:"followUps,omitempty"`
-	// Findings hold every warning of the run, those about its targets too. They include what the plan
-	// foresaw of each drain and reset, which no Warnings field of the report repeats.
+	// Findings contain every warning of the run and its targets. They include what the plan
+	// predicted for each drain and reset, which no Warnings field of the report repeats.
 	Findings []Finding `json:"findings,omitempty"`
 	// Warnings are the findings about the run as a whole, as text.
 	Warnings []string `json:"warnings,omitempty"`
@@ -32,9 +33,11 @@ type TargetReport struct {
 	Name string `json:"name"`
 	// Complete means that no step failed or is pending.
 	Complete bool `json:"complete"`
-	// State tells people, in a sentence, where the run has left the target.
+	// State is a sentence for people that describes the target's state after the
+	// run.
 	State string `json:"state,omitempty"`
-	// CanUndo means that there is something for [Builder.Undo] to take back, and that it is not too late.
+	// CanUndo means that there is something for [Builder.Undo] to revert, and that
+	// it is not too late.
 	CanUndo  bool        `json:"canUndo"`
 	Steps    []StepState `json:"steps"`
 	Warnings []string    `json:"warnings,omitempty"`
@@ -44,7 +47,8 @@ type TargetReport struct {
 type StepState struct {
 	Step   Step   `json:"step"`
 	Status Status `json:"status"`
-	// Detail tells people what the step will do or did, why it is left out, or why it failed.
+	// Detail tells people what the step will do or did, why it is skipped, or why
+	// it failed.
 	Detail   string        `json:"detail,omitempty"`
 	Duration time.Duration `json:"durationNanos,omitempty"`
 }
@@ -65,7 +69,7 @@ func (r *run) report() *Report {
 			Name: t.name, Complete: t.complete(), State: r.stateOf(t), CanUndo: r.canUndo(t), Steps: t.steps, Warnings: warningsAbout(t.name, j.findings),
 		})
 		report.Findings = append(report.Findings, r.foreseen(t, report.Findings)...)
-		followUps = append(followUps, r.stranded(t)...)
+		followUps = append(followUps, r.cleanupLeftToDo(t)...)
 		for _, s := range r.cfg.steps {
 			if s.leftToDo != nil {
 				followUps = append(followUps, s.leftToDo(r.survey, t))
@@ -74,9 +78,9 @@ func (r *run) report() *Report {
 		switch {
 		case !t.complete() || !r.cfg.runs(StepDelete):
 		case t.machine.Described:
-			followUps = append(followUps, "Take "+t.name+" out of the inventory.")
+			followUps = append(followUps, "Remove "+t.name+" from the inventory.")
 		case r.problems.err() != nil && !r.cfg.ignoreMissing:
-			followUps = append(followUps, "Leave "+t.name+" out of the next run: it is gone, and its name with it.")
+			followUps = append(followUps, "Leave "+t.name+" out of the next run: it has been removed, so its name is no longer known.")
 		}
 	}
 	for _, ref := range j.references {

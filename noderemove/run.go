@@ -35,9 +35,11 @@ type run struct {
 	halted atomic.Bool
 }
 
-// Run carries the plan out, and closes what it opens. It checks everything again first, acts only
-// on the Nodes and members that the plan names, and does no more than the plan shows. The report is
-// never nil. Cancel ctx to stop; to go on after that or a failure, build and run the plan again.
+// Run executes the plan, and closes the connections that it opens. It checks
+// everything again first, acts only on the Nodes and members that the plan
+// names, and does no more than the plan shows. The report is never nil. Cancel
+// ctx to stop. To continue after that, or after a failure, build and run the
+// plan again.
 func (p *Plan) Run(ctx context.Context) (*Report, error) { return p.run(ctx) }
 
 func (p *Plan) run(ctx context.Context, handlers ...func(Event)) (*Report, error) {
@@ -58,7 +60,7 @@ func (r *run) failed(step Step, err error) bool {
 
 func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 	if r.plan.confirmed == nil {
-		r.failed(StepCheck, reason.Invalid("a plan that runs must come from Build"))
+		r.failed(StepCheck, reason.Invalid("only a plan that Build returned can be run"))
 		return
 	}
 	if len(r.plan.confirmed) == 0 || r.failed(StepConfirm, r.plan.confirm(ctx)) {
@@ -146,7 +148,7 @@ func (r *run) checkAgain(ctx context.Context) bool {
 		v := takeSurvey(ctx, r.cfg, r.parts, &refusals, false)
 		if refusals.err() == nil {
 			for _, t := range v.targets {
-				refusals.refuse(t.name, cmp.Or(scopeOf(t).within(r.plan.confirmed[t.name]), v.leavesNoMemberBehind(t, r.plan.confirmed[t.name])))
+				refusals.refuse(t.name, cmp.Or(scopeOf(t).checkNotBeyond(r.plan.confirmed[t.name]), v.leavesNoMemberBehind(t, r.plan.confirmed[t.name])))
 			}
 		}
 		switch err := r.orLostLock(ctx, refusals.err()); {

@@ -57,7 +57,7 @@ func (r *run) step(ctx context.Context, t *target, s step) {
 			err = r.callHooks(ctx, r.cfg.after, "the hook after it", t, s.name)
 		}
 		if err = r.explain(ctx, err); err != nil {
-			r.journal.warn(t.name, s.name, finding("hook-failed", "the step %s is done, but not its hooks: %v", s.name, err))
+			r.journal.warn(t.name, s.name, finding("hook-failed", "the step %s is done, but its hooks did not finish: %v", s.name, err))
 		}
 	}
 	if err != nil {
@@ -87,7 +87,7 @@ func (r *run) guardAndAct(ctx context.Context, t *target, s step) (string, error
 	}
 	mayGo := s.onNode && r.cfg.ignoreMissing
 	if mayGo && t.nodeHasGone {
-		return "the Node has gone", nil
+		return "the Node no longer exists", nil
 	}
 	r.journal.changed.Store(true)
 	defer r.announceStep(ctx, t, s)()
@@ -99,7 +99,7 @@ func (r *run) guardAndAct(ctx context.Context, t *target, s step) (string, error
 	t.irreversible = t.irreversible || s.irreversible
 	detail, err := s.act(ctx, r, t)
 	if err != nil && mayGo && guardNode(ctx, r, t) == nil && t.nodeHasGone {
-		return "the Node has gone", nil
+		return "the Node no longer exists", nil
 	}
 	return detail, err
 }

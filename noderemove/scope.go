@@ -66,7 +66,7 @@ func noFurtherLoss(now, confirmed []string) error {
 	return nil
 }
 
-func (s scope) within(confirmed scope) error {
+func (s scope) checkNotBeyond(confirmed scope) error {
 	member, newMember := firstNotIn(s.members, confirmed.members)
 	step, newStep := firstNotIn(s.steps, confirmed.steps)
 	path, newPath := firstNotIn(s.paths, confirmed.paths)
@@ -88,7 +88,7 @@ func (s scope) within(confirmed scope) error {
 }
 
 func outdated(format string, args ...any) error {
-	return fmt.Errorf("%w: %s; make a new one", ErrPlanOutdated, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s; make a new plan", ErrPlanOutdated, fmt.Sprintf(format, args...))
 }
 
 func firstNotIn[T comparable](items, allowed []T) (item T, found bool) {
@@ -105,7 +105,7 @@ func (v *survey) leavesNoMemberBehind(t *target, confirmed scope) error {
 	}
 	for _, member := range v.facts.Members {
 		if slices.Contains(confirmed.members, member.ID) {
-			return reason.Mark(fmt.Errorf("%w: its Node has gone, but not its etcd member; to finish, remove %s", ErrPlanOutdated, member), ErrPermanent)
+			return reason.Mark(fmt.Errorf("%w: its Node no longer exists, but its etcd member does; to finish, remove %s", ErrPlanOutdated, member), ErrPermanent)
 		}
 	}
 	return v.facts.MembersErr

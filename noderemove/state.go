@@ -41,11 +41,11 @@ func (r *run) stateOf(t *target) string {
 	case t.machine.Missing || t.complete() && t.has(StepDelete):
 		return "It has left the cluster."
 	case t.undone && t.machine.Record().Tainted:
-		return "The changes to it are undone, except for the taint " + corev1.TaintNodeOutOfService + "."
+		return "The changes to it have been undone, except for the taint " + corev1.TaintNodeOutOfService + "."
 	case t.undone || r.cfg.undo && t.complete():
-		return "The changes to it are undone."
+		return "The changes to it have been undone."
 	case r.cfg.undo:
-		return "The changes to it are not all undone."
+		return "Some changes to it have not been undone."
 	case !t.announced && !recorded && t.machine.Node != nil:
 		return "It has not been changed."
 	}
@@ -63,7 +63,7 @@ func (r *run) stateOf(t *target) string {
 	say(t.uncordoned, "somebody has uncordoned it")
 	say(hasNode && (!t.excludedAt.IsZero() || t.machine.Record().Labelled), "it is excluded from load balancers by the label "+corev1.LabelNodeExcludeBalancers)
 	say(hasNode && t.has(StepDrain), "it is drained")
-	say(hasNode && (t.pending(StepDrain) || t.is(StepDrain, StatusFailed)), "it may still run pods")
+	say(hasNode && (t.pending(StepDrain) || t.is(StepDrain, StatusFailed)), "it may still be running pods")
 	say(t.has(StepAPIServer), "its API server is stopped")
 	say(t.exit.stopped && t.is(StepAPIServer, StatusFailed), "its API server may be stopped")
 	say(t.has(StepEtcd), "it has left etcd")

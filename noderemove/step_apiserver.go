@@ -130,8 +130,8 @@ func handOverAddress(ctx context.Context, r *run, t *target, host executor.Execu
 		return err
 	}
 	if restart == "" || !served {
-		r.journal.warn(t.name, StepAPIServer, finding("not-checked", "it holds %s, an address of the API, and the run cannot see another host take it over", ip).
-			about(ip).remedy("make sure that %s still leads to an API server", endpoint))
+		r.journal.warn(t.name, StepAPIServer, finding("not-checked", "it has %s, an address of the API server, and the run cannot verify that another host takes it over", ip).
+			about(ip).remedy("make sure that %s still reaches an API server", endpoint))
 	}
 	if restart == "" {
 		return nil
@@ -140,7 +140,7 @@ func handOverAddress(ctx context.Context, r *run, t *target, host executor.Execu
 	r.journal.progress(t.name, StepAPIServer, "waiting until another host has taken over %s", ip)
 	return retry.Until(ctx, handoverTimeout, retry.Pause, func(ctx context.Context) error {
 		if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil || m.Host.Addresses.Has(ip) {
-			return cmp.Or(err, fmt.Errorf("the host still holds %s", ip))
+			return cmp.Or(err, fmt.Errorf("the host still has %s", ip))
 		}
 		if served && !session.ServesAt(ctx, endpoint) {
 			return fmt.Errorf("%w: no other host serves the API at %s; let another control plane take over that address", ErrDependedOn, endpoint)
@@ -151,7 +151,7 @@ func handOverAddress(ctx context.Context, r *run, t *target, host executor.Execu
 
 func decideStartAPIServer(_ *survey, t *target) (Status, string) {
 	if m := t.machine; m.Record().HasBegun(string(StepAPIServer)) || m.Host != nil && m.Host.APIServerStopped {
-		return StatusPending, "start it again, and wait until it serves"
+		return StatusPending, "start it again, and wait until it is ready"
 	}
 	return StatusAlreadyDone, "no removal has stopped it"
 }
@@ -172,7 +172,7 @@ func startAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 		return "", err
 	}
 	t.exit, m.Host.APIServerStopped = apiServerExit{}, false
-	r.journal.progress(t.name, StepAPIServer, "waiting until its API server serves again")
+	r.journal.progress(t.name, StepAPIServer, "waiting until its API server is ready again")
 	err = retry.Until(ctx, startTimeout, 2*retry.Pause, func(ctx context.Context) error {
 		announced, err := session.APIEndpoints(ctx)
 		if err == nil && len(announced) > 0 && !m.Own.HasAny(announced...) {
@@ -181,21 +181,21 @@ func startAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 		return cmp.Or(err, session.Serves(ctx, r.survey.facts, m))
 	})
 	if err != nil {
-		return "", fmt.Errorf("the API server's manifest is back, but the server does not serve; make sure that the host's kubelet runs: %w", err)
+		return "", fmt.Errorf("the API server's manifest was restored, but the server is not ready; make sure that the host's kubelet is running: %w", err)
 	}
-	return "it serves again", nil
+	return "it is ready again", nil
 }
 
 func stoppedAPIServer(_ *survey, t *target) string {
 	host := t.machine.Host
 	switch {
 	case t.is(StepReset, StatusDone) && slices.Contains(t.exit.restart, quietexit.StartKeepalived):
-		return "keepalived is stopped on " + t.name + ", but would start at the next boot. Disable it there, and take the host out of the load balancer's settings."
+		return "keepalived is stopped on " + t.name + ", but would start at the next boot. Disable it there, and remove the host from the load balancer's settings."
 	case !t.exit.stopped && len(t.exit.restart) > 0:
-		return fmt.Sprintf("%s no longer offers the API's virtual address. To offer it again, run there: %s", t.name, strings.Join(t.exit.restart, " && "))
+		return fmt.Sprintf("%s no longer has the API server's virtual address. To restore it, run on that host: %s", t.name, strings.Join(t.exit.restart, " && "))
 	case host == nil || !t.exit.stopped && !host.APIServerStopped || t.resetBegan || t.is(StepEtcd, StatusDone) || t.is(StepEtcd, StatusAlreadyDone):
 		return ""
 	}
-	return fmt.Sprintf("The API server of %s is stopped. To start it again instead of finishing the removal, run there: %s",
+	return fmt.Sprintf("The API server of %s is stopped. To start it again instead of finishing the removal, run on that host: %s",
 		t.name, strings.Join(append([]string{quietexit.StartByHand(host)}, t.exit.restart...), " && "))
 }

@@ -18,7 +18,7 @@ import (
 
 func decideCordon(_ *survey, t *target) (Status, string) {
 	if t.machine.Node.Spec.Unschedulable {
-		return StatusPending, "it is cordoned now, and stays so"
+		return StatusPending, "it is already cordoned, and remains cordoned"
 	}
 	return StatusPending, ""
 }
@@ -40,7 +40,7 @@ func cordon(ctx context.Context, r *run, t *target) (string, error) {
 	}
 	t.recorded = node.Annotations[topology.RecordAnnotation] != ""
 	if r.cfg.loadBalancerDelay > 0 {
-		return "labelled out of load balancers", excludeFromLoadBalancers(ctx, r, t)
+		return "excluded from load balancers", excludeFromLoadBalancers(ctx, r, t)
 	}
 	return "", nil
 }

@@ -37,11 +37,11 @@ func deleteNode(ctx context.Context, r *run, t *target) (string, error) {
 			return "", readErr
 		case err != nil:
 		case readErr != nil:
-			err = fmt.Errorf("reading the Node back: %w", readErr)
+			err = fmt.Errorf("checking that the Node is deleted: %w", readErr)
 		case len(node.Finalizers) > 0:
-			err = fmt.Errorf("the Node is held by the finalizer %s", strings.Join(node.Finalizers, ", "))
+			err = fmt.Errorf("the Node's deletion is blocked by the finalizer %s", strings.Join(node.Finalizers, ", "))
 		default:
-			err = errors.New("the Node is still there")
+			err = errors.New("the Node still exists")
 		}
 		if ctx.Err() != nil {
 			return "", err

@@ -35,18 +35,18 @@ func drainRights(v *survey) []gather.Right {
 func decideDrain(v *survey, t *target) (Status, string) {
 	switch {
 	case v.cfg.poweredOff: // an earlier run may have gone on without the taint
-		return StatusPending, "taint out-of-service, evict once, wait for no pod"
+		return StatusPending, "add the out-of-service taint, evict once, do not wait for pods"
 	case t.machine.WasDrained():
 		return StatusAlreadyDone, "by an earlier run"
 	case t.machine.IsUnreachable():
-		return StatusPending, "evict once, wait for no pod"
+		return StatusPending, "evict once, do not wait for pods"
 	}
-	grace, tries := "their own grace period", "1 try"
+	grace, tries := "their own grace period", "1 attempt"
 	if v.cfg.gracePeriod >= 0 {
 		grace = fmt.Sprintf("grace %.0fs", v.cfg.gracePeriod.Seconds())
 	}
 	if v.cfg.drainTries() > 1 {
-		tries = fmt.Sprintf("%d tries", v.cfg.drainTries())
+		tries = fmt.Sprintf("%d attempts", v.cfg.drainTries())
 	}
 	detail := fmt.Sprintf("%s, %s of %gs", grace, tries, v.cfg.drainTimeout.Seconds())
 	if began, marked := t.machine.MarkedAt(topology.DrainStartedAnnotation); marked && (v.cfg.disableEviction || v.cfg.allowUngraceful) {
@@ -54,7 +54,7 @@ func decideDrain(v *survey, t *target) (Status, string) {
 		if time.Since(began) >= time.Duration(v.cfg.drainTries())*(v.cfg.drainTimeout+v.cfg.drainRetryDelay)-v.cfg.drainRetryDelay {
 			used = "all"
 		}
-		detail += "; earlier runs have used up " + used + " of that time (uncordon the Node to start anew)"
+		detail += "; earlier runs have used up " + used + " of that time (uncordon the Node to start again)"
 	}
 	return StatusPending, detail
 }
@@ -92,7 +92,7 @@ func decideUndoDrain(_ *survey, t *target) (Status, string) {
 	case record.Tainted:
 		return StatusPending, "remove the taint " + corev1.TaintNodeOutOfService + "; " + stay
 	case found:
-		return StatusPending, "give any pods that a surge has released back to their Deployments; " + stay
+		return StatusPending, "give any pods that a surge has detached back to their Deployments; " + stay
 	}
 	return StatusAlreadyDone, "no removal is in progress"
 }
@@ -165,15 +165,15 @@ func drainNode(ctx context.Context, r *run, t *target) (string, error) {
 		case ctx.Err() != nil || errors.Is(err, drain.ErrForbidden) || errors.Is(err, drain.ErrNodeReplaced) || errors.Is(err, drain.ErrUncordoned):
 			return "", err
 		case try < tries:
-			r.journal.retrying(t.name, StepDrain, fmt.Errorf("try %d of %d: %w", try, tries, err))
+			r.journal.retrying(t.name, StepDrain, fmt.Errorf("attempt %d of %d: %w", try, tries, err))
 			if err := wait.Sleep(ctx, r.cfg.drainRetryDelay); err != nil {
 				return "", err
 			}
 		case try == tries && r.cfg.disableEviction:
-			r.journal.retrying(t.name, StepDrain, fmt.Errorf("deleting the pods that PodDisruptionBudgets hold: %w", err))
+			r.journal.retrying(t.name, StepDrain, fmt.Errorf("deleting the pods that PodDisruptionBudgets block: %w", err))
 		case r.cfg.allowUngraceful:
-			r.journal.warn(t.name, StepDrain, finding("pods-left", "going on after a failed drain: %v", err))
-			return text.Count(evicted, "pod") + " evicted, others stay", nil
+			r.journal.warn(t.name, StepDrain, finding("pods-left", "continuing after a failed drain: %v", err))
+			return text.Count(evicted, "pod") + " evicted, others remain", nil
 		default:
 			return "", reason.Mark(err, ErrGaveUp)
 		}
@@ -200,7 +200,7 @@ func drainOnce(ctx context.Context, r *run, t *target, req drain.Request, timeou
 	planned := r.plan.confirmed[t.name].preview
 	for _, pod := range result.Unmanaged {
 		if !slices.Contains(planned.Unmanaged, pod) {
-			r.journal.warn(t.name, StepDrain, finding("unplanned-loss", "%s arrived after the plan was made, and was evicted; it has no controller, so it will not come back", pod).
+			r.journal.warn(t.name, StepDrain, finding("unplanned-loss", "%s arrived after the plan was made, and was evicted; it has no controller, so it will not be recreated", pod).
 				about("Pod "+pod.String()).remedy("create it again if it is needed"))
 		}
 	}
@@ -216,7 +216,7 @@ func drainOnce(ctx context.Context, r *run, t *target, req drain.Request, timeou
 		r.journal.warn(t.name, StepDrain, finding("pods-left", "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(text.Strings(result.Left), 20)))
 	}
 	if len(result.Returned) > 0 {
-		r.journal.warn(t.name, StepDrain, finding("pods-returned", "these pods came back in spite of the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
+		r.journal.warn(t.name, StepDrain, finding("pods-returned", "these pods came back despite the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
 	}
 	if r.parts.drainer == drain.Drainer(r.parts.pods) || req.NoWait { // the library's own drainer ends with this very listing
 		return result, nil
@@ -224,7 +224,7 @@ func drainOnce(ctx context.Context, r *run, t *target, req drain.Request, timeou
 	left, err := retry.Within(ctx, retry.CallTimeout, r.parts.pods.Pods, req)
 	left = slices.DeleteFunc(left, func(p drain.Pod) bool { return slices.Contains(result.Returned, p) })
 	if err == nil && len(left) > 0 {
-		err = fmt.Errorf("the drainer reported success, but these are still there: %s", text.Some(text.Strings(left), 5))
+		err = fmt.Errorf("the drainer reported success, but these pods remain: %s", text.Some(text.Strings(left), 5))
 	}
 	return result, err
 }

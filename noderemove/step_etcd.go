@@ -25,13 +25,13 @@ func decideEtcd(v *survey, t *target) (Status, string) {
 	for _, c := range v.facts.Etcd {
 		switch m, found := t.machine.Members[c.Name]; {
 		case found && m.Leader:
-			actions = append(actions, "hand over leadership, remove member "+m.String())
+			actions = append(actions, "transfer leadership, remove member "+m.String())
 		case found:
 			actions = append(actions, "remove member "+m.String())
 		}
 	}
 	if len(actions) == 0 {
-		return StatusAlreadyDone, "it is no member"
+		return StatusAlreadyDone, "it is not a member"
 	}
 	return StatusPending, strings.Join(actions, "; ")
 }
@@ -88,17 +88,17 @@ func actOnMember(ctx context.Context, c *gather.Etcd, state etcdmember.Cluster, 
 		if err := c.Membership.Remove(ctx, req); err != nil {
 			return fmt.Errorf("removing member %s: %w", member, err)
 		}
-		return fmt.Errorf("waiting for %s to be off the member list", member)
+		return fmt.Errorf("waiting for %s to leave the member list", member)
 	}
 	i := slices.IndexFunc(state.Members, func(m etcdmember.Member) bool {
 		return m.Healthy && !m.Learner && !slices.ContainsFunc(req.Leaving, func(h etcdmember.Host) bool { return h.Runs(m) })
 	})
 	if i < 0 {
-		return fmt.Errorf("%w: no healthy voter that stays can take over from %s", etcdmember.ErrWouldLoseQuorum, member)
+		return fmt.Errorf("%w: no healthy voting member remains that can take over from %s", etcdmember.ErrWouldLoseQuorum, member)
 	}
 	req.Successor = state.Members[i].ID
 	if err := c.Membership.MoveLeader(ctx, req); err != nil {
-		return fmt.Errorf("handing leadership to %s: %w", state.Members[i], err)
+		return fmt.Errorf("transferring leadership to %s: %w", state.Members[i], err)
 	}
 	return fmt.Errorf("waiting for %s to take over as leader", state.Members[i])
 }

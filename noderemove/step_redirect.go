@@ -40,5 +40,5 @@ func redirect(ctx context.Context, r *run, t *target) (string, error) {
 			return "", fmt.Errorf("%s: %w", ref, err)
 		}
 	}
-	return text.Count(len(refs), "setting") + " now lead to " + facts.Successor, nil
+	return text.Count(len(refs), "setting") + " now point to " + facts.Successor, nil
 }

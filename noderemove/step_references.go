@@ -57,7 +57,7 @@ func describeRestarts(refs []topology.Reference) (description string) {
 // correctReferences finds what still points at t, corrects what it may, and reports the rest.
 func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
 	facts, gone := r.survey.facts, r.survey.facts.Gone(nil, t.machine)
-	if err := settle(ctx, r, t, StepReferences, topology.ClusterReferences(facts.Cluster, gone, facts.Successor)); err != nil {
+	if err := correctAndRecord(ctx, r, t, StepReferences, topology.ClusterReferences(facts.Cluster, gone, facts.Successor)); err != nil {
 		return "", err
 	}
 	hosts, read := facts.MayName(topology.Machines{t.machine}), r.parts.session.HostsToRead(facts, topology.Machines{t.machine})
@@ -66,11 +66,11 @@ func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
 	}
 	r.parts.session.ReadAgain(ctx, facts, read)
 	if unread := hosts.Where(func(m *topology.Machine) bool { return m.Host == nil }); len(unread) > 0 {
-		r.journal.followUps = append(r.journal.followUps, fmt.Sprintf("The files of %s could not be read: look there for %s, in /etc/kubernetes, "+
-			"/etc/etcd.env and the local API proxy's settings.", text.Some(text.Strings(unread), 10), text.Some(gone, 3)))
+		r.journal.followUps = append(r.journal.followUps, fmt.Sprintf("The files of %s could not be read: search them for %s, in /etc/kubernetes, /etc/etcd.env and the local "+
+			"API proxy's settings.", text.Some(text.Strings(unread), 10), text.Some(gone, 3)))
 	}
 	onHosts := slices.DeleteFunc(facts.ReferencesTo(t.machine), func(ref topology.Reference) bool { return ref.Host == nil })
-	if err := settle(ctx, r, t, StepReferences, onHosts); err != nil {
+	if err := correctAndRecord(ctx, r, t, StepReferences, onHosts); err != nil {
 		return "", err
 	}
 	corrected := map[bool]int{}
@@ -85,14 +85,14 @@ func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
 // correctEtcdManifests comes before the member leaves. The edit restarts another host's etcd, which
 // three members tolerate and the two that remain would not. A member with data ignores the setting.
 func correctEtcdManifests(ctx context.Context, r *run, t *target) error {
-	return settle(ctx, r, t, StepEtcd, slices.DeleteFunc(r.survey.facts.ReferencesTo(t.machine), func(ref topology.Reference) bool {
+	return correctAndRecord(ctx, r, t, StepEtcd, slices.DeleteFunc(r.survey.facts.ReferencesTo(t.machine), func(ref topology.Reference) bool {
 		return ref.Change.Kind != references.EtcdManifest
 	}))
 }
 
-// settle corrects the references that the run is to correct, and notes them for the report. What an
+// correctAndRecord corrects the references that the run is to correct, and notes them for the report. What an
 // earlier step leaves, the step StepReferences finds again.
-func settle(ctx context.Context, r *run, t *target, step Step, refs []topology.Reference) (err error) {
+func correctAndRecord(ctx context.Context, r *run, t *target, step Step, refs []topology.Reference) (err error) {
 	for _, ref := range refs {
 		corrected := false
 		if r.survey.corrects(ref) {

@@ -53,7 +53,7 @@ func waitForReplacements(ctx context.Context, r *run, t *target) (string, error)
 	defer cancel()
 	err := r.parts.pods.WaitForReplacements(limited, req, t.workloads)
 	if err != nil && ctx.Err() == nil {
-		return "", fmt.Errorf("%w; make room for the pods and run again, or uncordon the Node, or go on without wait_for_replacements", err)
+		return "", fmt.Errorf("%w; make room for the pods and run again, or uncordon the Node, or continue without wait_for_replacements", err)
 	}
 	return text.Count(len(t.workloads), "workload") + " ready", err
 }

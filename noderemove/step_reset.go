@@ -49,7 +49,7 @@ func decideReset(v *survey, t *target) (Status, string) {
 	case t.machine.Clean && t.machine.Node != nil:
 		return StatusAlreadyDone, "by an earlier run"
 	case t.machine.Clean:
-		return StatusAlreadyDone, "the host holds no CA of this cluster"
+		return StatusAlreadyDone, "the host has no CA of this cluster"
 	}
 	return StatusPending, "profile " + string(v.cfg.reset.Profile)
 }
@@ -191,7 +191,7 @@ func withdrawReset(ctx context.Context, r *run, t *target) {
 	if _, own := r.parts.resetter.(*reset.Shell); !own || t.resetActed || t.machine.Node == nil || t.machine.Record().HasBegun(string(StepReset)) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callerPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callerGracePeriod)
 	defer cancel()
 	t.resetBegan = nil != r.editRecord(ctx, t, func(_ *corev1.Node, record *topology.Record, _ *nodePatch) error {
 		record.Began = slices.DeleteFunc(record.Began, func(name string) bool { return name == string(StepReset) })

@@ -90,13 +90,13 @@ func (v *survey) decideSteps(t *target) (states []StepState) {
 		case s.applies != nil && !s.applies(v, t):
 			continue
 		case !v.cfg.chooses(s):
-			state.Detail = "left out by tags"
+			state.Detail = "skipped by tags"
 		case t.machine.Missing:
 			state.Status, state.Detail = StatusAlreadyDone, "it is gone"
 		case !s.onNode || t.machine.Node != nil:
 			state.Status, state.Detail = s.decide(v, t)
 		case slices.Equal(t.machine.Roles, []string{topology.Etcd}):
-			state.Detail = "the host is no Node"
+			state.Detail = "the host is not a Node"
 		default:
 			state.Status, state.Detail = StatusAlreadyDone, "there is no Node "+t.machine.WantedNodeName()
 		}

@@ -27,7 +27,7 @@ func taintIfStillOff(ctx context.Context, r *run, t *target) error {
 			taint := corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
 			record.Tainted, patch.Spec.Taints = true, append(slices.Clone(node.Spec.Taints), taint)
 		}
-		return signOfLife(node, memberAnswers, false)
+		return checkPoweredOff(node, memberAnswers, false)
 	})
 }
 

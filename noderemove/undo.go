@@ -86,18 +86,18 @@ func checkCanUndo(v *survey, t *target, out *verdict) {
 		}
 	}
 	if record.Inherited {
-		out.warn(finding("unknown-history", "version 1.0 did a part of this removal, and did not record whether the cordon and the label %s were there before it",
-			corev1.LabelNodeExcludeBalancers).remedy("compare the plan with how the Node should be"))
+		out.warn(finding("unknown-history", "version 1.0 did a part of this removal, and did not record whether the cordon and the label %s existed before it",
+			corev1.LabelNodeExcludeBalancers).remedy("compare the plan with the state that the Node should have"))
 	}
 	if m.Node.Spec.Unschedulable && !record.Cordoned {
-		out.warn(finding("stays-cordoned", "it stays cordoned, because nothing shows that a removal cordoned it").
-			remedy("if it should take pods again, run kubectl uncordon %s", m.Node.Name))
+		out.warn(finding("stays-cordoned", "it remains cordoned, because nothing shows that a removal cordoned it").
+			remedy("if it should accept pods again, run kubectl uncordon %s", m.Node.Name))
 	}
 	if slices.ContainsFunc(m.Node.Spec.Taints, topology.IsOutOfService) && !record.Tainted {
 		out.warn(keepsTaint(m.Node))
 	}
 	if record.HasBegun(string(StepRedirect)) || record.HasBegun(string(StepEtcd)) || record.HasBegun(string(StepReferences)) {
-		out.warn(finding("settings-stay", "settings that the removal has pointed at other servers stay as they are now").
+		out.warn(finding("settings-stay", "settings that the removal has pointed at other servers are not changed back").
 			remedy("to use this host again, add it to them, for example with Kubespray's cluster.yml"))
 	}
 }

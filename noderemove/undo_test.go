@@ -35,7 +35,7 @@ func TestUndo(t *testing.T) {
 		w.pin("w1")
 		before := endState(w)
 		target := w.fails(impatient(w.plan("w1")).LoadBalancerDelay(time.Minute), nil, "w1: drain").Targets[0]
-		if w.mentions(target.State, "It is cordoned", corev1.LabelNodeExcludeBalancers, "may still run pods"); !target.CanUndo {
+		if w.mentions(target.State, "It is cordoned", corev1.LabelNodeExcludeBalancers, "may still be running pods"); !target.CanUndo {
 			w.Error("the report offers no undo")
 		}
 		logins, _ := w.Host("w1").Logins()
@@ -76,7 +76,7 @@ func TestUndo(t *testing.T) {
 		w.mentions(w.fails(w.plan("cp3"), nil, "cp3: etcd").Targets[0].State, "its API server is stopped")
 		w.events = nil
 		w.succeeds(w.undo("cp3"))
-		w.mentions(w.said(noderemove.EventFinished), "lock: done", "it serves again")
+		w.mentions(w.said(noderemove.EventFinished), "lock: done", "it is ready again")
 		w.wantState("after the undo", before)
 	})
 	simulate(t, "stops a removal that is still running under somebody else's cordon", usual, func(w *world) {

@@ -66,7 +66,7 @@ func (c *config) badNumbers() (errs []error) {
 	}
 	// DrainGracePeriod(300) is 300 ns, which would kill every pod at once.
 	if c.gracePeriod > 0 && c.gracePeriod < time.Second {
-		errs = append(errs, fmt.Errorf("drain_grace_period is %s, but it counts in whole seconds", c.gracePeriod))
+		errs = append(errs, fmt.Errorf("drain_grace_period is %s, but it must be a whole number of seconds", c.gracePeriod))
 	}
 	return errs
 }
@@ -115,9 +115,9 @@ func (c *config) badHosts() (errs []error) {
 func (c *config) missingPart() error {
 	switch {
 	case c.client == nil && c.restConfig == nil && (c.connector == nil || len(c.hosts) == 0):
-		return errors.New("there is no way to the cluster: call WithRESTConfig or WithKubeClient, or WithSSH and WithHosts with a control plane")
+		return errors.New("there is no way to connect to the cluster: call WithRESTConfig or WithKubeClient, or WithSSH and WithHosts with a control plane")
 	case c.client == nil && c.restConfig == nil && !c.described().Any((*topology.Machine).IsControlPlane):
-		return errors.New("no host is described as a control plane: add one to kube_control_plane, or give a kubeconfig (WithRESTConfig)")
+		return errors.New("no host in the inventory is a control plane: add one to kube_control_plane, or give a kubeconfig (WithRESTConfig)")
 	case c.resets() && c.connector == nil && c.resetter == nil:
 		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
 	case c.removes() && c.updateSurvivors && c.connector == nil:
@@ -139,7 +139,7 @@ func (c *config) badSnapshotPath() error {
 		return nil
 	}
 	if info, err := os.Stat(c.snapshotPath); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("etcd_snapshot_path: %s is no regular file", c.snapshotPath)
+		return fmt.Errorf("etcd_snapshot_path: %s is not a regular file", c.snapshotPath)
 	}
 	if info, err := os.Stat(filepath.Dir(c.snapshotPath)); err != nil || !info.IsDir() {
 		return fmt.Errorf("etcd_snapshot_path: there is no directory %s", filepath.Dir(c.snapshotPath))

@@ -1,5 +1,6 @@
-// Command noderemove takes nodes out of a Kubernetes cluster. It accepts the arguments of
-// Kubespray's remove-node.yml, and works without an inventory too. See noderemove --help.
+// Command noderemove removes nodes from a Kubernetes cluster. It accepts the
+// arguments of Kubespray's remove-node.yml, and works without an inventory too.
+// See noderemove --help.
 package main
 
 import (

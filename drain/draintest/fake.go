@@ -22,7 +22,8 @@ var ErrUnexpected = errors.New("draintest: unexpected call")
 
 // Fake is a [drain.Drainer] that records its calls. It is safe for concurrent use once its fields are set.
 type Fake struct {
-	// TB, if set, is told of each unexpected call, so that the test fails even if the error is dropped.
+	// TB, if set, is notified of each unexpected call, so that the test fails even
+	// if the error is ignored.
 	TB TB
 
 	OnCordon         func(context.Context, drain.Node) error

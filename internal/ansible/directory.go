@@ -46,7 +46,7 @@ func listFiles(b *input.Budget, dir string, skip func(name string, isDir bool) b
 
 func (l *lister) walk(dir, resolved string) (err error) {
 	if l.inside[resolved] {
-		return data.Pos{File: dir}.Errorf("the link leads to a directory that holds it; remove the link")
+		return data.Pos{File: dir}.Errorf("the link points to a directory that contains it; remove the link")
 	}
 	l.inside[resolved] = true
 	defer delete(l.inside, resolved)
@@ -114,11 +114,11 @@ func (inv *Inventory) inventoryFiles(dir string, s Settings) ([]string, error) {
 	}
 	switch {
 	case len(files) == 0:
-		return nil, data.Pos{File: dir}.Errorf("the directory holds no inventory; name the file with -i")
+		return nil, data.Pos{File: dir}.Errorf("the directory contains no inventory; name the file with -i")
 	case !skipINI || len(ini) == 0 || len(others) == 0: // Kubespray's sample directory holds only an .ini file.
 		return files, nil
 	}
-	inv.warnings = append(inv.warnings, fmt.Sprintf("skipped %s, because an .ini file is not read from a directory that holds another inventory; "+
-		"to read it, name it with -i", text.Some(ini, 3)))
+	inv.warnings = append(inv.warnings, fmt.Sprintf("skipped %s, because an .ini file is not read from a directory that contains another inventory; to read "+
+		"it, name it with -i", text.Some(ini, 3)))
 	return others, nil
 }

@@ -16,10 +16,10 @@ func (inv *Inventory) readExtraVars(ctx context.Context, arg string) (err error)
 	switch arg = strings.TrimSpace(arg); {
 	case arg == "":
 	case arg == "@":
-		err = extraFlag.Errorf("@ needs a file's name")
+		err = extraFlag.Errorf("@ needs a file name")
 	case arg[0] == '@':
 		if vars, err = inv.readVarsFile(ctx, data.ExpandHome(arg[1:])); vars == nil && err == nil {
-			err = data.Pos{File: arg[1:]}.Errorf("holds no variables; fill it, or leave out its -e")
+			err = data.Pos{File: arg[1:]}.Errorf("contains no variables; add some, or remove this -e argument")
 		}
 	case arg[0] == '{' || arg[0] == '[':
 		vars, err = inv.parseMap(extraFlag.File, arg, "the argument", "variables")
@@ -48,8 +48,8 @@ func parsePairs(arg string) (*data.Map, error) {
 		arg = strings.TrimSpace(arg[len(word):])
 		name, value, ok := strings.Cut(word, "=")
 		if !ok || !variableName.MatchString(name) {
-			return nil, extraFlag.Errorf("word %d is not name=value; write a list without blanks (node=a,b), "+
-				"quote a value that holds blanks, and put @ before a file's name", n)
+			return nil, extraFlag.Errorf("word %d is not name=value; write a list without spaces (node=a,b), quote a value that contains spaces, "+
+				"and put @ before a file name", n)
 		}
 		if last := len(value) - 1; last > 0 && value[0] == value[last] && (value[0] == '"' || value[0] == '\'') {
 			value = value[1:last]

@@ -18,7 +18,7 @@ const (
 
 var (
 	errTooManyHosts = fmt.Errorf("more hosts than the limit of %d; check the ranges", MaxHosts)
-	errLongName     = fmt.Errorf("a host's name is longer than the limit of %d bytes", maxNameLength)
+	errLongName     = fmt.Errorf("a host name is longer than the limit of %d bytes", maxNameLength)
 	errRange        = errors.New("a range must be [first:last] or [first:last:step], of numbers or of letters")
 
 	bracketedWithPort = regexp.MustCompile(`^\[([^\[\]]*:.*:.*|[\d.]+)\]:(\d+)$`)
@@ -44,13 +44,13 @@ func cutPort(s string) (name string, port any) {
 func checkHostName(name string) error {
 	switch {
 	case strings.Contains(name, "="):
-		return errors.New("a variable stands where a host's name should; put it after the name, or under [group:vars]")
+		return errors.New("found a variable where a host name is expected; put it after the name, or under [group:vars]")
 	case name == "" || name[0] == '-' || strings.HasSuffix(name, ":"):
-		return errors.New("a host's name cannot be empty, start with - or end with a colon; is this YAML among INI?")
+		return errors.New("a host name cannot be empty, start with - or end with a colon; is this YAML in an INI file?")
 	case strings.ContainsFunc(name, func(r rune) bool {
 		return !unicode.IsGraphic(r) || unicode.IsSpace(r) || r == unicode.ReplacementChar || strings.ContainsRune(",]", r)
 	}):
-		return errors.New("a host's name holds a blank, a comma, a stray bracket or an invisible character; retype it")
+		return errors.New("a host name contains a space, a comma, a stray bracket or an invisible character; retype it")
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ func rangeItems(inside string) ([]string, error) {
 	width := 0
 	if len(bounds[0]) > 1 && bounds[0][0] == '0' {
 		if width = len(bounds[0]); len(bounds[1]) != width {
-			return nil, errors.New("a range with leading zeros needs as many digits at both ends")
+			return nil, errors.New("a range with leading zeros needs the same number of digits at both ends")
 		}
 	}
 	format := func(i int) string { return fmt.Sprintf("%0*d", width, i) }

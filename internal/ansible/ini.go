@@ -52,7 +52,7 @@ func (r *iniReader) line(line string, at data.Pos) error {
 			return r.startSection(m[1], m[2], at)
 		}
 		if strings.HasSuffix(line, "]") && !strings.Contains(line, "=") {
-			return at.Errorf("a section is [group], [group:vars] or [group:children], without blanks")
+			return at.Errorf("a section is [group], [group:vars] or [group:children], without spaces")
 		}
 	}
 	switch r.section {
@@ -84,7 +84,7 @@ func (r *iniReader) startSection(name, section string, at data.Pos) (err error) 
 		delete(r.undeclared, name)
 	case "vars":
 	default:
-		return at.Errorf("[%s:%s] is no kind of section; write :vars or :children", name, section)
+		return at.Errorf("[%s:%s] is not a valid section; write :vars or :children", name, section)
 	}
 	r.group, err = r.inv.group(name, at)
 	return err
@@ -104,8 +104,8 @@ func (r *iniReader) hostLine(line string, at data.Pos) error {
 	vars := &data.Map{}
 	for i, word := range words[1:] {
 		if !setINIVariable(vars, word, at) {
-			return at.Errorf("word %d of this host line is not name=value; put no blanks around =, "+
-				"quote a value that holds blanks or {{ }}, and start a comment with #", i+2)
+			return at.Errorf("word %d of this host line is not name=value; put no spaces around =, quote a value that contains spaces "+
+				"or {{ }}, and start a comment with #", i+2)
 		}
 	}
 	return r.inv.addHosts(r.group, words[0], vars, at)
@@ -147,7 +147,7 @@ func splitHostLine(line string) ([]string, error) {
 		case r == '"' || r == '\'':
 			quote, inWord = r, true
 		case strings.ContainsRune("“”‘’", r):
-			return nil, errors.New("typographic quotes do not quote; retype them as plain ones")
+			return nil, errors.New("typographic quotes are not valid quotes; replace them with plain quotes")
 		case !unicode.IsSpace(r):
 			inWord = true
 			word.WriteRune(r)
@@ -157,7 +157,7 @@ func splitHostLine(line string) ([]string, error) {
 		}
 	}
 	if quote != 0 || escaped {
-		return nil, errors.New("a quote is not closed, or the line ends in a backslash; a host takes one line")
+		return nil, errors.New("a quote is not closed, or the line ends in a backslash; each host must be on one line")
 	}
 	if inWord {
 		words = append(words, word.String())

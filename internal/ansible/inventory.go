@@ -1,7 +1,9 @@
-// Package ansible reads an inventory and its variables by Ansible's rules, and connects to nothing.
+// Package ansible reads an inventory and its variables by Ansible's rules, and
+// connects to nothing.
 //
-// Where Ansible would warn and go on with part of its input, this package returns an error that
-// starts with the file and line. It knows nothing of Kubernetes or Kubespray.
+// Where Ansible would warn and continue with part of its input, this package
+// returns an error that starts with the file and line. It knows nothing of
+// Kubernetes or Kubespray.
 package ansible
 
 import (
@@ -16,8 +18,9 @@ import (
 )
 
 const (
-	// MaxHosts bounds the hosts of an inventory. A listing or a plan holds far more for each host
-	// than the load does, and is not drawn from its budget.
+	// MaxHosts limits the number of hosts in an inventory. A listing or a plan uses
+	// far more memory for each host than loading does, and that is not counted in
+	// the input budget.
 	MaxHosts = 100_000
 	// MaxGroupDepth bounds the nesting of groups, and so the stack.
 	MaxGroupDepth = 50
@@ -211,7 +214,7 @@ func (inv *Inventory) reconcile() error {
 // measure sets depth to the length of the longest way up to all. below is the way here.
 func (g *group) measure(below []string) error {
 	if i := slices.Index(below, g.name); i >= 0 {
-		return g.at.Errorf("groups are children of each other (%s); take one out of the other's children",
+		return g.at.Errorf("groups are children of each other (%s); remove one from the other's children",
 			strings.Join(append(below[i:], g.name), " in "))
 	}
 	if g.depth == 0 && len(below) <= MaxGroupDepth {

@@ -136,18 +136,18 @@ func deepGroups() (text string) {
 
 var badInventories = map[string]string{
 	"[g]\nh ansible_password=my hunter2": "f:2: word 3",
-	"[g]\nansible_password=hunter2":      "f:2: a variable stands where a host's name should",
+	"[g]\nansible_password=hunter2":      "f:2: found a variable where a host name is expected",
 	"[g]\nh a='hunter2":                  "f:2: a quote is not closed",
 	"[g]\nh a={{ x }}":                   "f:2: word 3",
 	"[g]\nh ; note":                      "f:2: word 2",
 	"[g]\nh a=“x”":                       "f:2: typographic quotes",
-	"[g]\nh\u200b":                       "f:2: a host's name holds",
-	"[g]\nh:":                            "f:2: a host's name cannot",
+	"[g]\nh\u200b":                       "f:2: a host name contains",
+	"[g]\nh:":                            "f:2: a host name cannot",
 	"[g]\n[g:vars]\nhunter2":             "f:3: a line under [g:vars]",
 	"[g]\n[g:children]\nh a=1":           "f:3: a line under [g:children]",
 	"[g]\n[gg:vars]\na=1":                `f:2: the group "gg" is never declared`,
 	"[g:children]\ntypo":                 `f:2: the group "typo" is never declared`,
-	"[g:child]":                          "f:1: [g:child] is no kind of section",
+	"[g:child]":                          "f:1: [g:child] is not a valid section",
 	"[kube node]":                        "f:1: a section is",
 	"[kube_node\nh":                      "f:1: a [ is not closed",
 	"[a:children]\nb\n[b:children]\na":   "f:1: groups are children of each other (a in b in a)",
@@ -226,7 +226,7 @@ e
 	if at, _ := inv.Declared("a"); !strings.Contains(at.File, "more") {
 		t.Errorf("a is from %s, though .ini is ignored", at)
 	}
-	for source, want := range map[string]string{"empty": "holds no inventory", "nowhere": "nowhere: ", " ": "blank"} {
+	for source, want := range map[string]string{"empty": "contains no inventory", "nowhere": "nowhere: ", " ": "blank"} {
 		_, err := Load(t.Context(), input.New(), sources(source))
 		ansibletest.WantError(t, err, want)
 	}

@@ -81,7 +81,7 @@ func (inv *Inventory) readListedGroup(name string, e data.Entry) (hosts []string
 		}
 		items, ok := e.Value.([]any)
 		if !ok && e.Value != nil || key != "hosts" && key != "children" {
-			return nil, e.Pos.Errorf("the group %s may hold a list of hosts, a list of children and a map of vars; correct %q", g.name, key)
+			return nil, e.Pos.Errorf("the group %s may contain a list of hosts, a list of children and a map of vars; correct %q", g.name, key)
 		}
 		for _, item := range items {
 			if verbatim, ok := item.(data.Verbatim); ok {
@@ -121,9 +121,9 @@ func (inv *Inventory) readScript(ctx context.Context, path string) error {
 			return nil, err
 		}
 		if !data.IsJSON(text) {
-			return nil, data.Pos{File: path}.Errorf("the script's answer to %s is not one JSON object; run it by hand to see why", args[0])
+			return nil, data.Pos{File: path}.Errorf("the script's output for %s is not one JSON object; run it by hand to see why", args[0])
 		}
-		return inv.parseMap(path, text, "the script's answer", "groups or variables")
+		return inv.parseMap(path, text, "the script's output", "groups or variables")
 	}
 	doc, err := ask("--list")
 	if err != nil {

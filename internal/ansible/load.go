@@ -18,7 +18,8 @@ import (
 // Options say what to load.
 type Options struct {
 	Settings
-	// PlaybookDir, if set, may hold group_vars and host_vars that beat the inventory's.
+	// PlaybookDir, if set, may contain group_vars and host_vars that override the
+	// inventory's.
 	PlaybookDir string
 	// ExtraVars are the arguments of -e.
 	ExtraVars []string
@@ -30,7 +31,7 @@ type Options struct {
 	AskVaultID func(label string) (string, error)
 }
 
-// Implied is a group that takes in the hosts of others.
+// Implied is a group that includes the hosts of others.
 type Implied struct {
 	Group string
 	From  []string

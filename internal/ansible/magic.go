@@ -144,5 +144,5 @@ func (s *scope) Lookup(plugin, term string) (string, error) {
 		text, _ := r.value.(string)
 		return text, r.err
 	}
-	return "", fmt.Errorf("the plugin %q is %w, only env, file and vars", plugin, jinja.ErrUnsupported)
+	return "", fmt.Errorf("the plugin %q is %w; use env, file or vars", plugin, jinja.ErrUnsupported)
 }

@@ -36,7 +36,7 @@ func (inv *Inventory) Select(pattern string) ([]string, error) {
 		return nil, err
 	}
 	if !slices.ContainsFunc(parts, adds) {
-		return nil, fmt.Errorf("%q would take all other hosts; name the hosts or the group to start from", pattern)
+		return nil, fmt.Errorf("%q would select all other hosts; name the hosts or the group to start from", pattern)
 	}
 	return inv.evaluate(parts)
 }

@@ -38,7 +38,7 @@ func TestAPatternThatCouldTakeTheWrongHostsIsRefused(t *testing.T) {
 	for pattern, want := range map[string]string{
 		"n1,typo": `"typo" matches no host`, "web:!typo": `"typo" matches no host`, "N1": "matches no host",
 		"n[1:3]": "matches no host", "web[9]": "matches no host", "empty": "matches no host", "web:!": "matches no host",
-		"!n1": "would take all other hosts", "&web": "would take all other hosts",
+		"!n1": "would select all other hosts", "&web": "would select all other hosts",
 		",": "no host is named", "~": "not a regular expression", "~(": "not a regular expression",
 	} {
 		_, err := inv.Select(pattern)

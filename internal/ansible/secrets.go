@@ -179,7 +179,7 @@ func (id VaultID) read(ctx context.Context, b *input.Budget) (string, error) {
 	// A password may be random bytes, so it is not decoded as text.
 	password := strings.Trim(strings.TrimPrefix(string(raw), "\ufeff"), blanks)
 	if password == "" {
-		return "", data.Pos{File: path}.Errorf("holds no password")
+		return "", data.Pos{File: path}.Errorf("contains no password")
 	}
 	return password, nil
 }

@@ -136,7 +136,7 @@ type result struct {
 
 var (
 	errCycle   = errors.New("the variable depends on itself")
-	errTooDeep = fmt.Errorf("variables use each other deeper than the limit of %d levels", MaxTemplateDepth)
+	errTooDeep = fmt.Errorf("references between variables are nested deeper than the limit of %d levels", MaxTemplateDepth)
 )
 
 func (inv *Inventory) scope(name string) *scope {

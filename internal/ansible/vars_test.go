@@ -168,7 +168,7 @@ func TestExtraVars(t *testing.T) {
 	}
 	for arg, want := range map[string]string{
 		"node=a, b": "-e: word 2 is not name=value", "./vars.yml": "put @ before", "a='x": "not closed",
-		"[1]": "is a list", "@list.yml": "list.yml:1", "@empty": "holds no variables", "@missing": "missing: ", "{a: 1": "not valid YAML",
+		"[1]": "is a list", "@list.yml": "list.yml:1", "@empty": "contains no variables", "@missing": "missing: ", "{a: 1": "not valid YAML",
 	} {
 		_, err := Load(t.Context(), input.New(), Options{ExtraVars: []string{arg}})
 		ansibletest.WantError(t, err, want)

@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	errNoInput        = errors.New("standard input has no answer")
+	errNoInput        = errors.New("no answer was read from standard input")
 	errNoAnswerInTime = fmt.Errorf("%w after %s", errNoInput, inputTimeout)
 )
 

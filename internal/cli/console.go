@@ -109,7 +109,7 @@ func (w logWriter) Write(line []byte) (int, error) {
 // flush waits for the readers without a deadline, as the run is over and holds nothing.
 func (c *console) flush() {
 	if n := c.dropped.Load(); n > 0 {
-		c.print(c.err, "The output was read too slowly, so it lacks "+text.Count(int(n), "line")+" of progress or log.")
+		c.print(c.err, "The output was read too slowly, so it is missing "+text.Count(int(n), "line")+" of progress or log.")
 	}
 	notice := time.AfterFunc(noticeAfter, func() {
 		if c.out.box != c.err.box {
@@ -195,7 +195,7 @@ func (c *console) pauseFor(question string) (resume func(lineEnded bool)) {
 }
 
 func (c *console) interrupted() {
-	c.print(c.err, c.err.paint(yellow, "Stopping. Press Ctrl-C again to stop at once."))
+	c.print(c.err, c.err.paint(yellow, "Stopping. Press Ctrl-C again to stop immediately."))
 }
 
 var (

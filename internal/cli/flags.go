@@ -86,11 +86,11 @@ func (f *flags) table() []flagGroup {
 		{names: "expect-plan", to: single(&f.expectPlan), notBlank: true, help: "run only the plan with this `DIGEST`, which --check prints"},
 		{names: "server", to: single(&f.server), notBlank: true, help: "`URL` of the API server", unset: "from the kubeconfig"},
 		{names: "limit", short: "l", to: single(&f.cfg.Limit), ansible: true, notBlank: true, help: "narrow the targets to this `PATTERN`"},
-		{names: "list-hosts", to: toggle(&f.listHosts), ansible: true, help: "list the hosts and connect to nothing"},
+		{names: "list-hosts", to: toggle(&f.listHosts), ansible: true, help: "list the hosts without connecting"},
 		{names: "tags", short: "t", to: commaList(&f.cfg.Tags), ansible: true, notBlank: true, suggest: allTags(),
 			help: "run only the steps with these `TAGS`", unset: "all"},
 		{names: "skip-tags", to: commaList(&f.cfg.SkipTags), ansible: true, notBlank: true, suggest: allTags(), help: "skip the steps with these `TAGS`"},
-		{names: "list-tags", to: toggle(&f.listTags), ansible: true, help: "list the tags and connect to nothing"},
+		{names: "list-tags", to: toggle(&f.listTags), ansible: true, help: "list the tags without connecting"},
 		{names: "forks", short: "f", to: bind((*pflag.FlagSet).IntVarP, &f.cfg.Forks), ansible: true, help: "remove `N` workers at a time"},
 	}}, {"Logging in to hosts", []flagRow{
 		{names: "user", short: "u", to: single(&f.cfg.User), ansible: true, help: "log in as this `USER`", unset: "as ssh would"},
@@ -103,7 +103,7 @@ func (f *flags) table() []flagGroup {
 		{names: "host-key-checking", to: oneOf(&f.hostKeyChecking), suggest: f.hostKeyChecking.values,
 			help: "`POLICY`: strict, accept-new or off", unset: "ask on a terminal, else strict"},
 		{names: "timeout", short: "T", to: bind((*pflag.FlagSet).UintVarP, &f.timeoutSeconds), ansible: true, help: "`SECONDS` to connect", unset: "10"},
-		{names: "become", short: "b", to: toggle(&f.cfg.Become), ansible: true, help: "use sudo, whatever ansible.cfg says"},
+		{names: "become", short: "b", to: toggle(&f.cfg.Become), ansible: true, help: "use sudo, regardless of ansible.cfg"},
 		{names: "become-user", to: single(&f.cfg.BecomeUser), ansible: true, help: "`USER` to become", unset: "root"},
 		{names: "ask-become-pass", short: "K", to: toggle(&f.askBecomePass), ansible: true, help: "ask for the sudo password"},
 		{names: "become-password-file become-pass-file", to: single(&f.becomePasswordFile), ansible: true, help: "`FILE` with the sudo password"},
@@ -166,7 +166,7 @@ func (f *flags) takeArguments(args []string) error {
 		// To Ansible that word was a playbook, so it must not turn into a target.
 		return usagef("unexpected argument %q: with a playbook, name the targets with -e node=A,B", f.cfg.Nodes[0])
 	case f.listHosts && f.selector != "":
-		return usagef("--list-hosts connects to nothing, so it cannot use --selector; use --check to see what matches")
+		return usagef("--list-hosts does not connect to the cluster, so it cannot use --selector; use --check to see what matches")
 	case f.cfg.Forks < 1:
 		return usagef("--forks must be at least 1")
 	case f.timeoutSeconds > math.MaxInt32:

@@ -12,7 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 )
 
-const introduction = `Take nodes out of a Kubernetes cluster: cordon, drain, leave etcd, reset the
+const introduction = `Remove nodes from a Kubernetes cluster: cordon, drain, leave etcd, reset the
 host and delete the Node. It shows a plan and asks before it changes anything.
 After a failure or an interruption, the same command finishes the job.
 
@@ -23,13 +23,13 @@ Usage:
   %[1]s [NODE...] [flags] [-e VARIABLE=VALUE]...
 
 Examples:
-  # In place of ansible-playbook
+  # Instead of ansible-playbook
   %[1]s -i inventory.ini -b remove-node.yml -e node=node5,node6
 
-  # Without an inventory; first only the plan
+  # Without an inventory, and only show the plan
   %[1]s node5 --kubeconfig admin.conf -u deploy --check
 
-  # A machine that is dead
+  # A dead machine
   %[1]s node5 -e reset_nodes=false -e allow_ungraceful_removal=true
 `
 

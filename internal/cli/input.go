@@ -27,7 +27,8 @@ func readInput[T any](ctx context.Context, c *console, what string, read func(co
 	defer time.AfterFunc(inputTimeout, func() {
 		stop(fmt.Errorf("reading %s did not finish within %s; check for a named pipe, a script or a mount that hangs", what, inputTimeout))
 	}).Stop()
-	// A call that heeds its context gets a moment to stop the scripts that it has started.
+	// A call that respects its context gets a moment to stop the scripts that it
+	// has started.
 	waiting, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(250*time.Millisecond, abandon) })()

@@ -1,5 +1,6 @@
-// Package cli is the noderemove command: flags in, a plan and its progress out. What a removal
-// does, and whether it may, is decided in the library.
+// Package cli is the noderemove command. It reads the flags, and prints the
+// plan and its progress. The library decides what a removal does and whether it
+// is allowed.
 package cli
 
 import (
@@ -97,7 +98,8 @@ func (a *app) watchSignals() context.Context {
 		<-signals
 		time.AfterFunc(time.Second, func() { os.Exit(exitInterrupted) }) // the reader may never take the notice
 		a.asker.restoreEcho()
-		fmt.Fprintln(a.console.err, "\nStopped at once. Commands may still be running on the hosts. Run the same command again to finish, or add --undo to go back.")
+		fmt.Fprintln(a.console.err, "\nStopped immediately. Commands may still be running on the hosts. Run the same command again to finish, "+
+			"or add --undo to revert the changes.")
 		_ = a.console.err.box.flush()
 		os.Exit(exitInterrupted)
 	}()

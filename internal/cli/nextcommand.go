@@ -86,8 +86,8 @@ func shownVariables(arg string) string {
 	return strings.Join(pairs, " ")
 }
 
-// waysOn gives the commands that finish and that undo what a run has left unfinished.
-func (a *app) waysOn() (lines []string) {
+// nextCommands gives the commands that finish and that undo what a run has left unfinished.
+func (a *app) nextCommands() (lines []string) {
 	var unfinished, undoable, further, finishing []string
 	for _, t := range a.report.Targets {
 		if !t.Complete {
@@ -114,7 +114,7 @@ func (a *app) waysOn() (lines []string) {
 			"  "+a.nextCommand(undoable, []string{"tags", "skip-tags", "drain-only", "reason"}, append(further, "--undo")...))
 	}
 	if slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, " "+hidden) }) {
-		lines = append(lines, "In place of "+hidden+", repeat what you gave. It is not shown, because it may hold a secret.")
+		lines = append(lines, "Replace "+hidden+" with the value that you gave. It is not shown, because it may contain a secret.")
 	}
 	return lines
 }

@@ -102,13 +102,13 @@ func (b *board) handle(e noderemove.Event) {
 	case e.Kind == noderemove.EventStarted:
 		b.running = append(b.running, activity{e.Time, e})
 	}
-	if line := b.lasting(e); line != "" && b.console.hasRoom(b.console.out) {
+	if line := b.permanentLine(e); line != "" && b.console.hasRoom(b.console.out) {
 		b.console.print(b.console.out, line)
 	}
 }
 
-// lasting returns the line that an event leaves on the screen, if any.
-func (b *board) lasting(e noderemove.Event) string {
+// permanentLine returns the line that an event leaves on the screen, if any.
+func (b *board) permanentLine(e noderemove.Event) string {
 	out := b.console.out
 	switch {
 	case e.Kind == noderemove.EventWarning || e.Kind == noderemove.EventRetrying:

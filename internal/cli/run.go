@@ -106,7 +106,7 @@ func (a *app) newBuilder(ctx context.Context, inv *kubespray.Inventory) (b *node
 // build starts again after a question about a key: the plan's deadlines ran on while a person thought.
 func (a *app) build(ctx context.Context, builder *noderemove.Builder) (*noderemove.Plan, error) {
 	if a.live() {
-		a.console.setFooter([]string{"Looking at the cluster and its hosts..."})
+		a.console.setFooter([]string{"Checking the cluster and its hosts..."})
 		defer a.console.setFooter(nil)
 	}
 	for {
@@ -150,7 +150,7 @@ func (a *app) readKubeconfig(ctx context.Context) (*rest.Config, error) {
 	cluster, err := input.Wait(ctx, budget, strings.Join(files, " and "), loader.ClientConfig)
 	switch {
 	case clientcmd.IsEmptyConfig(err):
-		return nil, usagef("no cluster is named: give an inventory with -i, or a kubeconfig with --kubeconfig or KUBECONFIG")
+		return nil, usagef("no cluster is specified: give an inventory with -i, or a kubeconfig with --kubeconfig or KUBECONFIG")
 	case err != nil:
 		return nil, usagef("kubeconfig: %w", err)
 	}

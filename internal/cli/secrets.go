@@ -100,7 +100,7 @@ func readPassword(ctx context.Context, file string) (string, error) {
 	content, err := ansible.ReadOrRun(ctx, input.From(ctx), file)
 	password := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
 	if err == nil && (password == "" || strings.ContainsAny(password, "\n\x00")) {
-		err = fmt.Errorf("%s must hold one line of UTF-8 text, the password", file)
+		err = fmt.Errorf("%s must contain one line of UTF-8 text, the password", file)
 	}
 	return password, err
 }

@@ -32,7 +32,7 @@ func (a *app) finish(code int, err error) {
 		c.print(c.err, line)
 	}
 	if ran && (err != nil || a.drainOnly) {
-		for _, line := range a.waysOn() {
+		for _, line := range a.nextCommands() {
 			c.write(c.err, line+"\n") // a command must not be wrapped
 		}
 	}
@@ -41,7 +41,7 @@ func (a *app) finish(code int, err error) {
 // advice puts remedies in terms of flags, which the library does not know.
 func advice(code int, err error, changed bool) (lines []string) {
 	if errors.Is(err, executor.ErrUnknownHostKey) {
-		lines = append(lines, "To trust new hosts unasked, give --host-key-checking=accept-new.")
+		lines = append(lines, "To trust new hosts without being asked, give --host-key-checking=accept-new.")
 	}
 	switch {
 	case code == exitInterrupted && changed:
@@ -102,7 +102,7 @@ func stepTime(s noderemove.StepState) string {
 
 // verdicts have the names first and then the time.
 var verdicts = map[noderemove.Operation]struct{ done, nothing, stopped string }{
-	noderemove.OperationRemove: {"Removed %s in %s.", "Nothing to do: %[1]s had already left.", "The removal of %s stopped after %s."},
+	noderemove.OperationRemove: {"Removed %s in %s.", "Nothing to do: %[1]s had already been removed.", "The removal of %s stopped after %s."},
 	noderemove.OperationDrain:  {"Drained %s in %s.", "Nothing to do: %[1]s had nothing to drain.", "The drain of %s stopped after %s."},
 	noderemove.OperationUndo:   {"Undid the changes to %s in %s.", "Nothing to do: %[1]s had no changes to undo.", "The undo of %s stopped after %s."},
 }

@@ -35,7 +35,7 @@ func (s *Session) leaveTargets(ctx context.Context, f *Facts) error {
 	aimedAtTarget := f.Hints.avoid.Has(s.Server())
 	if s.route == nil {
 		if aimedAtTarget {
-			return fmt.Errorf("%w: the client talks to %s, a target; call WithRESTConfig, which moves to another API server", reason.ErrDependedOn, s.Server())
+			return fmt.Errorf("%w: the client connects to %s, which is a target; call WithRESTConfig, which can switch to another API server", reason.ErrDependedOn, s.Server())
 		}
 	} else if err := s.route.Use(ctx, f.Hints.apiServers, f.Hints.avoid); err != nil && aimedAtTarget {
 		return fmt.Errorf("%w: %s is a target, and no other API server can be reached from here: %w", reason.ErrDependedOn, s.Server(), err)
@@ -66,8 +66,9 @@ func (s *Session) AnyServing(ctx context.Context, f *Facts, candidates topology.
 	return m, nil
 }
 
-// Serves asks the API server itself. Behind a load balancer or a public address its own may be out
-// of reach, and a caller's client cannot be pointed at it; then the cluster's word has to do.
+// Serves asks the API server directly. Behind a load balancer or a public
+// address, the server's own address may be unreachable, and a caller's client
+// cannot be pointed at it. Serves then relies on what the cluster reports.
 func (s *Session) Serves(ctx context.Context, f *Facts, m *topology.Machine) error {
 	if s.route != nil && m.APIEndpoint != "" {
 		err := s.route.Serving(ctx, m.APIEndpoint)

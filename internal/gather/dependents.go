@@ -96,7 +96,8 @@ func (s *Session) ServesAt(ctx context.Context, endpoint string) bool {
 	return s.route != nil && s.route.Serving(ctx, endpoint) == nil
 }
 
-// VirtualEndpoints are the host:ports of the API whose address a target holds without owning it.
+// VirtualEndpoints are the host:ports of the API whose address a target has as
+// a virtual address.
 func (s *Session) VirtualEndpoints(f *Facts, t *topology.Machine) (endpoints []string) {
 	for _, server := range []string{
 		references.ServerURL(f.Cluster.Values[clusterfacts.ClusterInfo]), references.ServerURL(f.Cluster.Values[clusterfacts.KubeProxy]), s.Server(),

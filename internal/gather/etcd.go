@@ -24,11 +24,12 @@ const ElectionTimeout = 11 * time.Second
 // EtcdNames are the names of the clusters, in the order in which they are given.
 var EtcdNames = []string{"main", "events"}
 
-// Etcd is one etcd cluster, and the way to it.
+// Etcd is one etcd cluster, and the connection to it.
 type Etcd struct {
 	Name       string
 	Membership etcdmember.EtcdMembership
-	// Snapshotter is nil if the cluster was given as a part that cannot take snapshots.
+	// Snapshotter is nil if the cluster was given as a component that cannot take
+	// snapshots.
 	Snapshotter etcdmember.Snapshotter
 	// State is what the cluster looked like when the facts were gathered.
 	State etcdmember.Cluster
@@ -40,7 +41,7 @@ type Etcd struct {
 	config *etcdmember.Config
 }
 
-// Request keeps every call off the targets.
+// Request returns a request that avoids the targets.
 func (c *Etcd) Request() (req etcdmember.Request) {
 	for _, t := range c.facts.Targets {
 		req.Leaving = append(req.Leaving, t.EtcdHost())
@@ -48,8 +49,9 @@ func (c *Etcd) Request() (req etcdmember.Request) {
 	return req
 }
 
-// Status returns the cluster as it is now. It does not wait for the unasked members, which then
-// count as unhealthy: that is safe only for members that are about to go.
+// Status returns the cluster as it is now. It does not wait for the unasked
+// members, which then count as unhealthy: that is safe only for members that
+// are about to be removed.
 func (c *Etcd) Status(ctx context.Context, unasked ...etcdmember.ID) (etcdmember.Cluster, error) {
 	req := c.Request()
 	req.Unasked = unasked
@@ -118,7 +120,7 @@ func (s *Session) findEtcd(ctx context.Context, f *Facts) ([]etcdmember.Config, 
 		return s.etcdConfigsFrom(ctx, f, m)
 	})
 	if err != nil {
-		return nil, fmt.Errorf("no remaining host gave a way to etcd: %w", err)
+		return nil, fmt.Errorf("cannot connect to etcd through any remaining host: %w", err)
 	}
 	return configs, nil
 }
@@ -135,7 +137,7 @@ func (s *Session) etcdConfigsFrom(ctx context.Context, f *Facts, m *topology.Mac
 	source.LearnFromHost(host)
 	main, events := append(slices.Clip(f.Machines), &source).EtcdEndpoints(f.Cluster)
 	if len(main) == 0 {
-		return nil, errors.New("neither it nor the cluster names an etcd endpoint; call WithEtcd")
+		return nil, errors.New("neither it nor the cluster has an etcd endpoint in its settings; call WithEtcd")
 	}
 	var creds *tls.Config
 	if !strings.HasPrefix(main[len(main)-1], "http://") { // https sorts last

@@ -17,7 +17,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-// Facts are one look at the cluster and its hosts.
+// Facts describe the cluster and its hosts at one moment.
 type Facts struct {
 	Cluster  *clusterfacts.Facts
 	Machines topology.Machines
@@ -31,7 +31,8 @@ type Facts struct {
 	MembersErr error
 	Forbidden  error
 
-	// Witness says whose CA the described control planes hold, if they had to be asked.
+	// Witness says which cluster's CA the control planes in the inventory have, if
+	// they had to be asked.
 	Witness    hostfacts.Owner
 	WitnessErr error
 
@@ -40,7 +41,8 @@ type Facts struct {
 	EtcdErr    error
 	EtcdNeeded bool
 
-	// Successor is the host:port of an API server that remains and serves, if a control plane goes.
+	// Successor is the host:port of an API server that remains and is ready, if a
+	// control plane is removed.
 	Successor string
 	// APIErr says why the cluster, or this session, has no API server without the targets.
 	APIErr error
@@ -48,7 +50,8 @@ type Facts struct {
 	dns map[string][]string
 	// Unread are the remaining hosts whose settings may name a target, and are not known.
 	Unread topology.Machines
-	// Dependents are the settings that would lead nowhere without the targets.
+	// Dependents are the settings that would have no working address without the
+	// targets.
 	Dependents []topology.Reference
 
 	Hints Hints
@@ -71,14 +74,14 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 		return f, nil //nolint:nilerr // The checks report it, together with every other missing right.
 	}
 	if s.cfg.Purpose != ToRemove {
-		if s.asksEtcdThoughTargetsStay(f) {
+		if s.asksEtcdForDrain(f) {
 			s.findMembers(ctx, f)
 		}
 		f.Targets = topology.InOrderOfRemoval(f.Targets)
 		return f, nil
 	}
 	s.readRemainingHosts(ctx, f)
-	s.askWitness(ctx, f)
+	s.checkInventoryCA(ctx, f)
 	s.findMembers(ctx, f)
 	f.Targets = topology.InOrderOfRemoval(f.Targets)
 	f.APIErr = s.leaveTargets(ctx, f)
@@ -90,15 +93,16 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 	return f, nil
 }
 
-// asksEtcdThoughTargetsStay opens no SSH connection for a drain that has none.
-func (s *Session) asksEtcdThoughTargetsStay(f *Facts) bool {
+// asksEtcdForDrain opens no SSH connection for a drain that has none.
+func (s *Session) asksEtcdForDrain(f *Facts) bool {
 	if s.cfg.Purpose == ToUndo {
 		return f.Targets.Any(func(t *topology.Machine) bool { return t.Has(topology.Etcd) && t.WentPastDrain() })
 	}
 	return len(f.Targets) > 0 && (s.tunnelled || len(s.cfg.Memberships)+len(s.cfg.EtcdConfigs) > 0)
 }
 
-// findTargets ties each name to one machine: a described host first, then a Node, then a member.
+// findTargets matches each name to one machine: first a host in the inventory,
+// then a Node, then a member.
 func (s *Session) findTargets(ctx context.Context, f *Facts) {
 	for _, name := range s.cfg.Names {
 		i := slices.IndexFunc(f.Machines, func(m *topology.Machine) bool { return m.Name == name })

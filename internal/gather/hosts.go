@@ -119,9 +119,9 @@ func (s *Session) DoneWith(f *Facts, m *topology.Machine) {
 
 // Refresh reads the hosts that were read before. One that does not answer soon keeps its old facts.
 func (s *Session) Refresh(ctx context.Context, f *Facts) {
-	const patience = 4 * time.Second
+	const refreshTimeout = 4 * time.Second
 	race.Each(MaxLogins+len(f.Machines.RemainingControlHosts()), f.readHosts(), func(m *topology.Machine) {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 		defer cancel()
 		_ = s.ReadSameHost(ctx, f, m)
 		s.DoneWith(f, m)
@@ -141,9 +141,9 @@ func (s *Session) ReadSameHost(ctx context.Context, f *Facts, m *topology.Machin
 	return err
 }
 
-// askWitness catches another cluster's kubeconfig beside an inventory, when no target has been
+// checkInventoryCA catches another cluster's kubeconfig beside an inventory, when no target has been
 // asked: Nodes called node1 are in many clusters.
-func (s *Session) askWitness(ctx context.Context, f *Facts) {
+func (s *Session) checkInventoryCA(ctx context.Context, f *Facts) {
 	witnesses := s.cfg.describedControlPlanes()
 	proven := !f.Targets.Any(func(t *topology.Machine) bool { return t.Node != nil && t.Host == nil })
 	if proven || s.tunnelled || s.cfg.Connect == nil || len(witnesses) == 0 {
@@ -155,8 +155,8 @@ func (s *Session) askWitness(ctx context.Context, f *Facts) {
 	}
 	host, err := askAny(ctx, witnesses, s.Hosts.Facts)
 	if err != nil {
-		f.WitnessErr = errors.New("no described control plane answered")
+		f.WitnessErr = errors.New("no control plane in the inventory answered")
 	} else if f.Witness = host.ClusterOwner(f.Cluster.CA); f.Witness == hostfacts.Nobody {
-		f.WitnessErr = errors.New("the described control plane that answered has no CA")
+		f.WitnessErr = errors.New("the control plane from the inventory that answered has no CA")
 	}
 }

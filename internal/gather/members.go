@@ -39,9 +39,9 @@ func (s *Session) findMembers(ctx context.Context, f *Facts) {
 		c.ca = c.findCA()
 	}
 	for _, t := range f.Targets {
-		err := f.tieToMembers(ctx, t)
+		err := f.matchMembers(ctx, t)
 		if given == 1 && t.Own.HasAny(events...) {
-			err = reason.Invalid("it also runs the events etcd: give that cluster second, to WithEtcd or WithEtcdMembership")
+			err = reason.Invalid("it also runs the events etcd: pass that cluster as the second argument of WithEtcd or WithEtcdMembership")
 		}
 		t.Problem = cmp.Or(t.Problem, err)
 		for _, member := range t.Members {
@@ -52,7 +52,7 @@ func (s *Session) findMembers(ctx context.Context, f *Facts) {
 	}
 }
 
-func (f *Facts) tieToMembers(ctx context.Context, t *topology.Machine) error {
+func (f *Facts) matchMembers(ctx context.Context, t *topology.Machine) error {
 	for _, c := range f.Etcd {
 		if err := f.Machines.TieToMember(t, c.Name, c.State); err != nil {
 			return c.Wrap(err)
@@ -133,7 +133,7 @@ func (c *Etcd) confirmNoMember(ctx context.Context, t *topology.Machine) error {
 		return err
 	}
 	if state, _ := client.Status(ctx, etcdmember.Request{}); state.HasQuorum {
-		return reason.Identity("its etcd at %s is serving, but is no member of this cluster's; stop it, or set reset_nodes=false", urls[0])
+		return reason.Identity("its etcd at %s is serving, but is not a member of this cluster's etcd; stop it, or set reset_nodes=false", urls[0])
 	}
 	return nil
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 )
 
-// Right is something that a Kubernetes user may be allowed to do.
+// Right is a permission that a Kubernetes user may have.
 type Right = authorizationv1.ResourceAttributes
 
-// MissingRights returns those that the API denies, worded like the arguments of kubectl auth can-i.
-// unanswered is the error of a review that could not be had.
+// MissingRights returns those that the API denies, worded like the arguments of
+// kubectl auth can-i. unanswered is the error of an access review that failed.
 func (s *Session) MissingRights(ctx context.Context, rights []Right) (missing []string, unanswered error) {
 	if s.Server() == "" { // a fake clientset has no RBAC
 		return nil, nil

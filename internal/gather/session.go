@@ -41,7 +41,7 @@ type Config struct {
 	// Names are those of the targets.
 	Names     []string
 	Described topology.Machines
-	// Layout is that of the hosts that are not described.
+	// Layout is that of the hosts that are not in the inventory.
 	Layout reset.Layout
 	// LogInToTargets is false if no command may be run on a target.
 	LogInToTargets bool
@@ -160,7 +160,7 @@ func (s *Session) openRoute(ctx context.Context) (err error) {
 	case errors.Is(err, apiroute.ErrUnauthorized):
 		return reason.Mark(fmt.Errorf("%w; log in again, or renew the certificate with kubeadm certs renew admin.conf", err), reason.ErrPermanent)
 	case err != nil:
-		return fmt.Errorf("cannot connect to an API server that remains; point the kubeconfig at one, or describe the control planes: %w", err)
+		return fmt.Errorf("cannot connect to a remaining API server; point the kubeconfig at one, or add the control planes to the inventory: %w", err)
 	}
 	return nil
 }

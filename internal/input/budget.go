@@ -74,7 +74,7 @@ func From(ctx context.Context) *Budget {
 	return New()
 }
 
-// Draw takes bytes and files from the budget. Time is taken by the clock.
+// Draw subtracts bytes and files from the budget. Time is counted by the clock.
 func (b *Budget) Draw(a Amount) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

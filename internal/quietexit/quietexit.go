@@ -41,7 +41,7 @@ func Stop(ctx context.Context, host executor.Executor, facts *hostfacts.Facts) e
 	return err
 }
 
-// Start takes back what Stop and Release have done, in this process or another.
+// Start reverts what Stop and Release have done, in this process or another.
 func Start(ctx context.Context, host executor.Executor, facts *hostfacts.Facts) error {
 	_, err := run(ctx, host, facts, StartCommand, "start_again")
 	return err

@@ -51,12 +51,12 @@ func Describe(checks []Check) (message, remedy string) {
 	}
 	var messages []string
 	if len(refused) > 0 {
-		messages = append(messages, "left out for lack of a permission: "+list(refused))
+		messages = append(messages, "not checked because a permission is missing: "+list(refused))
 		remedies = append(remedies, "grant this user: "+list(permissions))
 	}
 	if len(failed) > 0 {
-		messages = append(messages, "not checked for lack of an answer: "+list(failed))
-		remedies = append(remedies, "try again, or check that yourself")
+		messages = append(messages, "not checked because there was no answer: "+list(failed))
+		remedies = append(remedies, "try again, or check this yourself")
 	}
 	return text.Line(strings.Join(messages, "; ")), text.Line(strings.Join(remedies, "; "))
 }

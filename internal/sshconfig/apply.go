@@ -30,8 +30,8 @@ type Env struct {
 	LocalUser string
 	// Getenv is os.Getenv if nil.
 	Getenv func(string) string
-	// HostKeyChecking, if set, is an explicit choice. It holds for the host and its jump hosts, whatever
-	// cfg, the arguments and the files say.
+	// HostKeyChecking, if set, is an explicit choice. It applies to the host and
+	// its jump hosts, regardless of cfg, the arguments and the files.
 	HostKeyChecking *executor.HostKeyChecking
 	// Cache, if set, has each file read and each command run once for all calls that share it. Use one
 	// for many hosts.
@@ -54,16 +54,19 @@ func once[K comparable, V any](results *sync.Map, key K, compute func() (V, erro
 	return result.(func() (V, error))()
 }
 
-// Apply fills in what cfg leaves at zero: from args, then ~/.ssh/config, then the system's file. As in ssh
-// the first value found holds, except that key and certificate files add up. cfg.Host is the name that
-// Host blocks match, and comes back as HostName has it, with any port moved to Port. A user or port that
-// nothing sets stays zero. Jump hosts, cfg's own too, are completed from the files but not from args.
+// Apply fills in what cfg leaves at zero: from args, then ~/.ssh/config, then
+// the system's file. As in ssh the first value found is used, except that key
+// and certificate files add up. cfg.Host is the name that Host blocks match,
+// and comes back as HostName has it, with any port moved to Port. A user or
+// port that nothing sets stays zero. Jump hosts, cfg's own too, are completed
+// from the files but not from args.
 //
-// A cfg.HostKeyChecking of HostKeyStrict is the zero value, and so a default that StrictHostKeyChecking
-// may change. To insist on it, set [Env.HostKeyChecking].
+// A cfg.HostKeyChecking of HostKeyStrict is the zero value, and so a default
+// that StrictHostKeyChecking may change. To insist on it, set
+// [Env.HostKeyChecking].
 //
-// Options that have no bearing on the connection are ignored. Apply connects to nothing, and runs only
-// the commands of Match exec.
+// Options that do not affect the connection are ignored. Apply connects to
+// nothing, and runs only the commands of Match exec.
 func Apply(cfg executor.SSHConfig, args string, env Env) (executor.SSHConfig, error) {
 	if env.Getenv == nil {
 		env.Getenv = os.Getenv
@@ -113,7 +116,7 @@ const mostJumps, jumpSize = 8, 32 * input.ItemSize
 
 func (r resolver) resolve(cfg executor.SSHConfig, given []line, depth int) (executor.SSHConfig, error) {
 	if depth > mostJumps {
-		return cfg, fmt.Errorf("the jump hosts of %q lead in a circle: set ProxyJump none for the first of them", cfg.Host)
+		return cfg, fmt.Errorf("the jump hosts of %q form a loop: set ProxyJump none for the first of them", cfg.Host)
 	}
 	if host, port, err := net.SplitHostPort(cfg.Host); err == nil {
 		if cfg.Port, err = parsePort(port); err != nil {
@@ -252,7 +255,7 @@ func (h *host) setProxy(l line) error {
 	case l.key == "proxycommand":
 		// The executor fills in the other tokens, and refuses names that a shell would act on.
 		if strings.Contains(l.args[0], "%n") && strings.ContainsFunc(h.alias, meansSomethingToAShell) {
-			return fmt.Errorf("the name %q cannot be put into a command", h.alias)
+			return fmt.Errorf("the name %q has characters that are not allowed in a command", h.alias)
 		}
 		if err := h.Budget.Produce(len(l.args[0]) + strings.Count(l.args[0], "%n")*len(h.alias)); err != nil {
 			return err
@@ -287,7 +290,7 @@ func meansSomethingToAShell(r rune) bool {
 func choose[T any](l line, values map[string]T) (T, error) {
 	value, ok := values[strings.ToLower(l.args[0])]
 	if !ok {
-		return value, fmt.Errorf("%q is not one of its values", l.args[0])
+		return value, fmt.Errorf("%q is not a valid value", l.args[0])
 	}
 	return value, nil
 }

@@ -143,8 +143,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		{file: "User", want: "config:1: user has no value"},
 		{file: "StrictHostKeyChecking nope", want: `"nope"`},
 		{file: "IdentityFile %z", want: `"%z"`},
-		{file: "Include config", want: "circle"},
-		{file: "ProxyJump gate", want: "circle"},
+		{file: "Include config", want: "loop"},
+		{file: "ProxyJump gate", want: "loop"},
 		{file: "Match exec \"test -S %C\"\nPort 3", want: `"%C"`},
 		{file: "Match tagged a\nProxyJump gate", want: "Match tagged"},
 	} {

@@ -19,7 +19,7 @@ func (h *host) exec(command string) (bool, error) {
 	command = percentToken.ReplaceAllStringFunc(command, func(t string) string {
 		value, failure := h.token(t)
 		if slices.Contains(fromOutside, t) && (strings.ContainsFunc(value, meansSomethingToAShell) || strings.HasPrefix(value, "-")) {
-			failure = fmt.Errorf("the name %q cannot be put into a command", value)
+			failure = fmt.Errorf("the name %q has characters that are not allowed in a command", value)
 		}
 		err = cmp.Or(err, failure)
 		return value

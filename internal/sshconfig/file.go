@@ -155,7 +155,7 @@ func (l *loader) begin(header line, parent *block) *block {
 
 func (l *loader) include(from line, parent *block, depth int) error {
 	if depth >= mostIncludeDepth {
-		return fmt.Errorf("%s: Include leads in a circle, or deeper than the limit of %d levels", from.where, mostIncludeDepth)
+		return fmt.Errorf("%s: Include forms a loop, or is nested deeper than the limit of %d levels", from.where, mostIncludeDepth)
 	}
 	for _, pattern := range from.args {
 		paths, err := l.glob(pattern)

@@ -90,12 +90,12 @@ func (h *host) gather(given []line, sources []source) error {
 
 // walk takes the options of the blocks that match a name.
 func (h *host) walk(f *file, name string) error {
-	// doubts has an entry for each block that matches. One that is not empty is a criterion which only
+	// unsupportedIn has an entry for each block that matches. One that is not empty is a criterion which only
 	// ssh can decide. That is an error if it matters.
-	doubts := map[*block]string{nil: ""}
+	unsupportedIn := map[*block]string{nil: ""}
 	for _, i := range f.candidates(name) {
 		b := f.blocks[i]
-		doubt, active := doubts[b.parent]
+		unsupported, active := unsupportedIn[b.parent]
 		switch {
 		case !active:
 		case b.header.key == "host":
@@ -106,18 +106,18 @@ func (h *host) walk(f *file, name string) error {
 			if active, own, err = h.match(b.header); err != nil {
 				return fmt.Errorf("%s: match: %w", b.header.where, err)
 			}
-			doubt = cmp.Or(own, doubt)
+			unsupported = cmp.Or(own, unsupported)
 		}
 		if !active {
 			continue
 		}
-		doubts[b] = doubt
+		unsupportedIn[b] = unsupported
 		for _, l := range b.lines {
 			if !h.takes(l) {
 				continue
 			}
-			if doubt != "" {
-				return fmt.Errorf("%s: %s for %q depends on Match %s, which is not supported: set it in a Host block, or pass ssh's -F with another file", l.where, l.key, h.alias, doubt)
+			if unsupported != "" {
+				return fmt.Errorf("%s: %s for %q depends on Match %s, which is not supported: set it in a Host block, or pass ssh's -F with another file", l.where, l.key, h.alias, unsupported)
 			}
 			h.options[l.slot()] = append(h.options[l.slot()], l)
 		}
@@ -125,7 +125,7 @@ func (h *host) walk(f *file, name string) error {
 	return nil
 }
 
-func (h *host) match(l line) (active bool, doubt string, err error) {
+func (h *host) match(l line) (active bool, unsupported string, err error) {
 	active = true
 	for args := l.args; len(args) > 0; args = args[1:] {
 		criterion, value, hasValue := strings.Cut(args[0], "=")
@@ -154,22 +154,22 @@ func (h *host) match(l line) (active bool, doubt string, err error) {
 			holds = matches(h.LocalUser, patterns)
 		case "exec":
 			// A command runs only if the criteria before it are known to hold.
-			if !active || doubt != "" {
+			if !active || unsupported != "" {
 				continue
 			}
 			if holds, err = h.exec(value); errors.Is(err, input.ErrBudget) {
 				return false, "", err
 			} else if err != nil {
-				doubt = fmt.Sprintf("exec with a command that cannot be run (%v)", err)
+				unsupported = fmt.Sprintf("exec with a command that cannot be run (%v)", err)
 				continue
 			}
 		default:
-			doubt = criterion
+			unsupported = criterion
 			continue
 		}
 		active = active && holds != negated
 	}
-	return active, doubt, nil
+	return active, unsupported, nil
 }
 
 // onlyWildcards leaves * and ? as the only characters that are special to path.Match.

@@ -14,14 +14,15 @@ func SameBoot(a, b *hostfacts.Facts) bool {
 	return a != nil && b != nil && a.MachineID == b.MachineID && a.BootID == b.BootID
 }
 
-// CheckDescription catches, without touching the host, a description that fits another Node.
+// CheckDescription catches, without touching the host, an inventory entry that
+// matches another Node.
 func (all Machines) CheckDescription(m *Machine) error {
 	const remedy = "set kube_override_hostname to the Node's name, or correct the address"
 	for _, other := range all {
 		switch {
 		case other == m || other.Node == nil || !m.Described:
 		case other.Node == m.Node:
-			return reason.Identity("%s and %s are both described as Node %s", m, other, m.Node.Name)
+			return reason.Identity("%s and %s both refer to Node %s", m, other, m.Node.Name)
 		case m.Node == nil && !other.Described && text.DifferByDomain(m.WantedNodeName(), other.Node.Name):
 			return reason.Identity("there is no Node %s, but there is %s; %s", m.WantedNodeName(), other.Node.Name, remedy)
 		case m.Node == nil && other.NodeAddresses().HasAny(m.DescribedAddresses()...):
@@ -38,7 +39,7 @@ func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509
 	for _, other := range all {
 		// Without a Node, nothing says whether the machine is the target or the one that remains.
 		if other != m && other.IsTarget && SameBoot(other.Host, host) && (m.IsTarget || other.Node != nil) {
-			return reason.Identity("%s and %s lead to one machine; correct their addresses", other, m)
+			return reason.Identity("%s and %s are the same machine; correct their addresses", other, m)
 		}
 	}
 	var clones []string
@@ -61,8 +62,8 @@ func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509
 			m.Address, host.MachineID, m.Node.Name, m.Node.Status.NodeInfo.MachineID)
 	// A kubelet that reports from this very boot outweighs the CA, which may be in rotation.
 	case ca == hostfacts.Another && (!m.IsReady() || !m.hasBootID(host)):
-		return reason.Identity("the host at %s holds a CA that is not this cluster's; check the address and the kubeconfig; "+
-			"if the CA is being rotated, start the host's kubelet; if the machine has joined another cluster, set reset_nodes=false", m.Address)
+		return reason.Identity("the host at %s has a CA that is not this cluster's; check the address and the kubeconfig; if the CA is "+
+			"being rotated, start the host's kubelet; if the machine has joined another cluster, set reset_nodes=false", m.Address)
 	case m.hasBootID(host):
 	case m.Node == nil:
 		for _, other := range all {

@@ -1,5 +1,6 @@
-// Package topology joins described hosts, Nodes and etcd members into machines, and tells which
-// settings name them. It only reasons about facts: it reads nothing and changes nothing.
+// Package topology joins inventory hosts, Nodes and etcd members into machines,
+// and tells which settings name them. It only reasons about facts: it reads
+// nothing and changes nothing.
 package topology
 
 import (
@@ -52,11 +53,12 @@ type Machine struct {
 	Clean bool
 	// Missing means that a target's name matches nothing any more.
 	Missing bool
-	// Unreached means that a target has no Node, and its host is taken to be gone because it does not answer.
+	// Unreached means that a target has no Node, and its host is assumed to be gone
+	// because it does not answer.
 	Unreached bool
 	// Unreported are a target's further addresses, which leave with it because nothing hands them over.
 	Unreported address.Set
-	// APIAnswers means that a target's API server was asked, and gave a sign of life.
+	// APIAnswers means that a target's API server was asked, and responded.
 	APIAnswers bool
 }
 

@@ -7,7 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// What a run notes on a Node for the next one. Later versions must go on reading these.
+// The annotations that a run writes on a Node for the next run. Later versions
+// must continue to read them.
 const (
 	// DrainedAnnotation has the time, in RFC 3339, at which a run went past the drain.
 	DrainedAnnotation = "kube-noderemove/drained"
@@ -24,7 +25,8 @@ const (
 	WorkloadsAnnotation = "kube-noderemove/workloads"
 )
 
-// CordonAnnotations hold only as long as the cordon under which they were written.
+// CordonAnnotations are valid only as long as the cordon under which they were
+// written.
 var CordonAnnotations = []string{DrainedAnnotation, ResetAnnotation, WaitStartedAnnotation, DrainStartedAnnotation, WorkloadsAnnotation}
 
 // Annotations are all that a run writes.
@@ -53,7 +55,8 @@ func (m *Machine) WasMarked() bool {
 	return marked
 }
 
-// WasDrained adds that no kubelet is left to drain behind. With one, draining again costs nothing.
+// WasDrained is WasMarked for a Node that no longer has a kubelet. With a
+// kubelet, draining again costs nothing.
 func (m *Machine) WasDrained() bool {
 	return m.WasMarked() && (!m.IsReady() || m.Host != nil && !m.Host.KubeletActive)
 }

@@ -64,7 +64,8 @@ func (m *Machine) SeenFromOutside(urls []string) (outside []string) {
 	return outside
 }
 
-// MayBeMember holds for a control plane too, unless its etcd is known to run elsewhere.
+// MayBeMember is true for a control plane too, unless its etcd is known to run
+// elsewhere.
 func (all Machines) MayBeMember(t *Machine, endpoints []string) bool {
 	unplaced := func(endpoint string) bool {
 		return !address.IsIP(endpoint) && !all.Remaining().Any(func(m *Machine) bool { return m.Own.Has(endpoint) })
@@ -88,21 +89,22 @@ func (all Machines) TieToMember(t *Machine, name string, cluster etcdmember.Clus
 		return reason.Identity("etcd member %s matches %s as well; correct their addresses", member, others[0])
 	}
 	if t.Node == nil && t.Host != nil && member.Healthy && !t.Host.HasEtcd() && !t.Host.Addresses.HasAny(member.PeerURLs...) {
-		return reason.Identity("the host at %s does not run etcd member %s, which is alive; correct the address", t.Address, member)
+		return reason.Identity("the host at %s does not run etcd member %s, which is running; correct the address", t.Address, member)
 	}
 	t.Members[name] = member
 	t.addRole(Etcd)
 	return nil
 }
 
-// JudgeEtcdFiles decides whose the etcd on a target's host is. etcdCA is nil if it is not known.
+// JudgeEtcdFiles decides which cluster the etcd on a target's host belongs to.
+// etcdCA is nil if it is not known.
 func (m *Machine) JudgeEtcdFiles(etcdCA *x509.CertPool, members []etcdmember.Member) error {
 	owner := hostfacts.Nobody
 	if etcdCA != nil {
 		owner = m.Host.EtcdOwner(etcdCA)
 	}
 	if owner == hostfacts.Another && m.Node == nil {
-		return reason.Identity("the host at %s holds an etcd CA that is not this cluster's; check the address", m.Address)
+		return reason.Identity("the host at %s has an etcd CA that is not this cluster's; check the address", m.Address)
 	}
 	// The CA alone shows only that the host is a client of etcd. A reset deletes the data first, the
 	// settings next and the CA last, so each of these holds at some point of one that was interrupted.

@@ -11,8 +11,9 @@ import (
 // RecordAnnotation holds a [Record] as JSON. Version 1.0 does not write it.
 const RecordAnnotation = "kube-noderemove/removal"
 
-// Record says who is removing a Node, and what an undo has to take back. A run writes each entry
-// before it makes that change, so an entry may be there without its change, but never the reverse.
+// Record says who is removing a Node, and what an undo has to revert. A run
+// writes each entry before it makes that change, so an entry may be there
+// without its change, but never the reverse.
 type Record struct {
 	Started time.Time `json:"started"`
 	User    string    `json:"user,omitempty"`

@@ -17,8 +17,9 @@ import (
 // controlPlaneMarks appear as labels or as taints.
 var controlPlaneMarks = []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 
-// Join joins copies of the described hosts with the Nodes, and gives each machine the roles that
-// any evidence shows: a label alone proves nothing, least of all by its absence.
+// Join joins copies of the inventory hosts with the Nodes, and gives each
+// machine the roles that any evidence shows: a label alone proves nothing,
+// least of all by its absence.
 func Join(described Machines, cluster *clusterfacts.Facts, layout reset.Layout) (all Machines) {
 	nodes := map[string]*corev1.Node{}
 	for i := range cluster.Nodes {
@@ -108,7 +109,7 @@ func (m *Machine) learnFromPods(apiServer, etcd staticpod.Flags) {
 	}
 }
 
-// LearnFromHost takes the word of a host that has been shown to be this machine.
+// LearnFromHost adds the facts of a host that is confirmed to be this machine.
 func (m *Machine) LearnFromHost(host *hostfacts.Facts) {
 	m.Host = host
 	m.learnFromPods(host.APIServer, host.Etcd)
@@ -116,8 +117,9 @@ func (m *Machine) LearnFromHost(host *hostfacts.Facts) {
 	m.Own = m.Own.With(m.EtcdPeerURLs...)
 }
 
-// InOrderOfRemoval puts workers first. Of the others the dead go first, since their leaving only
-// adds to what etcd tolerates, and the leader last, so that it hands over once.
+// InOrderOfRemoval puts workers first. Of the others, dead hosts come first,
+// because removing them only increases etcd's failure tolerance. The leader
+// comes last, so that leadership is transferred only once.
 func InOrderOfRemoval(targets Machines) Machines {
 	rank := func(t *Machine) (rank int) {
 		if !t.IsControlPlaneOrEtcd() {

@@ -75,7 +75,7 @@ func TestALimitMayNameLocalhost(t *testing.T) {
 		wantTargets(t, cfg, "w1")
 	}
 	cfg.Limit = "localhost"
-	wantInvalid(t, planError(t, cfg), "keeps none")
+	wantInvalid(t, planError(t, cfg), "matches none")
 	wantInvalid(t, planError(t, extra("node=localhost")), "matches no host")
 }
 

@@ -111,7 +111,7 @@ Match exec true
 		t.Error("a command ran though the criterion before it did not hold")
 	}
 	_, err := mustLoad(t, extra()).access(noderemove.Host{Name: "a;touch never"})
-	ansibletest.WantError(t, err, "cannot be put into a command")
+	ansibletest.WantError(t, err, "not allowed in a command")
 }
 
 func TestPlanningAgainAndAgainDoesNotUseUpTheBudget(t *testing.T) {

@@ -13,23 +13,27 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 )
 
-// Config carries what the command line of ansible-playbook does. As there, a variable beats a field
-// of Config, which beats the environment and ansible.cfg. Printing a Config shows no secret.
+// Config has the settings of ansible-playbook's command line. As in Ansible, a
+// variable overrides a field of Config, which overrides the environment and
+// ansible.cfg. Printing a Config does not show secrets.
 type Config struct {
-	// Inventories are the arguments of -i. With none, ANSIBLE_INVENTORY and ansible.cfg are asked.
+	// Inventories are the arguments of -i. If there are none, ANSIBLE_INVENTORY and
+	// ansible.cfg are used.
 	Inventories []string
 	// ExtraVars are the arguments of -e, as typed: name=value pairs, YAML or JSON, or @file.
 	ExtraVars []string `json:"-"`
-	// Nodes are targets beside those of the extra variable node, and are patterns as it is.
+	// Nodes are targets in addition to those in the extra variable node. Like that
+	// variable, they can be patterns.
 	Nodes []string
-	// Playbook is the path of remove-node.yml, if one was named. The file is not read, but group_vars
-	// and host_vars beside its plays are, and it makes an inventory required.
+	// Playbook is the path of remove-node.yml, if one was named. The file itself is
+	// not read, but the group_vars and host_vars next to its plays are. If it is
+	// set, an inventory is required.
 	Playbook string
 	// Limit is a pattern, or @file, that narrows the targets.
 	Limit    string
 	Tags     []string
 	SkipTags []string
-	// Forks is how many workers are removed side by side, 10 if zero.
+	// Forks is how many workers are removed in parallel. It is 10 if zero.
 	Forks int
 
 	User           string
@@ -37,16 +41,16 @@ type Config struct {
 	PrivateKeyFile string
 	SSHCommonArgs  string `json:"-"`
 	SSHExtraArgs   string `json:"-"`
-	// Timeout bounds connecting and logging in.
+	// Timeout limits the time to connect and log in.
 	Timeout time.Duration
 
-	// Become is -b. A login other than root uses sudo even without it, unless ansible_become or
-	// ansible.cfg says not to; Become overrules ansible.cfg.
+	// Become is -b. A login other than root uses sudo even without it, unless
+	// ansible_become or ansible.cfg disables it. Become overrides ansible.cfg.
 	Become         bool
 	BecomeUser     string
 	BecomePassword string `json:"-"`
 
-	// VaultPasswordFiles hold a password each, or are programs that print one.
+	// VaultPasswordFiles each contain a password, or are programs that print one.
 	VaultPasswordFiles []string
 	// VaultIDs are the arguments of --vault-id: SOURCE or LABEL@SOURCE. A source is a password file,
 	// a program, or "prompt". A program named *-client is run with --vault-id LABEL.
@@ -54,11 +58,11 @@ type Config struct {
 	// VaultPrompt is called by Load for each vault ID whose source is "prompt", here or in ansible.cfg.
 	// The label may be empty. If VaultPrompt is nil, those IDs are skipped.
 	VaultPrompt func(label string) (string, error) `json:"-"`
-	// VaultPassword is called at most once, when an encrypted file or value is needed that no
-	// password file opens. That may be after Load has returned.
+	// VaultPassword is called at most once, when an encrypted file or value is
+	// needed and no password file decrypts it. That may be after Load has returned.
 	VaultPassword func() (string, error) `json:"-"`
 
-	// HostKeyChecking, if set, beats every other setting, for jump hosts too.
+	// HostKeyChecking, if set, overrides every other setting, for jump hosts too.
 	HostKeyChecking *executor.HostKeyChecking
 	// ConfirmHostKey and Passphrase are those of [executor.SSHConfig].
 	ConfirmHostKey func(ctx context.Context, host string, key ssh.PublicKey) (bool, error) `json:"-"`

@@ -1,5 +1,5 @@
-// Package kubespray turns a Kubespray inventory and a playbook's arguments into a configured
-// [noderemove.Builder], with no Python and no Ansible.
+// Package kubespray turns a Kubespray inventory and a playbook's arguments into
+// a configured [noderemove.Builder], with no Python and no Ansible.
 //
 // These two do the same:
 //
@@ -14,16 +14,19 @@
 //	plan, err := builder.WithConfirmer(noderemove.Prompt(os.Stdin, os.Stdout)).Build(ctx)
 //	report, err := plan.Run(ctx)
 //
-// [Load] reads what Ansible would: INI, YAML, scripts and directories, group_vars and host_vars,
-// vaults, ansible.cfg and the ANSIBLE_ variables. [Inventory.Hosts] shows what was understood.
-// Nothing in this package connects to a host before the builder's Build is called.
+// [Load] reads what Ansible would: INI, YAML, scripts and directories,
+// group_vars and host_vars, vaults, ansible.cfg and the ANSIBLE_ variables.
+// [Inventory.Hosts] shows the result. Nothing in this package connects to a
+// host before the builder's Build is called.
 //
-// A variable is evaluated when it is needed, so a template that this package cannot compute
-// matters only if the removal uses it. Every error from bad input matches [noderemove.ErrInvalid],
-// and names the file and line where there is one.
+// A variable is evaluated when it is needed, so a template that this package
+// cannot compute matters only if the removal uses it. Every error from bad
+// input matches [noderemove.ErrInvalid], and names the file and line where
+// there is one.
 //
-// An inventory is trusted as a program is: it may be a script, and may name a ProxyCommand.
+// Only use an inventory that you trust, because it can run commands: it may be
+// a script, and may set a ProxyCommand.
 //
-// With no inventory from anywhere, targets are plain Node names, and the caller must give the
-// builder a way to the cluster. See [Inventory.Found].
+// If no inventory is found, targets are plain Node names, and the caller must
+// give the builder a connection to the cluster. See [Inventory.Found].
 package kubespray

@@ -13,15 +13,16 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// Host is what the inventory says of one host. It marshals to JSON, and holds no password.
+// Host is what the inventory says about one host. It marshals to JSON, and
+// contains no password.
 type Host struct {
 	Name     string `json:"name"`
 	NodeName string `json:"nodeName"`
 	// Roles come from the groups kube_control_plane, etcd and kube_node.
 	Roles []noderemove.Role `json:"roles"`
-	// Address, Port and User are those of the SSH login, after ssh's arguments and configuration
-	// files. An empty User means the current one. Without an inventory, Address is the name, and a
-	// plan asks the Node.
+	// Address, Port and User are those of the SSH login, after ssh's arguments and
+	// configuration files. An empty User means the current one. Without an
+	// inventory, Address is the name, and a plan uses the Node's address.
 	Address string `json:"address"`
 	Port    int    `json:"port"`
 	User    string `json:"user"`

@@ -47,10 +47,10 @@ var (
 )
 
 // Load reads the inventories and their variables, and chooses the targets if any are named. It runs
-// inventory and password scripts, and connects to nothing.
+// inventory and password scripts, and does not connect to any host.
 //
-// A load has one budget for the bytes, files and time that input may cost, and each later call on
-// its result may use what is left. Input past it is refused with a [noderemove.ErrInvalid].
+// A load has one limit on the bytes, files and time that reading input may use, and each later call
+// on its result may use what is left. Input that exceeds it is refused with a [noderemove.ErrInvalid].
 func Load(ctx context.Context, cfg Config) (*Inventory, error) {
 	inv, err := load(ctx, cfg)
 	if err != nil && ctx.Err() != nil {

@@ -223,9 +223,9 @@ func TestABlankOrUnknownTargetNeverFallsBackToAGroup(t *testing.T) {
 	ansibletest.Enter(t, cluster+"node=all\n")
 	for vars, want := range map[string]string{
 		"nodes=w1": "no target is named", "node=": "node is blank", "node=,": "node is blank", "node=' '": "node is blank",
-		`{"node": []}`: "names no host", `{"node": null}`: "names no host", "node={{ unset }}": "unset is not defined",
+		`{"node": []}`: "does not name any host", `{"node": null}`: "does not name any host", "node={{ unset }}": "unset is not defined",
 		"node=w1,ww2": `"ww2" matches no host of the inventory; did you mean w2`, "node=w3": "--list-hosts shows",
-		"node=node/etcd": `"node/etcd" matches no host`, "node=node/": "matches no host", "node=[]": "names no host", "node=!w1": "all other hosts",
+		"node=node/etcd": `"node/etcd" matches no host`, "node=node/": "matches no host", "node=[]": "does not name any host", "node=!w1": "all other hosts",
 		"node=w1:!w1": "no host is left", "node=w1, w2": "word 2",
 	} {
 		wantInvalid(t, planError(t, extra(vars)), want)
@@ -236,7 +236,7 @@ func TestABlankOrUnknownTargetNeverFallsBackToAGroup(t *testing.T) {
 	}
 	cfg := extra("node=w1")
 	cfg.Limit = "w2"
-	wantInvalid(t, planError(t, cfg), "--limit: it keeps none of w1")
+	wantInvalid(t, planError(t, cfg), "--limit: it matches none of w1")
 }
 
 func TestWhereTheInventoryComesFrom(t *testing.T) {

@@ -124,7 +124,7 @@ func line(raw any) (any, error) {
 func uncommented(raw any) (any, error) {
 	value, err := line(raw)
 	if s, _ := value.(string); strings.Contains(s, " #") || strings.Contains(s, " ;") {
-		return nil, errors.New("a value alone; under [group:vars] and in ansible.cfg, a comment needs a line of its own")
+		return nil, errors.New("a value without a comment; under [group:vars] and in ansible.cfg, a comment needs a line of its own")
 	}
 	return value, err
 }
@@ -134,7 +134,7 @@ func word(raw any) (any, error) {
 	if s, _ := value.(string); strings.ContainsFunc(s, unicode.IsSpace) {
 		return nil, errors.New("one word")
 	} else if strings.HasPrefix(s, "-") || strings.ContainsAny(s, "\"'`“”‘’,;") {
-		return nil, errors.New("a name or an address, without quotes, commas or a dash in front")
+		return nil, errors.New("a name or an address, without quotes, commas or a leading dash")
 	}
 	return value, err
 }

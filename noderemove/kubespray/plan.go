@@ -12,12 +12,13 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// NewPlan returns a builder with the targets, the options, the hosts and the way to reach them.
-// The caller adds a confirmer and, to reach the cluster other than through a control plane's SSH,
-// a REST config.
+// NewPlan returns a builder with the targets, the options, the hosts and the
+// connection settings. The caller adds a confirmer and, to reach the cluster
+// other than through a control plane's SSH, a REST config.
 //
-// It fails if no target is named, or if a variable that a target needs is bad. A bad variable of
-// another host is an error only of a connection to that host.
+// It fails if no target is named, or if a variable that a target needs is
+// invalid. An invalid variable of another host causes an error only when
+// connecting to that host.
 func (inv *Inventory) NewPlan() (*noderemove.Builder, error) {
 	if len(inv.targets) == 0 {
 		return nil, invalid(errors.New("no target is named; give -e node=NAME"))
@@ -112,7 +113,7 @@ func (inv *Inventory) options() (values, error) {
 			a, aIsPeriod := duration(first[name].Value)
 			b, bIsPeriod := duration(v[name].Value)
 			if !reflect.DeepEqual(first[name].Value, v[name].Value) && (!aIsPeriod || !bIsPeriod || a != b) {
-				return nil, fmt.Errorf("%s is %s for %s but %s for %s; remove them in separate runs, or settle it with -e %[1]s=VALUE",
+				return nil, fmt.Errorf("%s is %s for %s but %s for %s; remove them in separate runs, or set one value with -e %[1]s=VALUE",
 					name, first[name], inv.targets[0], v[name], target)
 			}
 		}
@@ -137,8 +138,9 @@ func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A described host that is no Node counts as removed already. Without an inventory that would
-		// hide a mistyped name, so a host is described only if -e has something to say about it alone.
+		// A host from WithHosts that is not a Node counts as already removed. Without
+		// an inventory that would hide a mistyped name, so a host is passed on only if
+		// -e sets something for that host alone.
 		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil || resetting && (h.Address != "" || !reflect.DeepEqual(h.Layout, inv.commonLayout())) {
 			hosts = append(hosts, h)
 		}

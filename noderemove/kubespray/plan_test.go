@@ -96,7 +96,7 @@ func TestABadValueNamesItsFileLineAndRemedy(t *testing.T) {
 		"bin_dir: '{{ ansible_env.H }}'":  "only known to a running playbook",
 		"ansible_user: 'deploy # ops'":    "a comment needs a line of its own",
 		"ansible_port: 65536":             "a port",
-		"ansible_host: -oProxyCommand=x":  "a dash in front",
+		"ansible_host: -oProxyCommand=x":  "a leading dash",
 		"ip: '{{ typo }}'":                "typo is not defined",
 		"ansible_password: [a]":           "put it in quotes",
 		"ansible_connection: winrm":       "only ssh and local",

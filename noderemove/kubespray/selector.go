@@ -10,9 +10,10 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
-// NewPlanBySelector is [Inventory.NewPlan] for the Nodes that match a label selector, or for those of
-// the named targets that do. It asks the cluster first, because the targets' own variables set the
-// options. cluster is nil to reach the cluster over SSH; otherwise the builder has it already.
+// NewPlanBySelector is [Inventory.NewPlan] for the Nodes that match a label
+// selector, or for those of the named targets that do. It asks the cluster
+// first, because the targets' own variables set the options. If cluster is nil,
+// it connects over SSH. Otherwise the returned builder already uses cluster.
 func (inv *Inventory) NewPlanBySelector(ctx context.Context, selector string, cluster *rest.Config) (*noderemove.Builder, error) {
 	plan := func(targets []string) (*noderemove.Builder, error) {
 		narrowed := *inv
@@ -45,7 +46,7 @@ func (inv *Inventory) NewPlanBySelector(ctx context.Context, selector string, cl
 	if len(targets) == 0 {
 		// A Node that gets the label from now on must not be removed without its own variables.
 		return b.WithCheck(func(context.Context, noderemove.Target) error {
-			return fmt.Errorf("%w: it has only just come to match the selector; run the command again", noderemove.ErrPlanOutdated)
+			return fmt.Errorf("%w: it has just started to match the selector; run the command again", noderemove.ErrPlanOutdated)
 		}), nil
 	}
 	if b, err = plan(targets); err != nil {

@@ -62,7 +62,7 @@ func (inv *Inventory) targetPatterns() ([]string, error) {
 		for _, item := range items {
 			pattern, ok := data.Text(item)
 			if !ok {
-				return nil, v.Pos.Errorf("node names no host; set it to a name, a pattern or a list of them")
+				return nil, v.Pos.Errorf("node does not name any host; set it to a name, a pattern or a list of them")
 			}
 			patterns = append(patterns, pattern)
 		}
@@ -124,7 +124,7 @@ func (inv *Inventory) limit(ctx context.Context, hosts []string) ([]string, erro
 	}
 	kept, err := inv.ansible.Limit(ctx, hosts, inv.cfg.Limit)
 	if err == nil && len(kept) == 0 {
-		err = fmt.Errorf("it keeps none of %s; widen it or leave it out", text.Some(hosts, 5))
+		err = fmt.Errorf("it matches none of %s; widen it or remove it", text.Some(hosts, 5))
 	}
 	if err != nil {
 		return nil, inv.patternError("--limit", err)

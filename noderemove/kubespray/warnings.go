@@ -11,7 +11,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
 
-// Warnings name what Ansible accepts but is probably a mistake. A plan has them too.
+// Warnings report input that Ansible accepts but is probably a mistake. A plan
+// has them too.
 func (inv *Inventory) Warnings() []string {
 	if inv.ansible == nil {
 		return nil
@@ -36,7 +37,7 @@ func (inv *Inventory) groupsListedAsHosts() (warnings []string) {
 		if len(members) > 0 && !slices.Contains(members, name) {
 			at, _ := inv.ansible.Declared(name)
 			warnings = append(warnings, fmt.Sprintf(
-				"%s: %s is listed as a host, and is also a group; to take in that group's hosts, list it under children", at, name))
+				"%s: %s is listed as a host, and is also a group; to include that group's hosts, list it under children", at, name))
 		}
 	}
 	return warnings
@@ -89,7 +90,7 @@ func (inv *Inventory) connectionWarnings() (warnings []string) {
 	}
 	if len(unprivileged) > 0 {
 		warnings = append(warnings, "ansible_become is false and the login is not root for "+text.Some(unprivileged, 3)+
-			"; if they refuse, set ansible_become=true for them")
+			"; if commands fail on them, set ansible_become=true for them")
 	}
 	return warnings
 }

@@ -1,9 +1,11 @@
-// Package noderemovetest is a simulated cluster for the tests of programs that embed package noderemove.
+// Package noderemovetest is a simulated cluster for the tests of programs that
+// embed package noderemove.
 //
-// Its API server speaks real HTTP and serves watches. Evicted pods really leave and are replaced on
-// other Nodes, and PodDisruptionBudgets hold them back. Its hosts keep their files in memory and
-// execute nothing, so a reset changes nothing on this machine. Unless [Config.RealEtcd] is set, it
-// opens no socket, and so also runs under testing/synctest.
+// Its API server speaks real HTTP and serves watches. Evicted pods really leave
+// and are replaced on other Nodes, and PodDisruptionBudgets block evictions.
+// Its hosts keep their files in memory and execute nothing, so a reset changes
+// nothing on this machine. Unless [Config.RealEtcd] is set, it opens no socket,
+// and so also runs under testing/synctest.
 package noderemovetest
 
 import (
@@ -34,12 +36,13 @@ type Config struct {
 	_ [0]func() // fields may be added
 }
 
-// Cluster is a running cluster. Its methods are safe for concurrent use. Those that take the name of
-// a host panic if there is no such host.
+// Cluster is a running cluster. Its methods are safe for concurrent use. Those
+// that take the name of a host panic if there is no such host.
 //
-// In the namespace "default", each Node starts out with a pod of the DaemonSet "logs" and a pod of
-// "web", whose PodDisruptionBudget lets one go at a time. w1 also has the pod db-0, with an attached volume,
-// and cp1 has its replica db-1.
+// In the namespace "default", each Node starts out with a pod of the DaemonSet
+// "logs" and a pod of "web", whose PodDisruptionBudget allows one eviction at a
+// time. w1 also has the pod db-0, with an attached volume, and cp1 has its
+// replica db-1.
 type Cluster struct {
 	sim    *simcluster.Cluster
 	client kubernetes.Interface
@@ -61,18 +64,19 @@ func New(cfg Config) (*Cluster, error) {
 	return &Cluster{sim, sim.API.PipeClient()}, nil
 }
 
-// Close ends all that the cluster runs.
+// Close stops everything that the cluster runs.
 func (c *Cluster) Close() { c.sim.Close() }
 
-// NewPlan is [noderemove.NewPlan] with the ways to this cluster's API, etcd and hosts, and a simulated reset.
+// NewPlan is [noderemove.NewPlan] with connections to this cluster's API, etcd
+// and hosts, and a simulated reset.
 func (c *Cluster) NewPlan(names ...string) *noderemove.Builder {
 	return c.sim.NewPlan(names...).WithRESTConfig(c.RESTConfig())
 }
 
-// RESTConfig is aimed at the API server of cp1, and can reach the others.
+// RESTConfig points at the API server of cp1, and can reach the others.
 func (c *Cluster) RESTConfig() *rest.Config { return c.sim.RESTConfig("cp1") }
 
-// Client reaches the API whichever control planes are left.
+// Client connects to the API through any remaining control plane.
 func (c *Cluster) Client() kubernetes.Interface { return c.client }
 
 // Hosts describes every host as it was at the start, for [noderemove.Builder.WithHosts].
@@ -95,7 +99,7 @@ func (c *Cluster) SetBudget(name string, maxUnavailable int32) {
 // PowerOff makes a host refuse connections, and its Node unreachable.
 func (c *Cluster) PowerOff(host string) { c.sim.Host(host).PowerOff() }
 
-// IsReset reports whether a reset has taken everything off a host.
+// IsReset reports whether a reset has removed everything from a host.
 func (c *Cluster) IsReset(host string) bool {
 	m := c.sim.Host(host).Machine()
 	return !m.Kubelet && len(m.Files) == 0
@@ -104,5 +108,5 @@ func (c *Cluster) IsReset(host string) bool {
 // EtcdMembers names the members of etcd, which are named after their hosts.
 func (c *Cluster) EtcdMembers() []string { return c.sim.Etcd[0].Members() }
 
-// WriteToEtcd fails unless etcd takes a write.
+// WriteToEtcd fails unless etcd accepts a write.
 func (c *Cluster) WriteToEtcd() error { return c.sim.Etcd[0].Write() }

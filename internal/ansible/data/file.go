@@ -57,7 +57,7 @@ func Clean(file string, raw []byte) (string, error) {
 		raw = bytes.ReplaceAll(bytes.ReplaceAll(raw, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	}
 	if i := bytes.IndexByte(raw, 0); i >= 0 {
-		return "", Pos{file, 1 + bytes.Count(raw[:i], []byte("\n"))}.Errorf("holds a NUL byte; save the file as UTF-8 text")
+		return "", Pos{file, 1 + bytes.Count(raw[:i], []byte("\n"))}.Errorf("contains a NUL byte; save the file as UTF-8 text")
 	}
 	var b strings.Builder
 	b.Grow(len(raw))

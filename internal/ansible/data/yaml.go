@@ -39,7 +39,7 @@ func Parse(b *input.Budget, file, text string) (any, error) {
 		case err != nil:
 			return nil, err
 		case next != nil && value != nil:
-			return nil, Pos{file, doc.Line}.Errorf("a second YAML document starts here; take out the ---")
+			return nil, Pos{file, doc.Line}.Errorf("a second YAML document starts here; remove the ---")
 		case next != nil:
 			value = next
 		}
@@ -68,8 +68,8 @@ var yamlSlips = []struct {
 	remedy string
 }{
 	{regexp.MustCompile(`^ *\t`), "indented with a tab among lines with spaces; use spaces"},
-	{regexp.MustCompile(`(^ *|[:-])\x{a0}`), "a no-break space stands for a plain one; retype it"},
-	{regexp.MustCompile("^```"), "a Markdown fence; take out the lines with ```"},
+	{regexp.MustCompile(`(^ *|[:-])\x{a0}`), "a no-break space is used instead of a plain space; retype it"},
+	{regexp.MustCompile("^```"), "a Markdown fence; remove the lines with ```"},
 	{regexp.MustCompile(`^\s*/[/*]`), "a comment must start with #"},
 }
 
@@ -152,7 +152,7 @@ func (r *yamlReader) value(n *yaml.Node, depth int) (value any, err error) {
 	case yaml.AliasNode:
 		target, done := r.anchored[n.Alias]
 		if !done {
-			return nil, at.Errorf("an alias refers to a key or to the value that holds it; write the value out")
+			return nil, at.Errorf("an alias refers to a key or to the value that contains it; write the value in full")
 		}
 		return target.value, r.draw(target.size, at)
 	case yaml.MappingNode:
@@ -189,7 +189,7 @@ func (r *yamlReader) mapping(n *yaml.Node, depth int) (*Map, error) {
 			return nil, err
 		}
 		if strings.HasPrefix(key.Value, "\u00a0") || strings.Contains(key.Value, ":\u00a0") {
-			return nil, at.Errorf("a no-break space stands where YAML needs a plain one; retype it")
+			return nil, at.Errorf("a no-break space is used where YAML needs a plain space; retype it")
 		}
 		if key.Anchor != "" {
 			r.anchored[key] = anchored{key.Value, len(key.Value)}

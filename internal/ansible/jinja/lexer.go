@@ -49,7 +49,7 @@ func (p *parser) unexpected(want string) {
 
 func (p *parser) countToken() {
 	if p.tokens++; p.tokens > MaxTokens {
-		p.fail("the template is longer than the limit of %d words and signs", MaxTokens)
+		p.fail("the template is longer than the limit of %d tokens", MaxTokens)
 	}
 }
 

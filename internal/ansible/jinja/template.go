@@ -14,7 +14,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/input"
 )
 
-// MaxTokens bounds the words and signs in a template, and with that its nesting and the stack.
+// MaxTokens limits the tokens in a template, and with that its nesting and the
+// stack.
 const MaxTokens = 2000
 
 // ErrUnsupported is a filter, test or function that this package does not have.

@@ -141,7 +141,7 @@ func TestThePlanForeseesTheHarm(t *testing.T) {
 	for start, words := range map[string]string{
 		"all-replicas Deployment hazards/shop":              "Service hazards/shop",
 		"no-room Deployment hazards/shop":                   "hazards/shop-",
-		"job-loses-work Job hazards/report":                 "fails it for good",
+		"job-loses-work Job hazards/report":                 "makes the Job fail permanently",
 		"do-not-disrupt Deployment hazards/rook-ceph-osd-3": "safe-to-evict=false",
 		"do-not-disrupt Node sick":                          "karpenter.sh",
 		"last-copy PersistentVolume hazards-local":          "hazards/db-0 will stay Pending",

@@ -98,7 +98,7 @@ func TestControlPlaneHost(t *testing.T) {
 	if !strings.Contains(out, "Removed cp2") {
 		t.Error("the summary does not say so")
 	}
-	if again := playbook(t, l, "yes\n", "-e", "node=cp2"); !strings.Contains(again, "already left") {
+	if again := playbook(t, l, "yes\n", "-e", "node=cp2"); !strings.Contains(again, "already been removed") {
 		t.Error("a second run found work to do")
 	}
 }

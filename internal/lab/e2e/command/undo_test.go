@@ -74,7 +74,7 @@ func TestAControlPlaneWhoseAPIServerWasStoppedIsUndone(t *testing.T) {
 	l.KillAt(command("--tags", "pre-remove,api-server"), "api-server: waiting until it has left")()
 	l.WantWords(l.Sh("cp3", manifests), ".kube-apiserver.yaml.stopped")
 
-	l.WantExit(command("--undo"), 0, "lock: done", "it serves again")
+	l.WantExit(command("--undo"), 0, "lock: done", "it is ready again")
 	wantNodeAsBefore(l, "cp3", node)
 	if now := l.Sh("cp3", manifests); now != files {
 		t.Errorf("the manifests were\n%s\nand are\n%s", files, now)

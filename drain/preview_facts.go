@@ -9,8 +9,8 @@ import (
 	"k8s.io/kubectl/pkg/util/podutils"
 )
 
-// outlook is what every preview must know. The checks read the rest themselves.
-type outlook struct {
+// previewFacts is what every preview must know. The checks read the rest themselves.
+type previewFacts struct {
 	targets   []*target        // in the order of the requests
 	names     sets.Set[string] // of the targets
 	nodes     map[string]*corev1.Node
@@ -32,15 +32,15 @@ type target struct {
 }
 
 // pods joins one list of each target.
-func (o *outlook) pods(of func(*target) []*corev1.Pod) (all []*corev1.Pod) {
+func (o *previewFacts) pods(of func(*target) []*corev1.Pod) (all []*corev1.Pod) {
 	for _, t := range o.targets {
 		all = append(all, of(t)...)
 	}
 	return all
 }
 
-func (c *Client) readOutlook(ctx context.Context, reqs []Request) (*outlook, error) {
-	o := &outlook{names: sets.New[string]()}
+func (c *Client) readPreviewFacts(ctx context.Context, reqs []Request) (*previewFacts, error) {
+	o := &previewFacts{names: sets.New[string]()}
 	group, reading := errgroup.WithContext(ctx)
 	for _, req := range reqs {
 		t := &target{name: req.Node.Name, req: req}
