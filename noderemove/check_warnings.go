@@ -12,11 +12,12 @@ import (
 // ErrWarnings means that the plan has a finding that [Builder.FailOnWarnings] names.
 var ErrWarnings = errors.New("fail_on_warnings forbids a finding of the plan")
 
-// FailOnWarnings makes Build refuse a plan that has a finding with one of these
-// codes, or with any code if none is given. Run checks again before any change.
-// A code that is not in [FindingCodes] is an [ErrInvalid].
-func (b *Builder) FailOnWarnings(codes ...string) *Builder {
-	b.cfg.failsOnWarnings, b.cfg.failingCodes = true, slices.Clone(codes)
+// FailOnWarnings makes Build refuse, with [ErrWarnings], a plan that has a
+// finding with one of these codes, or with any code if none is given. Run checks
+// again before any change. A code that is not in [FindingCodes] is an
+// [ErrInvalid]. A later call replaces an earlier one. The default is false.
+func (b *Builder) FailOnWarnings(on bool, codes ...string) *Builder {
+	b.cfg.failsOnWarnings, b.cfg.failingCodes = on, slices.Clone(codes)
 	return b
 }
 

@@ -38,7 +38,7 @@ func ExampleBuilder_FailOnWarnings() {
 	cluster := exampleCluster()
 	defer cluster.Close()
 	cluster.AddDeployment("shop", "w2")
-	b := cluster.NewPlan("w2").FailOnWarnings(drain.CodeAllReplicas)
+	b := cluster.NewPlan("w2").FailOnWarnings(true, drain.CodeAllReplicas)
 
 	_, err := b.Build(context.Background())
 	fmt.Println(noderemove.ErrorCode(err))

@@ -55,21 +55,24 @@ func TestTheManualListsEveryCode(t *testing.T) {
 }
 
 func TestFailOnWarnings(t *testing.T) {
-	simulate(t, "a healthy cluster passes", usual, func(w *world) { w.succeeds(w.plan("w1").FailOnWarnings()) })
+	simulate(t, "a healthy cluster passes", usual, func(w *world) { w.succeeds(w.plan("w1").FailOnWarnings(true)) })
+	simulate(t, "it can be turned off again", usual, func(w *world) {
+		w.build(w.plan("w1").WithWarning("odd").FailOnWarnings(true).FailOnWarnings(false))
+	})
 	simulate(t, "an unknown code", usual, func(w *world) {
-		w.refuses(w.plan("w1").FailOnWarnings("last-copy", "lastcopy"), noderemove.ErrInvalid, `"lastcopy"`, "all-replicas, ", "volume-kept")
+		w.refuses(w.plan("w1").FailOnWarnings(true, "last-copy", "lastcopy"), noderemove.ErrInvalid, `"lastcopy"`, "all-replicas, ", "volume-kept")
 	})
 	simulate(t, "only the codes that are named refuse", usual, func(w *world) {
 		w.addLocalVolumes(2, "w2")
-		w.build(w.plan("w2").FailOnWarnings("job-loses-work"))
-		err := w.refusal(w.plan("w2").FailOnWarnings("last-copy"), noderemove.ErrWarnings, "w2: ", "[last-copy] 2 findings", "PersistentVolume store-1")
+		w.build(w.plan("w2").FailOnWarnings(true, "job-loses-work"))
+		err := w.refusal(w.plan("w2").FailOnWarnings(true, "last-copy"), noderemove.ErrWarnings, "w2: ", "[last-copy] 2 findings", "PersistentVolume store-1")
 		if w.lacks(err.Error(), "all-replicas"); noderemove.IsRetryable(err) {
 			w.Error("a volume does not move by itself")
 		}
-		w.refuses(w.plan("w2").WithWarning("odd").FailOnWarnings(), noderemove.ErrWarnings, "[last-copy]", "[all-replicas]", "[caller] odd")
+		w.refuses(w.plan("w2").WithWarning("odd").FailOnWarnings(true), noderemove.ErrWarnings, "[last-copy]", "[all-replicas]", "[caller] odd")
 	})
 	simulate(t, "the run looks again", usual, func(w *world) {
-		plan := w.build(w.plan("w2").FailOnWarnings("job-loses-work"))
+		plan := w.build(w.plan("w2").FailOnWarnings(true, "job-loses-work"))
 		w.API.Add(jobPod("late", "w2"))
 		report, err := plan.Run(w.Context())
 		if w.wantError(err, noderemove.ErrWarnings, "default/late"); report.Changed || !noderemove.IsRetryable(err) {
@@ -178,9 +181,9 @@ func TestFailOnWarningsLetsAStoppedRemovalFinish(t *testing.T) {
 				continue
 			}
 			simulate(t, fmt.Sprint(name, " before ", step), sized(4, 2, 0), func(w *world) {
-				w.fails(stopAt(w.described(name).FailOnWarnings(), step), nil, name+": "+string(step))
+				w.fails(stopAt(w.described(name).FailOnWarnings(true), step), nil, name+": "+string(step))
 				time.Sleep(2 * time.Minute) // A Node whose kubelet has stopped turns unreachable.
-				w.succeeds(w.described(name).FailOnWarnings())
+				w.succeeds(w.described(name).FailOnWarnings(true))
 			})
 		}
 	}

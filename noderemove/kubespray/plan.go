@@ -58,7 +58,7 @@ func (inv *Inventory) builder() (*noderemove.Builder, error) {
 
 func applyOptions(b *noderemove.Builder, v values) *noderemove.Builder {
 	if codes := typed[[]string](v, "fail_on_warnings"); codes != nil || v.flag("fail_on_warnings") {
-		b.FailOnWarnings(codes...)
+		b.FailOnWarnings(true, codes...)
 	}
 	if v["reset_grace_period"].Value != nil {
 		b.ResetGracePeriod(v.duration("reset_grace_period"))
