@@ -32,6 +32,7 @@ type pinned struct {
 
 // To returns an executor that runs commands only on that boot of that machine. With no IDs, it returns host.
 func To(host executor.Executor, machineID, bootID string) executor.Executor {
+	machineID, bootID = strings.TrimSpace(machineID), strings.TrimSpace(bootID)
 	if machineID == "" && bootID == "" {
 		return host
 	}
