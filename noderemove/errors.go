@@ -64,7 +64,8 @@ var (
 // permanentErrors are the reasons that do not pass by themselves.
 var permanentErrors = []error{
 	ErrPermanent, ErrInvalid, ErrNotConfirmed, ErrPermission, ErrIdentity, ErrDependedOn, ErrNodeReplaced, ErrUncordoned, ErrCannotUndo, errors.ErrUnsupported,
-	drain.ErrForbidden, etcdmember.ErrLastVoter, etcdmember.ErrAmbiguous, reset.ErrRefused, executor.ErrDenied,
+	drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned,
+	etcdmember.ErrLastVoter, etcdmember.ErrAmbiguous, reset.ErrRefused, executor.ErrDenied,
 }
 
 // IsRetryable reports whether building and running the same plan again may

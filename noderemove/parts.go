@@ -10,6 +10,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -31,8 +32,10 @@ func (c *config) gatherConfig() gather.Config {
 		Names:   c.names, Described: c.described(), Layout: c.reset.Layout, LogInToTargets: c.logsInToTargets(), Earlier: c.hints,
 		AnyDistribution: c.resetter != nil, ReadAllWorkers: c.updateSurvivors, AskEveryMember: c.poweredOff,
 		IgnoreMissing: c.ignoreMissing, NodeNames: slices.Collect(maps.Keys(c.expectedUIDs)),
-		WrapEtcd: func(e etcdmember.EtcdMembership) etcdmember.EtcdMembership { return wrapped(e, c.wrapEtcd) },
-		Client:   c.client, REST: c.restConfig, Memberships: c.memberships, EtcdConfigs: c.etcdConfigs, Log: c.log,
+		WrapEtcd: func(e etcdmember.EtcdMembership) (etcdmember.EtcdMembership, error) {
+			return wrapped("WrapEtcdMembership", e, c.wrapEtcd)
+		},
+		Client: c.client, REST: c.restConfig, Memberships: c.memberships, EtcdConfigs: c.etcdConfigs, Log: c.log,
 	}
 	if c.connector != nil {
 		cfg.Connect = func(ctx context.Context, m topology.Machine) (executor.Executor, error) {
@@ -50,20 +53,23 @@ func (c *config) open(ctx context.Context) (*parts, error) {
 		return nil, err
 	}
 	pods := drain.New(session.Client)
-	return &parts{
-		session:  session,
-		pods:     pods,
-		drainer:  wrapped(cmp.Or[drain.Drainer](c.drainer, pods), c.wrapDrainer),
-		resetter: wrapped(cmp.Or[reset.Resetter](c.resetter, reset.New()), c.wrapResetter),
-		deleter:  wrapped(cmp.Or(c.deleter, NewNodeDeleter(session.Client)), c.wrapDeleter),
-	}, nil
+	drainer, drainerErr := wrapped("WrapDrainer", cmp.Or[drain.Drainer](c.drainer, pods), c.wrapDrainer)
+	resetter, resetterErr := wrapped("WrapResetter", cmp.Or[reset.Resetter](c.resetter, reset.New()), c.wrapResetter)
+	deleter, deleterErr := wrapped("WrapNodeDeleter", cmp.Or(c.deleter, NewNodeDeleter(session.Client)), c.wrapDeleter)
+	if err := cmp.Or(drainerErr, resetterErr, deleterErr); err != nil {
+		session.Close()
+		return nil, err
+	}
+	return &parts{session: session, pods: pods, drainer: drainer, resetter: resetter, deleter: deleter}, nil
 }
 
-func wrapped[Part any](part Part, wrappers []func(Part) Part) Part {
+func wrapped[Part any](method string, part Part, wrappers []func(Part) Part) (Part, error) {
 	for _, wrap := range wrappers {
-		part = wrap(part)
+		if part = wrap(part); any(part) == nil {
+			return part, reason.Invalid("the function given to %s returned nil; return its argument to wrap nothing", method)
+		}
 	}
-	return part
+	return part, nil
 }
 
 // WrapDrainer wraps the drainer that the plan would use. That drainer keeps the

@@ -99,7 +99,10 @@ func (s *Session) openEtcd(ctx context.Context, f *Facts) (clusters []*Etcd, err
 	}
 	for _, c := range clusters {
 		if c.Snapshotter, _ = c.Membership.(etcdmember.Snapshotter); s.cfg.WrapEtcd != nil {
-			c.Membership = s.cfg.WrapEtcd(c.Membership)
+			var err error
+			if c.Membership, err = s.cfg.WrapEtcd(c.Membership); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return clusters, nil

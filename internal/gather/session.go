@@ -62,7 +62,7 @@ type Config struct {
 	Memberships []etcdmember.EtcdMembership
 	EtcdConfigs []etcdmember.Config
 	// WrapEtcd, if set, is put around each etcd cluster's membership.
-	WrapEtcd func(etcdmember.EtcdMembership) etcdmember.EtcdMembership
+	WrapEtcd func(etcdmember.EtcdMembership) (etcdmember.EtcdMembership, error)
 	Log      *slog.Logger
 
 	// Earlier is what an earlier session has learned about the same targets.
