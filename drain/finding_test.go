@@ -61,9 +61,9 @@ func (w *world) wantFindings(code string, reqs []drain.Request, want ...string) 
 	return previews
 }
 
-// except leaves out the findings of one code, for a test that is about the others.
-func except(code string, findings []drain.Finding) []drain.Finding {
-	return slices.DeleteFunc(slices.Clone(findings), func(f drain.Finding) bool { return f.Code == code })
+// withoutAllReplicas is for a test that is about the other findings.
+func withoutAllReplicas(findings []drain.Finding) []drain.Finding {
+	return slices.DeleteFunc(slices.Clone(findings), func(f drain.Finding) bool { return f.Code == drain.CodeAllReplicas })
 }
 
 // addService adds the pods, and a Service that has them as endpoints in both IP families.

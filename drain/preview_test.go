@@ -100,7 +100,7 @@ func TestAnotherTargetIsNoPlaceToGo(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Add(simapi.Pod("web", "w1", "web"), localVolume("zonal", "w1", "w2"))
 		previews, err := w.drainer.Preview(w.ctx(), w1, drain.Request{Node: drain.Node{Name: "w2"}})
-		if w.must(err); len(except(drain.CodeAllReplicas, previews[0].Findings)) != 2 || len(previews[1].Warnings) != 1 || len(previews[1].Pods) != 0 {
+		if w.must(err); len(withoutAllReplicas(previews[0].Findings)) != 2 || len(previews[1].Warnings) != 1 || len(previews[1].Pods) != 0 {
 			w.Errorf("got %+v", previews)
 		}
 	})

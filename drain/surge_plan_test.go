@@ -95,7 +95,7 @@ func (w *world) wantNoSurge(reason string) {
 		}
 		return
 	}
-	p.Findings = except(drain.CodeAllReplicas, p.Findings)
+	p.Findings = withoutAllReplicas(p.Findings)
 	if len(p.Findings) != 1 || p.Findings[0].Code != drain.CodeCannotSurge || !strings.Contains(p.Findings[0].Message, reason) ||
 		len(p.Surge) > 0 || w.count(is("patch", "pods")) > 0 {
 		w.Errorf("preview %+v, writes %v", p, w.Writes())

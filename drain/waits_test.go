@@ -211,7 +211,7 @@ func TestPreviewWarnsOfWebhooks(t *testing.T) {
 			w.addWebhook(c.resource, c.edit, c.pods...)
 			previews, err := w.drainer.Preview(w.ctx(), w1)
 			w.must(err)
-			got := except(drain.CodeAllReplicas, previews[0].Findings)
+			got := withoutAllReplicas(previews[0].Findings)
 			if c.want == "" && len(got) > 0 || c.want != "" && (len(got) != 1 || got[0].Code != drain.CodeWebhook || !strings.Contains(got[0].Message, c.want)) {
 				w.Errorf("got %#v", got)
 			}
@@ -226,7 +226,7 @@ func TestWebhooksThatCannotBeReadGiveOneFindingAndStopNothing(t *testing.T) {
 		w.allowOnly(drain.Permissions()...)
 		previews, err := w.drainer.Preview(w.ctx(), w1, drain.Request{Node: drain.Node{Name: "w3"}})
 		w.must(err)
-		if got := except(drain.CodeAllReplicas, slices.Concat(previews[0].Findings, previews[1].Findings)); len(got) != 1 || got[0].Code != drain.CodeNotChecked {
+		if got := withoutAllReplicas(slices.Concat(previews[0].Findings, previews[1].Findings)); len(got) != 1 || got[0].Code != drain.CodeNotChecked {
 			w.Errorf("got %#v", got)
 		}
 		w.drains(w1, 1, 0)

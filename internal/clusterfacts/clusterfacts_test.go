@@ -43,12 +43,13 @@ func serve(t *testing.T, objects ...runtime.Object) (*simapi.Server, kubernetes.
 			Metadata metav1.ListMeta   `json:"metadata"`
 			Items    []json.RawMessage `json:"items"`
 		}
+		at, _ := strconv.Atoi(req.Query.Get("continue"))
+		req.Query.Del("continue") // The server would not know this token.
 		whole := httptest.NewRecorder()
 		if serve(whole); whole.Code != http.StatusOK || json.Unmarshal(whole.Body.Bytes(), &list) != nil {
 			w.WriteHeader(whole.Code)
 			return
 		}
-		at, _ := strconv.Atoi(req.Query.Get("continue"))
 		if list.Items = list.Items[at:]; len(list.Items) > 1 {
 			list.Items, list.Metadata.Continue = list.Items[:1], strconv.Itoa(at+1)
 		}
