@@ -22,7 +22,9 @@ type CustomStep struct {
 	// Name must differ from that of every other step.
 	Name Step
 	// Before is the step that it precedes: one of the library's steps of a node, or a CustomStep that
-	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step.
+	// was added earlier. Empty means [StepDelete]. The tags choose it together with that step,
+	// and Name is not a tag. It also runs on a target that does not have that step, such as [StepEtcd]
+	// on a worker.
 	//
 	// If it comes after the drain, the Node is first marked as drained, and the
 	// removal can no longer be undone. A step that destroys the machine belongs
@@ -57,7 +59,8 @@ func (b *Builder) WithStep(s CustomStep) *Builder {
 
 // WithCheck adds a check, which must change nothing. It is called for each target in Build, and
 // again in Run before any change, once the library's own checks have passed. Its error refuses the
-// removal. It has two minutes.
+// removal, and is retryable unless it wraps [ErrPermanent]. It has two minutes. It is not called for
+// a target that [Builder.IgnoreMissing] treats as already removed.
 func (b *Builder) WithCheck(check func(context.Context, Target) error) *Builder {
 	b.cfg.checks = append(b.cfg.checks, check)
 	return b

@@ -52,7 +52,8 @@ var (
 	ErrNodeReplaced = fmt.Errorf("%w: another Node has registered under its name", ErrPlanOutdated)
 	// ErrUncordoned means that somebody uncordoned a target during the run. It is an [ErrPlanOutdated].
 	ErrUncordoned = fmt.Errorf("%w: somebody has uncordoned its Node", ErrPlanOutdated)
-	// ErrCannotUndo means that a target has left etcd, or that its reset has begun. Finish the removal instead.
+	// ErrCannotUndo means that a target has left etcd, or that its reset or a [CustomStep] after
+	// the drain has begun. Finish the removal instead.
 	ErrCannotUndo = errors.New("the removal cannot be undone")
 	// ErrGaveUp means that a step used up its own attempts or time. An error that
 	// comes from the end of the caller's context does not match it.
@@ -70,7 +71,8 @@ var permanentErrors = []error{
 
 // IsRetryable reports whether building and running the same plan again may
 // succeed later without manual action. It is false for nil, and if any one of
-// several errors needs manual action.
+// several errors needs manual action. An error that this package does not know,
+// such as that of your own check, is retryable unless it wraps [ErrPermanent].
 func IsRetryable(err error) bool {
 	if blocked, ok := errors.AsType[*drain.BlockedError](err); ok &&
 		slices.ContainsFunc(blocked.Blockers, func(b drain.Blocker) bool { return b.Cause == drain.CauseSeveralBudgets }) {

@@ -21,7 +21,8 @@ const (
 // DrainOnly cordons and drains the targets, waits for their volumes, and stops
 // there, as before a reboot. It does not log in to any host, unless that is the
 // only way to reach the API server. [Builder.Undo] puts the Nodes back in
-// service. The default is false.
+// service. A [CustomStep] runs only if its Before names one of the steps that
+// remain. The default is false.
 func (b *Builder) DrainOnly(on bool) *Builder {
 	b.cfg.drainOnly = on
 	return b
@@ -32,8 +33,8 @@ func (b *Builder) DrainOnly(on bool) *Builder {
 // process and is safe to repeat. Evicted pods do not move back. Your own steps,
 // checks and hooks are not called.
 //
-// Once a target has left etcd or its reset has begun, Build fails with
-// [ErrCannotUndo].
+// Build fails with [ErrCannotUndo] once a target has left etcd, or its reset or
+// a [CustomStep] after the drain has begun.
 func (b *Builder) Undo(on bool) *Builder {
 	b.cfg.undo = on
 	return b

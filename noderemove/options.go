@@ -211,7 +211,8 @@ func (b *Builder) Forks(n int) *Builder {
 	return b
 }
 
-// Tags runs only some steps: pre-remove, etcd, reset, post-remove, or some of [reset.Tags].
+// Tags runs only some steps: pre-remove, etcd, reset, post-remove, the name of a built-in step of a
+// node, such as "cordon", or some of [reset.Tags].
 func (b *Builder) Tags(tags ...string) *Builder {
 	b.cfg.tags = slices.Clone(tags)
 	return b
@@ -253,6 +254,7 @@ func (b *Builder) IgnoreMissing(ignore bool) *Builder {
 }
 
 // ExpectNodeUID refuses, with [ErrNodeReplaced], to remove the named target if its Node has another UID.
+// [Builder.IgnoreMissing] does not lift this. An empty UID, or a name that is not a target, is an [ErrInvalid].
 func (b *Builder) ExpectNodeUID(name string, uid types.UID) *Builder {
 	uids := map[string]types.UID{} // a copy, since plans share the old map
 	maps.Copy(uids, b.cfg.expectedUIDs)
@@ -262,6 +264,7 @@ func (b *Builder) ExpectNodeUID(name string, uid types.UID) *Builder {
 
 // ExpectDigest makes Build refuse, with [ErrPlanOutdated], a plan that has another [Plan.Digest]. Use
 // it to run only what was approved. Once a run has done some of the steps, the digest differs.
+// An empty digest is an [ErrInvalid], so that a missing approval never passes.
 func (b *Builder) ExpectDigest(digest string) *Builder {
 	b.cfg.expectedDigest, b.cfg.expectsDigest = strings.TrimSpace(digest), true
 	return b

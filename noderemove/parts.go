@@ -74,7 +74,7 @@ func wrapped[Part any](method string, part Part, wrappers []func(Part) Part) (Pa
 
 // WrapDrainer wraps the drainer that the plan would use. That drainer keeps the
 // plan's own connection to the cluster. Build and Run each call wrap. A later
-// wrapper is the outer one.
+// wrapper is the outer one. If wrap returns nil, they fail with [ErrInvalid].
 func (b *Builder) WrapDrainer(wrap func(drain.Drainer) drain.Drainer) *Builder {
 	b.cfg.wrapDrainer = append(b.cfg.wrapDrainer, wrap)
 	return b

@@ -24,7 +24,8 @@ func (b *Builder) Selector(selector string) *Builder {
 }
 
 // Match returns the names of the targets that [Builder.Selector] chooses now. Build does this
-// itself, so you need it only to set options that depend on the targets.
+// itself, so you need it only to set options that depend on the targets. Without a selector, it
+// returns the names given to [NewPlan], and does not ask the cluster.
 func (b *Builder) Match(ctx context.Context) ([]string, error) {
 	cfg := b.cfg
 	if err := cfg.validate(); err != nil || !cfg.hasSelector {

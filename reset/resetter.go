@@ -26,7 +26,7 @@ type Request struct {
 	Executor executor.Executor
 	// MachineID and BootID, if set, are the contents of the host's /etc/machine-id and
 	// /proc/sys/kernel/random/boot_id. [Shell] then runs no command on another machine or after a
-	// reboot, even if the executor reconnects.
+	// reboot, even if the executor reconnects. The two are compared together, so set both or neither.
 	MachineID, BootID string
 	Options           Options
 	// WipeEtcd confirms that the host ran this cluster's etcd and is no longer a
