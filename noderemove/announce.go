@@ -18,9 +18,9 @@ const waitEventPause, longestWaitEventPause = 5 * time.Second, 5 * time.Minute
 // eventNoun begins the reason of each Kubernetes Event, as in RemovalStarted.
 var eventNoun = map[Operation]string{OperationRemove: "Removal", OperationDrain: "Drain", OperationUndo: "Undo"}
 
-func (r *run) announceEvent(ctx context.Context, t *target, eventType, what, message string) {
-	if noun := eventNoun[r.cfg.operation()]; t.machine.Node != nil {
-		r.announcer.Event(ctx, t.machine.Node, eventType, noun+what, noun+" "+message)
+func (r *run) announceEvent(ctx context.Context, node *corev1.Node, eventType, what, message string) {
+	if noun := eventNoun[r.cfg.operation()]; node != nil {
+		r.announcer.Event(ctx, node, eventType, noun+what, noun+" "+message)
 	}
 }
 
@@ -35,7 +35,7 @@ func (r *run) setPhase(ctx context.Context, t *target, phase announce.Phase) {
 func (r *run) announceStep(ctx context.Context, t *target, s step) (ended func()) {
 	if !t.announced {
 		t.announced = true
-		r.announceEvent(ctx, t, corev1.EventTypeNormal, "Started", "started "+r.origin.String())
+		r.announceEvent(ctx, t.machine.Node, corev1.EventTypeNormal, "Started", "started "+r.origin.String())
 	}
 	if !r.cfg.undo && t.drains && s.tag == tagPreRemove {
 		r.setPhase(ctx, t, announce.Draining)
@@ -44,12 +44,13 @@ func (r *run) announceStep(ctx context.Context, t *target, s step) (ended func()
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
+	node := t.machine.Node // the step may read it again meanwhile
 	watching.Go(func() {
 		said := ""
 		for pause := waitEventPause; wait.Sleep(ctx, pause) == nil; {
 			if now := r.journal.doing(t.name); now != said {
 				said, pause = now, min(2*pause, longestWaitEventPause)
-				r.announceEvent(ctx, t, corev1.EventTypeNormal, "Waiting", "is in the step "+string(s.name)+": "+now)
+				r.announceEvent(ctx, node, corev1.EventTypeNormal, "Waiting", "is in the step "+string(s.name)+": "+now)
 			}
 		}
 	})
@@ -63,7 +64,7 @@ func (r *run) announceEnd(ctx context.Context, t *target) {
 		if t.phase == announce.Draining {
 			r.setPhase(ctx, t, announce.Drained)
 		}
-		r.announceEvent(ctx, t, corev1.EventTypeNormal, "Finished", "finished. "+r.stateOf(t))
+		r.announceEvent(ctx, t.machine.Node, corev1.EventTypeNormal, "Finished", "finished. "+r.stateOf(t))
 	default:
 		if t.phase == announce.Draining {
 			r.setPhase(ctx, t, announce.Stopped)
@@ -72,6 +73,6 @@ func (r *run) announceEnd(ctx context.Context, t *target) {
 		if i := slices.IndexFunc(t.steps, func(s StepState) bool { return s.Status == StatusFailed }); i >= 0 {
 			why = "the step " + string(t.steps[i].Step) + " failed: " + t.steps[i].Detail
 		}
-		r.announceEvent(ctx, t, corev1.EventTypeWarning, "Stopped", "stopped. "+r.stateOf(t)+" It stopped because "+why)
+		r.announceEvent(ctx, t.machine.Node, corev1.EventTypeWarning, "Stopped", "stopped. "+r.stateOf(t)+" It stopped because "+why)
 	}
 }
