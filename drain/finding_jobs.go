@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/text"
 )
@@ -75,7 +76,7 @@ func effectOnJob(job *batchv1.Job, evicted []*corev1.Pod) string {
 
 // failureOf returns why the Job fails if the pods are evicted and end with this exit code, or nothing.
 func failureOf(job *batchv1.Job, evicted []*corev1.Pod, exitCode int32) string {
-	action, perIndex := actionOf(job.Spec.PodFailurePolicy, exitCode), job.Spec.BackoffLimitPerIndex
+	action, perIndex := actionOf(job, exitCode), job.Spec.BackoffLimitPerIndex
 	failed := int(job.Status.Failed)
 	if uncounted := job.Status.UncountedTerminatedPods; uncounted != nil {
 		failed += len(uncounted.Failed)
@@ -96,9 +97,12 @@ func failureOf(job *batchv1.Job, evicted []*corev1.Pod, exitCode int32) string {
 }
 
 // actionOf returns what the first rule that matches an evicted pod says.
-func actionOf(policy *batchv1.PodFailurePolicy, exitCode int32) batchv1.PodFailurePolicyAction {
-	for _, rule := range cmp.Or(policy, &batchv1.PodFailurePolicy{}).Rules {
+func actionOf(job *batchv1.Job, exitCode int32) batchv1.PodFailurePolicyAction {
+	for _, rule := range cmp.Or(job.Spec.PodFailurePolicy, &batchv1.PodFailurePolicy{}).Rules {
 		codes := rule.OnExitCodes
+		if codes != nil && codes.ContainerName != nil && endsBeforeThePodRuns(job, *codes.ContainerName) {
+			continue // It has succeeded already, so the eviction does not change its exit code.
+		}
 		if codes != nil && slices.Contains(codes.Values, exitCode) == (codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn) ||
 			slices.ContainsFunc(rule.OnPodConditions, func(p batchv1.PodFailurePolicyOnPodConditionsPattern) bool {
 				return p.Type == corev1.DisruptionTarget && cmp.Or(p.Status, corev1.ConditionTrue) == corev1.ConditionTrue
@@ -107,4 +111,11 @@ func actionOf(policy *batchv1.PodFailurePolicy, exitCode int32) batchv1.PodFailu
 		}
 	}
 	return batchv1.PodFailurePolicyActionCount
+}
+
+// endsBeforeThePodRuns reports whether the container is an init container, and not a sidecar.
+func endsBeforeThePodRuns(job *batchv1.Job, container string) bool {
+	return slices.ContainsFunc(job.Spec.Template.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.Name == container && ptr.Deref(c.RestartPolicy, "") != corev1.ContainerRestartPolicyAlways
+	})
 }

@@ -152,6 +152,14 @@ func TestJobLosesWork(t *testing.T) {
 	failOnExit := func(operator batchv1.PodFailurePolicyOnExitCodesOperator, code int32) batchv1.PodFailurePolicyRule {
 		return batchv1.PodFailurePolicyRule{Action: "FailJob", OnExitCodes: &batchv1.PodFailurePolicyOnExitCodesRequirement{Operator: operator, Values: []int32{code}}}
 	}
+	failWith := func(container string) func(*batchv1.Job) {
+		return func(j *batchv1.Job) {
+			rule := failOnExit("NotIn", 42)
+			rule.OnExitCodes.ContainerName = &container
+			policy(rule)(j)
+			j.Spec.Template.Spec.InitContainers = []corev1.Container{{Name: "setup"}, {Name: "sidecar", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
+		}
+	}
 	foresees(t, drain.CodeJobLosesWork, map[string]foreseen{
 		"a try is left":                  job(1, retried, func(*batchv1.Job) {}),
 		"no try is allowed":              job(1, fails, func(j *batchv1.Job) { j.Spec.BackoffLimit = new(int32(0)) }),
@@ -163,6 +171,9 @@ func TestJobLosesWork(t *testing.T) {
 		"its policy fails on evictions":  job(1, fails, policy(failOnExit("In", 42), onEviction("FailJob"))),
 		"an earlier rule takes any exit": job(1, fails, policy(failOnExit("NotIn", 42), onEviction("Ignore"))),
 		"the exit code decides":          job(1, "may make the Job fail permanently", policy(failOnExit("In", 137))),
+		"a rule for a container":         job(1, fails, failWith("main")),
+		"a rule for a sidecar":           job(1, fails, failWith("sidecar")),
+		"a rule for an init container":   job(1, retried, failWith("setup")),
 		"silent if it is left to finish": {func(w *world, req *drain.Request) {
 			w.addJob(1, func(*batchv1.Job) {})
 			req.WaitFor = labels.Everything()
