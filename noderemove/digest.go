@@ -18,6 +18,8 @@ func (v *survey) digest() string {
 		fmt.Sprintf("cluster %q %q", v.facts.Cluster.Name, v.facts.Cluster.Values[clusterfacts.RootCA]),
 		fmt.Sprintf("drain %v %v %v %v %q", c.allowUngraceful, c.disableEviction, c.poweredOff, c.gracePeriod, c.skipSelector),
 		fmt.Sprintf("%s %v %v", c.operation(), c.updateSurvivors, c.surge),
+		// Where the snapshot goes does not matter, and a pipeline may name it after the day.
+		fmt.Sprintf("care %v %v %q %v %v", c.serial, c.waitForReplacements, c.waitSelector, c.honorMarks, c.snapshotPath != ""),
 	}
 	for _, t := range v.targets {
 		s := scopeOf(t)
@@ -29,7 +31,8 @@ func (v *survey) digest() string {
 			}
 		}
 		if o := c.resetOptions(t.machine.Layout); t.pending(StepReset) {
-			lines = append(lines, fmt.Sprintf("reset %q %q %q %v %v %v %q %q", t.name, o.Profile, o.KeepPaths, o.KeepRuntime, o.KeepFirewall, o.KeepNetwork, o.Tags, o.SkipTags))
+			lines = append(lines, fmt.Sprintf("reset %q %q %q %v %v %v %q %q %v %v", t.name, o.Profile, o.KeepPaths, o.KeepRuntime, o.KeepFirewall, o.KeepNetwork,
+				o.Tags, o.SkipTags, c.hasResetGrace, c.resetGrace))
 		}
 	}
 	slices.Sort(lines)

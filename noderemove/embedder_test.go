@@ -157,6 +157,14 @@ func TestDigest(t *testing.T) {
 		} {
 			w.refuses(other.ExpectDigest(digest), noderemove.ErrPlanOutdated, digest)
 		}
+		for _, careful := range []*noderemove.Builder{
+			plan().Serial(1), plan().WaitForReplacements(true), plan().DrainWaitSelector("app=report"), plan().DrainHonorMarks(true),
+			plan().EtcdSnapshotPath(filepath.Join(w.TempDir(), "etcd.db")), plan().ResetGracePeriod(time.Minute),
+		} {
+			w.refuses(plan().ExpectDigest(w.build(careful).Digest), noderemove.ErrPlanOutdated)
+		}
+		w.build(plan().EtcdSnapshotPath(filepath.Join(w.TempDir(), "tuesday.db")).
+			ExpectDigest(w.build(plan().EtcdSnapshotPath(filepath.Join(w.TempDir(), "monday.db"))).Digest))
 		w.refuses(plan().ExpectDigest(" "), noderemove.ErrInvalid, "empty")
 		w.API.Add(barePod("bare", "w2"))
 		w.refuses(plan().ExpectDigest(digest), noderemove.ErrPlanOutdated)

@@ -37,8 +37,8 @@ type Plan struct {
 	// Warnings are the findings about the run as a whole, as text.
 	Warnings []string `json:"warnings,omitempty"`
 	// Digest is a hash of what this plan would do: the cluster, each target's
-	// identity and steps, the options that allow disruption or data loss, and the
-	// losses that it predicts. See [Builder.ExpectDigest].
+	// identity and steps, the options that allow or prevent disruption or data loss,
+	// and the losses that it predicts. See [Builder.ExpectDigest].
 	Digest string `json:"digest"`
 
 	cfg       config
