@@ -19,6 +19,9 @@ const hidden = "..."
 // chose the targets or approved the plan, since both have changed with what the run has done.
 func (a *app) nextCommand(targets []string, without []string, with ...string) string {
 	without = append(without, "selector", "expect-plan")
+	if a.given.Changed("expect-plan") {
+		without = append(without, "yes") // it agreed to that plan alone
+	}
 	var args []string
 	namesGoInVariable := a.cfg.Playbook != ""
 	a.given.Visit(func(flag *pflag.Flag) {
