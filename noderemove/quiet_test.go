@@ -58,6 +58,20 @@ func TestControlPlaneLeavesQuietly(t *testing.T) {
 		}
 		wantList(w, "left to do", report.FollowUps)
 	})
+	simulate(t, "uncordon_on_failure waits for a slow start", usual, func(w *world) {
+		b := w.plan("cp3").UncordonOnFailure(true).WithBeforeHook(hookAt(noderemove.StepEtcd, func() error {
+			ready := time.Now().Add(2 * time.Minute)
+			w.on("cp3: get /readyz", always, func(do func() error) error {
+				if time.Now().Before(ready) {
+					return apierrors.NewInternalError(errors.New("it is starting"))
+				}
+				return do()
+			})
+			return io.EOF
+		}))
+		w.fails(b, io.EOF)
+		w.wantCordoned("cp3", false)
+	})
 	simulate(t, "without a login it is skipped, with a finding", usual, func(w *world) {
 		w.waive(simcluster.ResetFirst)
 		w.mentions(fmt.Sprint(codes(w.succeeds(w.plan("cp3").ResetNodes(false)).Findings)), "api-server-not-stopped")

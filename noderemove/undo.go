@@ -16,8 +16,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
-// undoTimeout bounds what is still done after cancellation.
-const undoTimeout = time.Minute
+// undoTimeout bounds what is still done after cancellation. It includes the start of an API server.
+const undoTimeout = startTimeout + time.Minute
 
 // reversal takes back what any run has done in one step. It goes by the Node's record and the
 // facts, and not by what this process remembers.
