@@ -121,6 +121,29 @@ func TestResetterGetsTheOptions(t *testing.T) {
 	})
 }
 
+func TestAResetHasTimeForEveryGracePeriod(t *testing.T) {
+	for name, set := range map[string]func(*noderemove.Builder) *noderemove.Builder{
+		"reset_grace_period": func(b *noderemove.Builder) *noderemove.Builder { return b.ResetGracePeriod(time.Hour) },
+		"cri_stop_containers_grace_period": func(b *noderemove.Builder) *noderemove.Builder {
+			return b.WithLayout(reset.Layout{StopGracePeriod: time.Hour})
+		},
+	} {
+		simulate(t, name, usual, func(w *world) {
+			w.succeeds(set(w.plan("w1")).WithResetter(&resettest.Fake{
+				TB: w, OnInspect: simcluster.Resetter{}.Inspect,
+				OnReset: func(ctx context.Context, req reset.Request) (reset.Result, error) {
+					select {
+					case <-time.After(3 * time.Hour):
+						return simcluster.Resetter{}.Reset(ctx, req)
+					case <-ctx.Done():
+						return reset.Result{}, ctx.Err()
+					}
+				},
+			}))
+		})
+	}
+}
+
 func TestPlanShowsWhatAResetterWithoutPathsDoes(t *testing.T) {
 	simulate(t, "such as destroying a machine", usual, func(w *world) {
 		cloud := &resettest.Fake{TB: w, OnInspect: func(context.Context, reset.Request) (reset.Inspection, error) {

@@ -29,6 +29,8 @@ const (
 	resetTries     = 5
 	reconnectPause = 5 * time.Second
 	resetTimeout   = 30 * time.Minute
+	// podGroups is how many grace periods a reset may wait for, one after another.
+	podGroups = 3
 )
 
 func resetRights(v *survey) []gather.Right {
@@ -161,7 +163,8 @@ func resetOnce(ctx context.Context, r *run, t *target) (err error) {
 		t.resetActed = true
 		r.journal.progress(t.name, StepReset, "%s", action)
 	}
-	result, err := retry.Within(ctx, resetTimeout, r.parts.resetter.Reset, req)
+	grace := max(r.cfg.resetGrace, req.Options.Layout.StopGracePeriod)
+	result, err := retry.Within(ctx, resetTimeout+podGroups*grace, r.parts.resetter.Reset, req)
 	for _, f := range resetFindings(t.name, result.Findings, result.Warnings) {
 		r.journal.warn(t.name, StepReset, f)
 	}
