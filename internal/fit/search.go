@@ -45,7 +45,7 @@ func (p *packing) search(tightest bool) bool {
 		}
 		// The item's pods are alike, so what failed for this one fails for the others.
 		it.bars[n].refused++
-		defer func() { it.bars[n].refused-- }() //nolint:revive // The bar holds for the rest of the loop.
+		defer func() { it.bars[n].refused-- }() // The bar holds for the rest of the loop.
 	}
 	return false
 }

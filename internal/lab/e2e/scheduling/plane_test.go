@@ -82,7 +82,7 @@ func freePorts(t *testing.T, n int) (ports []string) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)
 		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
-		defer listener.Close() //nolint:revive // Each stays open until all are chosen, so that they differ.
+		defer listener.Close() // Each stays open until all are chosen, so that they differ.
 	}
 	return ports
 }
