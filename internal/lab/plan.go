@@ -65,6 +65,14 @@ func (l *Lab) WantNodes(want ...string) {
 	}
 }
 
+// WaitForJoin waits until a host that ran `kubeadm join` has a Ready Node. That command can return
+// before the kubelet has registered, and a wait for a condition fails at once on a missing object.
+func (l *Lab) WaitForJoin(node string) {
+	l.tb.Helper()
+	l.Do("kubectl", "wait", "--for=create", "node/"+node, "--timeout=90s")
+	l.Do("kubectl", "wait", "--for=condition=Ready", "node/"+node, "--timeout=90s")
+}
+
 // WantClean fails the test unless a new login to the host finds nothing of Kubernetes or etcd.
 func (l *Lab) WantClean(host string) {
 	l.tb.Helper()

@@ -89,7 +89,7 @@ func TestTheFirstControlPlaneLeavesWhileItLeadsAndNothingPointsAtIt(t *testing.T
 	join := strings.Fields(l.Sh("cp3", "kubeadm token create --print-join-command"))
 	join[2] = references.Server(info) + ":6443" // in place of cp3's own localhost
 	l.Sh("w2", "tar -C / -xf /root/own.tar; timeout 90 "+strings.Join(join, " ")+" --skip-phases preflight")
-	l.Do("kubectl", "wait", "--for=condition=Ready", "node/w2", "--timeout=90s")
+	l.WaitForJoin("w2")
 }
 
 func answers(ctx context.Context, client kubernetes.Interface) bool {

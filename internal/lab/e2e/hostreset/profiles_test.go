@@ -108,7 +108,7 @@ test -z "$(crictl pods -q)"`)
 		w.Fatalf("registered again: %s", node)
 	}
 	w.sh(`mv /root/nginx-proxy.yml /etc/kubernetes/manifests/; kubeadm join --config /etc/kubernetes/kubeadm-config.yaml`)
-	w.do("", "kubectl", "wait", "--for=condition=Ready", "--timeout=60s", "node/"+w.name)
+	w.lab.WaitForJoin(w.name)
 }
 
 func TestNarrowedResets(t *testing.T) {

@@ -39,7 +39,7 @@ func sideBySide(t *testing.T, onW1, onW2 scenario) {
 	for name, s := range map[string]scenario{"w1": onW1, "w2": onW2} {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			w := &worker{T: t, lab: l, name: name}
+			w := &worker{T: t, lab: l.For(t), name: name}
 			w.root = connect(w, w.name, executor.SSHConfig{Host: lab.Address(name)})
 			s.run(w)
 		})

@@ -80,7 +80,7 @@ func TestAWorkerLeavesWithinItsBudgetAndCanJoinAgain(t *testing.T) {
 	l.WantClean("w1")
 
 	l.Sh("w1", "tar -C / -xf /root/own.tar; mkdir -p /etc/kubernetes/ssl; kubeadm join --config /etc/kubernetes/kubeadm-config.yaml")
-	l.Do("kubectl", "wait", "--for=condition=Ready", "node/w1", "--timeout=90s")
+	l.WaitForJoin("w1")
 	l.WantNodes(allNodes...)
 }
 
