@@ -110,12 +110,19 @@ func budgetIsNeverExceeded(s *Stage) {
 		s.Pod(fmt.Sprint("old-", i))
 	}
 	s.Budget("web", 2, 3)
+	// Any of the old pods may go next, because one that has just been refused can be overtaken.
+	wantTwoLeft := func() {
+		s.Helper()
+		if left := s.untouched(); len(left) != 2 {
+			s.Errorf("untouched pods are %q, want the two that the budget requires", left)
+		}
+	}
 	r := s.start(drain.Request{})
 	r.waitsFor(drain.CauseBudget, drain.CauseBudget)
-	s.wantUntouched("old-1", "old-2")
+	wantTwoLeft()
 	s.Pod("new-0", onNode(other))
 	r.waitsFor(drain.CauseBudget)
-	s.wantUntouched("new-0", "old-2")
+	wantTwoLeft()
 	s.Pod("new-1", onNode(other))
 	r.succeeds(3)
 }

@@ -199,18 +199,23 @@ func (s *Stage) Budget(name string, minAvailable, healthy int32, edits ...func(*
 	})
 }
 
-// wantUntouched checks that, of the stage's pods, exactly these are not terminating.
-func (s *Stage) wantUntouched(want ...string) {
+// untouched returns the names of the stage's pods that are not terminating.
+func (s *Stage) untouched() (names []string) {
 	s.Helper()
 	list, err := s.Pods().List(s.Context(), metav1.ListOptions{})
 	s.Must(err)
-	var got []string
 	for _, pod := range list.Items {
 		if pod.DeletionTimestamp == nil {
-			got = append(got, pod.Name)
+			names = append(names, pod.Name)
 		}
 	}
-	if slices.Sort(want); !slices.Equal(got, want) {
+	return names
+}
+
+func (s *Stage) wantUntouched(want ...string) {
+	s.Helper()
+	slices.Sort(want)
+	if got := s.untouched(); !slices.Equal(got, want) {
 		s.Errorf("untouched pods are %q, want %q", got, want)
 	}
 }
