@@ -51,14 +51,15 @@ func each(t *testing.T, pattern string, check func(page, match string)) {
 
 func TestGoCodeCompilesAndItsTestsPass(t *testing.T) {
 	each(t, "(?s)```go\n(.*?)```", func(page, code string) {
-		verb, file := "vet", filepath.Join(t.TempDir(), "code.go")
+		// Vet would first analyse every dependency, which takes minutes with an empty cache.
+		args, file := []string{"list", "-export"}, filepath.Join(t.TempDir(), "code.go")
 		if strings.Contains(code, "\nfunc Test") {
-			verb, file = "test", strings.TrimSuffix(file, ".go")+"_test.go"
+			args, file = []string{"test", "-vet=off"}, strings.TrimSuffix(file, ".go")+"_test.go"
 		}
 		if err := os.WriteFile(file, []byte(code), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if out, err := exec.CommandContext(t.Context(), "go", verb, file).CombinedOutput(); err != nil {
+		if out, err := exec.CommandContext(t.Context(), "go", append(args, file)...).CombinedOutput(); err != nil {
 			t.Errorf("%s: %v\n%s", page, err, out)
 		}
 	})
