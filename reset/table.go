@@ -22,7 +22,7 @@ const (
 		dra_manager_state pod_status_manager_state actuated_pods_state allocated_pods_state graceful_node_shutdown_state`
 	kubeletFiles = kubeletState + ` checkpoints *_state *_checkpoint config.yaml config.yaml.* instance-config.yaml kubeadm-flags.env
 		kubeadm-flags.env.* kubeconfig config.json seccomp volumeplugins volume-plugins csi-plugins ` + packagePlaceholder
-	manifestFiles = `*.yaml *.yml *.json *.manifest *.yaml.* *.yml.* ` + packagePlaceholder
+	manifestFiles = `*.yaml *.yml *.json *.manifest *.yaml.* *.yml.* .keepalived.service.stopped ` + packagePlaceholder
 	certFiles     = `*.crt *.key *.pub *.pem *.csr *.srl *.crt.* *.key.* *.pub.* secrets_encryption.yaml* etcd`
 	configFiles   = manifestFiles + ` *.conf *.conf.* *.env *.env.* *.crt *.pem cloud_config* cloud-config* *_cloud_config*
 		addons admission-controls audit-policy patches pki ssl tokens tracing users`

@@ -223,7 +223,7 @@ iptables-nft-save >/tmp/saved 2>&1 || :; grep -q incompatible /tmp/saved`)
 func TestManifestsThatWereSetAside(t *testing.T) {
 	for _, options := range []reset.Options{kubeadm, kubespray} {
 		onThrowaway(t, "they go without a finding, also after an interruption, in the profile "+string(options.Profile), func(w *worker) {
-			w.sh(`cd /etc/kubernetes/manifests; put ./.kube-apiserver.yaml.stopped
+			w.sh(`cd /etc/kubernetes/manifests; put ./.kube-apiserver.yaml.stopped ./.keepalived.{yaml,yml,service}.stopped
 echo 'spec: {containers: [{env: [{name: address, value: 192.0.2.100}]}]}' >.kube-vip.yaml.stopped
 ip address add 192.0.2.11/24 dev lo; ip address add 192.0.2.100/32 dev lo
 printf '#!/bin/sh\n' >/tmp/kubeadm; install /tmp/kubeadm /usr/local/bin/kubeadm`)
@@ -231,7 +231,7 @@ printf '#!/bin/sh\n' >/tmp/kubeadm; install /tmp/kubeadm /usr/local/bin/kubeadm`
 			if warnings := slices.Concat(result.Warnings, w.reset(w.request(options))); len(warnings) > 0 {
 				w.Errorf("warnings: %q", warnings)
 			}
-			w.sh(noCredentials + `gone /etc/kubernetes/manifests/.kube-{apiserver,vip}.yaml.stopped
+			w.sh(noCredentials + `gone /etc/kubernetes/manifests/.kube-{apiserver,vip}.yaml.stopped /etc/kubernetes/manifests/.keepalived.{yaml,yml,service}.stopped
 test -z "$(ip -o address show to 192.0.2.100)"; test -n "$(ip -o address show to 192.0.2.11)"`)
 		})
 	}
