@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // putBackTimeout is how long a drain that has ended may take to put released pods back.

@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // Drainer empties a node. Each call is one attempt that can be repeated, and
@@ -26,6 +28,9 @@ type Drainer interface {
 type Node struct {
 	Name string
 	UID  types.UID
+	// ResourceVersion, if set, makes Cordon and Uncordon fail with [ErrNodeChanged] unless the Node
+	// still has that version.
+	ResourceVersion string
 }
 
 // Request describes one attempt. With only Node set, it respects
@@ -146,12 +151,12 @@ type Preview struct {
 	Surge []Pod `json:"surge,omitempty"`
 	// Awaited are the Pods that are allowed to finish first.
 	Awaited []Pod `json:"awaited,omitempty"`
-	// Warnings are the Findings as sentences.
-	Warnings []string `json:"warnings,omitempty"`
 	// Findings report what may block the drain, and what the drain may leave
 	// unusable.
 	Findings []Finding `json:"findings,omitempty"`
 	// LeftToDo lists what needs manual cleanup if the node never returns, with the
 	// commands for it.
 	LeftToDo []string `json:"leftToDo,omitempty"`
+	// Skipped are the checks that lacked a permission or an answer. Only the first Preview of a call has them.
+	Skipped []finding.Skipped `json:"-"`
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 var (
@@ -17,6 +17,8 @@ var (
 	// ErrNodeReplaced means that the name now belongs to a Node with another UID,
 	// which was not changed.
 	ErrNodeReplaced = errors.New("the Node was replaced by another Node with the same name")
+	// ErrNodeChanged means that the Node no longer has [Node.ResourceVersion], and was not changed.
+	ErrNodeChanged = errors.New("the Node has changed since it was read")
 	// ErrUncordoned means that the Node is schedulable, although [Request.RequireCordon] is set.
 	ErrUncordoned = errors.New("the Node is no longer cordoned")
 

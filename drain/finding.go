@@ -7,20 +7,12 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
-// Finding is a warning in structured form. Its text is safe to print on a
-// terminal.
-type Finding struct {
-	// Code is one of the Code constants. Later versions may add codes.
-	Code string `json:"code"`
-	Node string `json:"node,omitempty"`
-	// Object is a kind and a name, such as "PodDisruptionBudget default/db".
-	Object  string `json:"object,omitempty"`
-	Message string `json:"message"`
-	Remedy  string `json:"remedy,omitempty"`
-}
+// Finding is a loss or a notice.
+type Finding = finding.Finding
 
 // The codes of findings.
 const (
@@ -39,14 +31,6 @@ const (
 	CodeCannotSurge     = "cannot-surge"     // a pod's replacement should be started first, but cannot be
 	CodeNotChecked      = "not-checked"      // a check lacked a permission or an answer
 )
-
-// String is the message and the remedy, as in [Preview.Warnings].
-func (f Finding) String() string {
-	if f.Remedy == "" {
-		return f.Message
-	}
-	return f.Message + "; " + f.Remedy
-}
 
 // namesShown is how many pods a finding names before it counts the rest.
 const namesShown = 3
@@ -80,11 +64,10 @@ func (fs *findings) add(f Finding, pods ...string) {
 
 func (fs *findings) about(node string) (all []Finding) {
 	for _, f := range fs.list {
-		message := f.Message
 		if pods := fs.pods[f]; len(pods) > 0 {
-			message = text.Some(pods, namesShown) + ": " + message
+			f.Message = text.Some(pods, namesShown) + ": " + f.Message
 		}
-		all = append(all, Finding{Code: f.Code, Node: node, Object: text.Line(f.Object), Message: text.Line(message), Remedy: text.Line(f.Remedy)})
+		all = finding.Add(all, node, f)
 	}
 	return all
 }

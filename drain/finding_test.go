@@ -278,7 +278,7 @@ func TestChecksThatCannotReadShareOneFinding(t *testing.T) {
 		w.refuse(is("list", "replicas"), always, apierrors.NewForbidden(schema.GroupResource{Resource: "replicas"}, "", errors.New("no")))
 		previews := w.wantFindings(drain.CodeNotChecked, batch, "grant this user: list endpointslices.discovery.k8s.io, list jobs.batch, "+
 			"list mutatingwebhookconfigurations.admissionregistration.k8s.io, list replicas.longhorn.io, list validating")
-		if got := fmt.Sprint(previews[0].Warnings); !strings.Contains(got, "may make the Job fail permanently") || !strings.Contains(got, "will have no ready pod") {
+		if got := fmt.Sprint(previews[0].Findings); !strings.Contains(got, "may make the Job fail permanently") || !strings.Contains(got, "will have no ready pod") {
 			w.Errorf("what needs no further permission is missing from %s", got)
 		}
 	})

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	kubectl "k8s.io/kubectl/pkg/drain"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/program"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Cordon marks the node unschedulable. It writes nothing if the node is already
@@ -40,9 +40,13 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 		if err := node.is(found); err != nil || !kubectl.NewCordonHelper(found).UpdateIfRequired(unschedulable) {
 			return err
 		}
+		if node.ResourceVersion != "" && node.ResourceVersion != found.ResourceVersion {
+			return ErrNodeChanged
+		}
 		// The helper's own patch goes by name alone. With the UID in it, a newer Node refuses it.
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"unschedulable":%t}}`, found.UID, unschedulable)
-		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: program.FieldManager})
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"resourceVersion":%q},"spec":{"unschedulable":%t}}`,
+			found.UID, found.ResourceVersion, unschedulable)
+		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 		if err == nil && stored.Spec.Unschedulable != unschedulable {
 			return fmt.Errorf("the API server accepted spec.unschedulable=%t for Node %q but did not store it; check the mutating admission webhooks", unschedulable, node.Name)
 		}

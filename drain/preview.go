@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // Preview reports what draining these nodes together would do, with one result
@@ -64,21 +64,12 @@ func (c *Client) preview(ctx context.Context, reqs []Request, checks []previewCh
 			judge(&found, t)
 		}
 		previews[i] = t.preview()
-		previews[i].add(found.about(t.name)...)
+		previews[i].Findings = found.about(t.name)
 		previews[i].LeftToDo = found.leftToDo
 	}
-	if len(unchecked) > 0 {
-		skipped.Note(ctx, unchecked)
-		message, remedy := skipped.Describe(unchecked)
-		previews[0].add(Finding{Code: CodeNotChecked, Message: message, Remedy: remedy})
-	}
+	previews[0].Skipped = unchecked
+	previews[0].Findings = append(previews[0].Findings, finding.OfSkipped(unchecked)...)
 	return previews, nil
-}
-
-func (p *Preview) add(findings ...Finding) {
-	for _, f := range findings {
-		p.Findings, p.Warnings = append(p.Findings, f), append(p.Warnings, f.String())
-	}
 }
 
 func (t *target) preview() Preview {

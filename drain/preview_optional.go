@@ -10,7 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // optionalTimeout is the deadline of most optional reads. They run side by side.
@@ -22,7 +22,7 @@ type optionalReads struct {
 	running sync.WaitGroup
 
 	mu     sync.Mutex
-	missed []skipped.Check
+	missed []finding.Skipped
 }
 
 // start runs read in the background, and notes the subject as not checked if read fails or passes its
@@ -31,7 +31,7 @@ func (r *optionalReads) start(subject string, deadline time.Duration, read func(
 	r.running.Go(func() {
 		ctx, cancel := context.WithTimeout(r.ctx, deadline)
 		defer cancel()
-		missed := skipped.Check{Subject: subject}
+		missed := finding.Skipped{Subject: subject}
 		switch err := read(ctx); {
 		case err == nil:
 			return
@@ -48,8 +48,8 @@ func (r *optionalReads) start(subject string, deadline time.Duration, read func(
 	})
 }
 
-func (r *optionalReads) wait() []skipped.Check {
+func (r *optionalReads) wait() []finding.Skipped {
 	r.running.Wait()
-	slices.SortFunc(r.missed, func(a, b skipped.Check) int { return cmp.Compare(a.Subject, b.Subject) })
+	slices.SortFunc(r.missed, func(a, b finding.Skipped) int { return cmp.Compare(a.Subject, b.Subject) })
 	return r.missed
 }

@@ -85,7 +85,7 @@ func TestPreviewWarns(t *testing.T) {
 			var got []string
 			for i, f := range previews[0].Findings {
 				got = append(got, fmt.Sprintf("%s %s: %s", f.Code, f.Object, f.Message))
-				if warning := previews[0].Warnings[i]; f.Node != "w1" || f.Remedy == "" || warning != f.Message+"; "+f.Remedy {
+				if warning := previews[0].Findings[i].String(); f.Node != "w1" || f.Remedy == "" || warning != f.Message+"; "+f.Remedy {
 					w.Errorf("finding %#v has the warning %q", f, warning)
 				}
 			}
@@ -100,7 +100,7 @@ func TestAnotherTargetIsNoPlaceToGo(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Add(simapi.Pod("web", "w1", "web"), localVolume("zonal", "w1", "w2"))
 		previews, err := w.drainer.Preview(w.ctx(), w1, drain.Request{Node: drain.Node{Name: "w2"}})
-		if w.must(err); len(withoutAllReplicas(previews[0].Findings)) != 2 || len(previews[1].Warnings) != 1 || len(previews[1].Pods) != 0 {
+		if w.must(err); len(withoutAllReplicas(previews[0].Findings)) != 2 || len(previews[1].Findings) != 1 || len(previews[1].Pods) != 0 {
 			w.Errorf("got %+v", previews)
 		}
 	})

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/program"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // releaseAnnotation holds a [release] as JSON. It is set in the patch that removes the label, and stays
@@ -69,7 +69,7 @@ func (c *Client) patchPod(ctx context.Context, pod Pod, patch podPatch) error {
 	patch.UID = pod.UID
 	body, err := json.Marshal(map[string]podPatch{"metadata": patch})
 	if err == nil {
-		_, err = c.kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: program.FieldManager})
+		_, err = c.kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	}
 	return err
 }

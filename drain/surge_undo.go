@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // UndoSurge gives the pods that a surge has detached on the node back to their

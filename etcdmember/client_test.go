@@ -12,9 +12,8 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 // embedded is a real cluster of the voters a, b and c, which a leads, and of any more members.
@@ -49,7 +48,7 @@ func (e *embedded) must(err error) {
 // eventually allows for an election on a loaded machine.
 func (e *embedded) eventually(try func(context.Context) error) {
 	e.Helper()
-	e.must(retry.Until(e.Context(), time.Minute, 50*time.Millisecond, try))
+	e.must(wait.Until(e.Context(), time.Minute, 50*time.Millisecond, try))
 }
 
 func (e *embedded) awaitHealthy(want ...string) (state etcdmember.Cluster) {

@@ -13,8 +13,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 const (
@@ -86,7 +86,7 @@ func (c *Client) list(ctx context.Context, req Request) (observation, error) {
 	}
 	var errs error
 	for _, linearizable := range []bool{true, false} {
-		seen, err := race.First(ctx, seeds, headStart, func(ctx context.Context, endpoint string) (observation, error) {
+		seen, err := wait.ForFirst(ctx, seeds, headStart, func(ctx context.Context, endpoint string) (observation, error) {
 			return c.listAt(ctx, endpoint, req, linearizable)
 		}, nil)
 		if err == nil {
@@ -197,7 +197,7 @@ func (c *Client) ask(ctx context.Context, seen observation, m Member, leaving bo
 		}
 	}
 	var ownErr error
-	a, err := race.First(ctx, candidates, c.cfg.Timeout/4, func(ctx context.Context, endpoint string) (answer, error) {
+	a, err := wait.ForFirst(ctx, candidates, c.cfg.Timeout/4, func(ctx context.Context, endpoint string) (answer, error) {
 		a := answer{endpoint: endpoint}
 		err := c.call(ctx, endpoint, seen.statusTimeout, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
 			if a.status, err = pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}); err != nil {

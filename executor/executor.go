@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // Executor runs commands on one host. Implementations are safe for concurrent use. One that

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/shellwire"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/shellwire"
 )
 
 // stopWait covers the two seconds that a script has between SIGTERM and SIGKILL.

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // startups holds a semaphore for each jump host's address. Many executors share a jump host, and its

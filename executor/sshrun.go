@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/shellwire"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/shellwire"
 )
 
 // Run implements [Executor]. On an open connection it takes three round trips.

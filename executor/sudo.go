@@ -9,8 +9,8 @@ import (
 	"io"
 	"strings"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/shellwire"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/shellwire"
 )
 
 // SudoConfig sets the user that [Sudo] runs scripts as. Printing a SudoConfig

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/announce"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // waitEventPause is how long a step waits before an Event says so. It doubles, to spare the API.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // Build reads the cluster, runs every check and decides the steps. It changes
@@ -49,14 +49,14 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 func (v *survey) plan(server string) *Plan {
 	p := &Plan{
 		Operation: v.cfg.operation(), Targets: []Target{}, Server: server, ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
-		Digest: v.digest(), Findings: v.allFindings(), Warnings: warningsAbout("", v.findings), cfg: *v.cfg, confirmed: map[string]scope{},
+		Digest: v.digest(), Findings: v.allFindings(), cfg: *v.cfg, confirmed: map[string]scope{},
 	}
 	p.cfg.hints, p.cfg.unchecked = v.facts.Hints, v.unchecked
 	if v.cfg.hasSelector {
 		p.Selector, p.Matched = v.cfg.nodeSelector, len(v.facts.Machines.Where(v.cfg.selectsNode))
 	}
 	for _, t := range v.targets {
-		p.Targets = append(p.Targets, t.public(v.findings))
+		p.Targets = append(p.Targets, t.public())
 		p.confirmed[t.name] = scopeOf(t)
 		if t.pending(StepReferences) {
 			redirected := text.Strings(v.redirects(t))

@@ -5,9 +5,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -25,8 +26,8 @@ func checkNobodyIsCutOff(v *survey, out *verdict) {
 	dependents := slices.DeleteFunc(slices.Clone(v.facts.Dependents), func(ref topology.Reference) bool { return slices.Contains(redirected, ref.String()) })
 	out.refuse(refuseToCutOff(v.facts, dependents))
 	if len(dependents) > 0 {
-		out.warn(finding("cut-off", "other nodes reach the cluster only through a dead target, and will remain disconnected").
-			remedy("correct %s", text.Some(text.Strings(dependents), 10)))
+		out.warn(finding.New("cut-off", "other nodes reach the cluster only through a dead target, and will remain disconnected").
+			WithRemedy("correct %s", text.Some(text.Strings(dependents), 10)))
 	}
 }
 
@@ -87,11 +88,11 @@ func checkDependentsAreKnown(v *survey, out *verdict) {
 		unread[why] = append(unread[why], m.Name)
 	}
 	for _, why := range slices.Sorted(maps.Keys(unread)) {
-		out.warn(finding("not-checked", "the settings of %s were not checked, because %s", text.Some(unread[why], 5), why).
-			remedy("make sure that those hosts can reach the cluster without the targets"))
+		out.warn(finding.New("not-checked", "the settings of %s were not checked, because %s", text.Some(unread[why], 5), why).
+			WithRemedy("make sure that those hosts can reach the cluster without the targets"))
 	}
 	for _, name := range v.facts.Unresolved() {
-		out.warn(finding("not-checked", "nodes reach the cluster by the name %s, which cannot be resolved from here", name).about(name).
-			remedy("make sure that it resolves to a remaining host"))
+		out.warn(finding.New("not-checked", "nodes reach the cluster by the name %s, which cannot be resolved from here", name).About(name).
+			WithRemedy("make sure that it resolves to a remaining host"))
 	}
 }

@@ -8,9 +8,10 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -49,25 +50,25 @@ func checkTargetIsKnown(v *survey, t *target, out *verdict) {
 		out.refuse(cmp.Or(m.Problem, t.previewErr, t.inspectionErr))
 	}
 	if m.Missing && v.facts.MembersErr != nil && v.cfg.expectedUIDs[m.Name] == "" {
-		out.warn(finding("not-checked", "it has no Node, but etcd could not be asked whether a member has its name: %v", v.facts.MembersErr).
-			remedy("if it was a control plane, run etcdctl member list"))
+		out.warn(finding.New("not-checked", "it has no Node, but etcd could not be asked whether a member has its name: %v", v.facts.MembersErr).
+			WithRemedy("if it was a control plane, run etcdctl member list"))
 	}
 	if m.Unreached {
-		out.warn(finding("not-checked", "it has no Node and does not answer, so it is assumed to be gone; it may not have been reset").
-			remedy("if the machine comes back, run the removal again"))
+		out.warn(finding.New("not-checked", "it has no Node and does not answer, so it is assumed to be gone; it may not have been reset").
+			WithRemedy("if the machine comes back, run the removal again"))
 	}
 	undescribed := v.facts.Machines.Where(func(m *topology.Machine) bool { return m.Node != nil && !m.Described })
 	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(topology.Worker) || m.IsControlPlane()) {
-		out.warn(finding("no-node", "it has no Node %s", m.WantedNodeName()).
-			remedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname", text.Some(text.Strings(undescribed), 5)))
+		out.warn(finding.New("no-node", "it has no Node %s", m.WantedNodeName()).
+			WithRemedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname", text.Some(text.Strings(undescribed), 5)))
 	}
 	if ips := m.NodeAddresses().IPs(); m.Host == nil && len(m.ClusterAddresses) > 0 && len(ips) > 0 && !m.NodeAddresses().HasAny(m.ClusterAddresses...) {
-		out.warn(finding("address-differs", "its address in the inventory is %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
-			remedy("make sure that this is the Node that you mean"))
+		out.warn(finding.New("address-differs", "its address in the inventory is %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
+			WithRemedy("make sure that this is the Node that you mean"))
 	}
 	if m.Node == nil && !m.Described && !m.Missing && t.pending(StepReset) {
-		out.warn(finding("name-will-be-lost", "its name will no longer be known after its etcd member is removed").
-			remedy("to finish an interrupted reset, add the host to the inventory with the address %s", m.Address))
+		out.warn(finding.New("name-will-be-lost", "its name will no longer be known after its etcd member is removed").
+			WithRemedy("to finish an interrupted reset, add the host to the inventory with the address %s", m.Address))
 	}
 }
 
@@ -81,7 +82,7 @@ func checkNodeIsTheExpectedOne(v *survey, t *target, out *verdict) {
 
 func checkSameCluster(v *survey, out *verdict) {
 	if v.facts.WitnessErr != nil {
-		out.warn(finding("not-checked", "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v", v.facts.WitnessErr))
+		out.warn(finding.New("not-checked", "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v", v.facts.WitnessErr))
 	} else if v.facts.Witness == hostfacts.Another {
 		out.refuse(reason.Identity("the control planes in the inventory have a different CA than the cluster; check the kubeconfig"))
 	}

@@ -5,14 +5,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
 func checkCallersWarnings(v *survey, out *verdict) {
 	for _, warning := range v.cfg.warnings {
-		out.warn(finding("caller", "%s", warning))
+		out.warn(finding.New("caller", "%s", warning))
 	}
 }
 
@@ -61,17 +62,17 @@ func checkHarmfulOptions(v *survey, t *target, out *verdict) {
 		{c.poweredOff && c.allowUngraceful, "ungraceful", "allow_ungraceful_removal does not wait for volumes, so the Node may be deleted, with its taint, before they are detached"},
 	} {
 		if harm.applies && t.pending(StepDrain) {
-			out.warn(finding(harm.code, "%s", harm.message))
+			out.warn(finding.New(harm.code, "%s", harm.message))
 		}
 	}
 	switch m := t.machine; {
 	case !t.pending(StepAPIServer) && !t.pending(StepReset) && !t.pending(StepDelete):
 	case m.Node != nil && t.is(StepDrain, StatusSkipped) && !m.WasMarked():
-		out.warn(finding("not-drained", "the tags skip the drain: its pods are not evicted first").remedy("include the tag pre-remove"))
+		out.warn(finding.New("not-drained", "the tags skip the drain: its pods are not evicted first").WithRemedy("include the tag pre-remove"))
 	case t.pending(StepDrain) && !c.runs(StepVolumes):
-		out.warn(finding("not-drained", "the tags skip the wait for volumes: they may still be attached when it is removed").remedy("include the tag volumes"))
+		out.warn(finding.New("not-drained", "the tags skip the wait for volumes: they may still be attached when it is removed").WithRemedy("include the tag volumes"))
 	case m.Node == nil && m.Host != nil && m.Host.KubeletActive:
-		out.warn(finding("not-drained", "it has no Node to drain, but its kubelet runs: its pods are stopped without eviction"))
+		out.warn(finding.New("not-drained", "it has no Node to drain, but its kubelet runs: its pods are stopped without eviction"))
 	}
 }
 
@@ -88,9 +89,9 @@ func checkWhatIsLeftBehind(v *survey, t *target, out *verdict) {
 		if how = "run on the host: " + how; m.Distribution() != nil {
 			how = m.Distribution().Cleanup
 		}
-		out.warn(finding("not-reset", "it is not reset, %s %s", when, what).remedy("to prevent that, %s", how))
+		out.warn(finding.New("not-reset", "it is not reset, %s %s", when, what).WithRemedy("to prevent that, %s", how))
 	}
 	if t.pending(StepDelete) && v.facts.Cluster.Values[clusterfacts.Calico] != "" {
-		out.warn(finding("calico-record", "Calico keeps a record of it in etcd").remedy("afterwards, run calicoctl delete node %s", m.Node.Name))
+		out.warn(finding.New("calico-record", "Calico keeps a record of it in etcd").WithRemedy("afterwards, run calicoctl delete node %s", m.Node.Name))
 	}
 }

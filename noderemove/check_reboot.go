@@ -4,8 +4,9 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -19,9 +20,9 @@ func checkRebootKeepsQuorum(v *survey, out *verdict) {
 	names := text.Some(text.Strings(members), fewItems)
 	keepsQuorum := func(cluster string, voters, staying int) bool {
 		if staying <= voters/2 {
-			out.warn(finding("reboot-loses-quorum", "while %s is down, as in a reboot, etcd (%s) stops: it needs %d of its %s, and %d would remain",
-				names, cluster, voters/2+1, text.Count(voters, "member"), staying).about(cluster).
-				remedy("reboot one member at a time while all others are healthy, or expect the API to be down"))
+			out.warn(finding.New("reboot-loses-quorum", "while %s is down, as in a reboot, etcd (%s) stops: it needs %d of its %s, and %d would remain",
+				names, cluster, voters/2+1, text.Count(voters, "member"), staying).About(cluster).
+				WithRemedy("reboot one member at a time while all others are healthy, or expect the API to be down"))
 		}
 		return staying > voters/2
 	}
@@ -39,7 +40,7 @@ func checkRebootKeepsQuorum(v *survey, out *verdict) {
 	voters := len(hosts) + len(slices.DeleteFunc(endpoints, hosts.Own().Has))
 	down := hosts.Where(func(m *topology.Machine) bool { return m.IsTarget || m.Node != nil && !m.IsReady() })
 	if keepsQuorum(gather.EtcdNames[0], voters, voters-len(down)) {
-		out.warn(finding("not-checked", "etcd was not asked whether it keeps its quorum without %s; only the other members' Nodes were checked", names).
-			remedy("before a reboot, run etcdctl endpoint health --cluster"))
+		out.warn(finding.New("not-checked", "etcd was not asked whether it keeps its quorum without %s; only the other members' Nodes were checked", names).
+			WithRemedy("before a reboot, run etcdctl endpoint health --cluster"))
 	}
 }

@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // ErrWarnings means that the plan has a finding that [Builder.FailOnWarnings] names.
@@ -22,7 +23,7 @@ func (b *Builder) FailOnWarnings(on bool, codes ...string) *Builder {
 }
 
 func (c *config) badFailingCodes() error {
-	unknown := slices.DeleteFunc(slices.Clone(c.failingCodes), func(code string) bool { return slices.Contains(findingCodes, code) })
+	unknown := slices.DeleteFunc(slices.Clone(c.failingCodes), func(code string) bool { return slices.Contains(FindingCodes(), code) })
 	if len(unknown) == 0 {
 		return nil
 	}
@@ -34,7 +35,7 @@ func (v *survey) refuseForbiddenFindings(refusals *problems) {
 	if !v.cfg.failsOnWarnings {
 		return
 	}
-	for _, group := range byCode(v.allFindings()) {
+	for _, group := range finding.ByCode(v.allFindings()) {
 		code, node := group[0].Code, group[0].Node
 		if len(v.cfg.failingCodes) > 0 && !slices.Contains(v.cfg.failingCodes, code) {
 			continue
@@ -42,8 +43,8 @@ func (v *survey) refuseForbiddenFindings(refusals *problems) {
 		if slices.ContainsFunc(group, func(f Finding) bool { return f.Node != node }) {
 			node = ""
 		}
-		err := fmt.Errorf("%w: [%s] %s", ErrWarnings, code, folded(group))
-		if !slices.Contains(temporaryCodes, code) {
+		err := fmt.Errorf("%w: [%s] %s", ErrWarnings, code, finding.Fold(group))
+		if !finding.KindOf(code).Has(finding.Passes) {
 			err = reason.Mark(err, ErrPermanent)
 		}
 		refusals.refuse(node, err)

@@ -14,8 +14,8 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -52,7 +52,7 @@ type config struct {
 	// hints are what Build has learned for Run.
 	hints gather.Hints
 	// unchecked is what Build could not check. The report names it too.
-	unchecked []skipped.Check
+	unchecked []finding.Skipped
 
 	failsOnWarnings bool
 	failingCodes    []string

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // Confirmer is asked once, for all targets, before anything changes.

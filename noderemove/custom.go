@@ -9,10 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // CustomStep is a step that you add, such as destroying the machine. It appears
@@ -100,7 +99,7 @@ func (custom CustomStep) row(next step, afterDrain bool) step {
 		allTargetsFirst: next.allTargetsFirst, recorded: afterDrain, irreversible: afterDrain, guard: guardNode,
 		decide: func(*survey, *target) (Status, string) { return StatusPending, "" },
 		act: func(ctx context.Context, r *run, t *target) (string, error) {
-			target := t.public(r.journal.found())
+			target := t.public()
 			slow := func() { r.journal.progress(t.name, custom.Name, "waiting for the step to end") }
 			return "", callCaller(ctx, cmp.Or(custom.Timeout, customStepTimeout), slow, func(ctx context.Context) error { return custom.Run(ctx, target) })
 		},
@@ -114,14 +113,14 @@ func (custom CustomStep) row(next step, afterDrain bool) step {
 // askCaller lets the caller's steps describe themselves, and then makes the caller's checks.
 func (v *survey) askCaller(ctx context.Context, refusals *problems) {
 	ask := func(t *target, what string, call func(context.Context, Target) error) bool {
-		target := t.public(v.findings)
-		err := callCaller(ctx, retry.CallTimeout, func() {}, func(ctx context.Context) error { return call(ctx, target) })
+		target := t.public()
+		err := callCaller(ctx, wait.CallTimeout, func() {}, func(ctx context.Context) error { return call(ctx, target) })
 		if err != nil {
 			refusals.refuse(t.name, fmt.Errorf("%s: %w", what, err))
 		}
 		return err == nil
 	}
-	race.Each(v.cfg.forks, v.targets, func(t *target) {
+	wait.ForEach(v.cfg.forks, v.targets, func(t *target) {
 		for _, custom := range v.cfg.customSteps {
 			var detail string
 			var done bool

@@ -3,10 +3,11 @@ package noderemove
 import (
 	"context"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // NodeDeleter deletes a Node. The plan repeats the call until it has verified
@@ -39,7 +40,7 @@ func NewNodeDeleter(client kubernetes.Interface) NodeDeleter {
 		if req.UID != "" {
 			opts.Preconditions = &metav1.Preconditions{UID: &req.UID}
 		}
-		if err := client.CoreV1().Nodes().Delete(ctx, req.Name, opts); !apierrors.IsNotFound(err) {
+		if err := client.CoreV1().Nodes().Delete(ctx, req.Name, opts); !kube.IsGone(err) {
 			return err
 		}
 		return nil

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
 // digest leaves out what changes by itself: other Nodes, replaceable pods, etcd's leader, and so the

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
@@ -54,7 +55,7 @@ func TestBudgetThatNeverYields(t *testing.T) {
 		report := w.succeeds(w.plan("w1").AllowUngracefulRemoval(true).DrainTimeout(time.Minute))
 		w.took(began, time.Minute, 61*time.Second)
 		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=skipped reset=done delete=done")
-		w.mentions(strings.Join(report.Targets[0].Warnings, "\n"), "pinned-w1")
+		w.mentions(strings.Join(text.Strings(report.Findings), "\n"), "pinned-w1")
 		w.gone("w1")
 	})
 	simulate(t, "drain_disable_eviction deletes the held pod alone, after the last try", usual, func(w *world) {
@@ -198,7 +199,7 @@ func TestWithoutReset(t *testing.T) {
 		w.waive(simcluster.ResetFirst)
 		w.mentions(w.build(w.inventoryOnly("cp1").ResetNodes(false)).String(), "kubelet can register again", "API server is still running")
 		report := w.succeeds(w.inventoryOnly("cp1").ResetNodes(false))
-		w.mentions(strings.Join(report.Targets[0].Warnings, "\n"), "systemctl disable --now kubelet")
+		w.mentions(strings.Join(text.Strings(report.Findings), "\n"), "systemctl disable --now kubelet")
 		w.neverLoggedInTo("cp1")
 		w.wantMembers("cp2", "cp3")
 	})
@@ -209,7 +210,7 @@ func TestWithoutReset(t *testing.T) {
 		began := time.Now()
 		report := w.succeeds(w.inventoryOnly("cp1").ResetNodes(false).AllowUngracefulRemoval(true))
 		w.took(began, 0, 3*time.Second)
-		w.mentions(strings.Join(report.Targets[0].Warnings, "\n"), "default/web-cp1")
+		w.mentions(strings.Join(text.Strings(report.Findings), "\n"), "default/web-cp1")
 		w.neverLoggedInTo("cp1")
 		w.wantMembers("cp2", "cp3")
 		if w.Host("cp1").Node() != nil || w.wrote(corev1.TaintNodeOutOfService) {
@@ -243,7 +244,7 @@ func TestNodePoweredOff(t *testing.T) {
 		w.mentions(w.build(w.plan("w1").NodePoweredOff(true).AllowUngracefulRemoval(true)).String(), "before they are detached")
 		w.API.Add(simapi.Attachment("stuck", "w1"))
 		report := w.fails(w.plan("w1").NodePoweredOff(true).UncordonOnFailure(true), nil, "w1: volumes")
-		w.mentions(strings.Join(report.Targets[0].Warnings, "\n"), corev1.TaintNodeOutOfService)
+		w.mentions(strings.Join(text.Strings(report.Findings), "\n"), corev1.TaintNodeOutOfService)
 	})
 	simulate(t, "is refused on a Ready Node", usual, func(w *world) {
 		w.refuses(w.plan("w1").NodePoweredOff(true), noderemove.ErrIdentity, "Ready")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,7 +20,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember/etcdmembertest"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 	"github.com/kubenoderemove/kube-noderemove/reset/resettest"
@@ -277,7 +275,6 @@ func TestFindings(t *testing.T) {
 		w.pin("cp3")
 		plan := w.build(w.plan("cp3").DrainGracePeriod(0).WithWarning("mine"))
 		wantList(w, "codes", codes(plan.Findings), "caller", "etcd-even-members", "no-grace-period", "all-replicas", "budget")
-		wantList(w, "warnings", slices.Concat(plan.Warnings, plan.Targets[0].Warnings, plan.Targets[0].Drain.Warnings), text.Strings(plan.Findings)...)
 	})
 }
 

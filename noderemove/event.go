@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // Step is a part of a removal. Later versions may add steps.

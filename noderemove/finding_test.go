@@ -2,7 +2,6 @@ package noderemove_test
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,11 +10,11 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -35,23 +34,6 @@ func jobPod(name, node string) *corev1.Pod {
 	pod := simapi.Pod(name, node, "report")
 	pod.OwnerReferences[0].Kind = "Job"
 	return pod
-}
-
-func TestTheManualListsEveryCode(t *testing.T) {
-	var documented []string
-	content, err := os.ReadFile("../docs/findings.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, table := range regexp.MustCompile(`(?m)^\| Code \|.*\n(\|.*\n)+`).FindAllString(string(content), -1) {
-		for _, cell := range regexp.MustCompile("(?m)^\\| `(.*?)` \\|").FindAllStringSubmatch(table, -1) {
-			documented = append(documented, strings.Split(cell[1], "`, `")...)
-		}
-	}
-	known, inManual := sets.New(noderemove.FindingCodes()...), sets.New(documented...)
-	if !known.Equal(inManual) {
-		t.Errorf("only in finding_codes.go: %q; only in the manual: %q", sets.List(known.Difference(inManual)), sets.List(inManual.Difference(known)))
-	}
 }
 
 func TestFailOnWarnings(t *testing.T) {
@@ -170,7 +152,7 @@ func TestTheReportHoldsThePlansFindingsAboutPods(t *testing.T) {
 		w.API.AddDeployment("single", "w2")
 		report := w.succeeds(w.plan("w2"))
 		wantList(w, "codes", codes(report.Findings), "all-replicas")
-		wantList(w, "warnings", slices.Concat(report.Warnings, report.Targets[0].Warnings))
+		wantList(w, "warnings", text.Strings(finding.Where(report.Findings, func(f noderemove.Finding) bool { return f.Node == "" })))
 	})
 }
 

@@ -6,8 +6,9 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/announce"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -35,13 +36,14 @@ func (v *survey) previewDrains(ctx context.Context, preview previewer) {
 			targets, reqs = append(targets, t), append(reqs, v.drainRequest(t))
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	previews, err := preview(skipped.Collect(ctx, &v.unchecked), reqs...)
+	previews, err := preview(ctx, reqs...)
 	if err != nil {
 		targets[0].previewErr = err
 	}
 	for i, preview := range previews {
+		v.unchecked = append(v.unchecked, preview.Skipped...)
 		targets[i].preview = targets[i].relevant(preview)
 	}
 }
@@ -51,7 +53,7 @@ func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
 	if t.drains {
 		kept = all
 	}
-	kept.Findings, kept.Warnings, kept.LeftToDo = nil, nil, nil
+	kept.Findings, kept.LeftToDo = nil, nil
 	if t.pending(StepDelete) || t.pending(StepReset) {
 		kept.LeftToDo = all.LeftToDo
 	}
@@ -66,19 +68,19 @@ func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
 			applies = t.pending(StepVolumes)
 		}
 		if applies && f.Node != "" {
-			kept.Findings, kept.Warnings = append(kept.Findings, f), append(kept.Warnings, f.String())
+			kept.Findings = append(kept.Findings, f)
 		}
 	}
 	return kept
 }
 
 // reviewOptionalRights notes the rights without which a run cannot show itself on the Node.
-func reviewOptionalRights(ctx context.Context, p *parts) []skipped.Check {
-	missing, _ := p.session.MissingRights(ctx, announce.Rights()) // checkRights reports reviews that fail
+func reviewOptionalRights(ctx context.Context, p *parts) []finding.Skipped {
+	missing, _ := kube.MissingRights(ctx, p.session.Client, announce.Rights()) // checkRights reports reviews that fail
 	if len(missing) == 0 {
 		return nil
 	}
-	return []skipped.Check{{Subject: "Events and conditions on the Node", Permissions: missing}}
+	return []finding.Skipped{{Subject: "Events and conditions on the Node", Permissions: missing}}
 }
 
 // checkNothingWasLeftOut gives the run's one finding for all that lacked an optional right or an answer.
@@ -86,19 +88,17 @@ func checkNothingWasLeftOut(v *survey, out *verdict) {
 	unchecked := slices.Clone(v.unchecked)
 	for _, what := range v.facts.Cluster.Unread {
 		if v.cfg.removes() && v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
-			unchecked = append(unchecked, skipped.Check{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
+			unchecked = append(unchecked, finding.Skipped{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
 		}
 	}
-	if len(unchecked) > 0 {
-		message, remedy := skipped.Describe(unchecked)
-		out.warn(Finding{Code: drain.CodeNotChecked, Message: message, Remedy: remedy})
+	for _, f := range finding.OfSkipped(unchecked) {
+		out.warn(f)
 	}
 }
 
 // foreseen returns the findings about a target's drain and reset, except those that the run has made itself.
 func (r *run) foreseen(t *target, made []Finding) []Finding {
-	planned := &target{name: t.name, preview: r.plan.confirmed[t.name].preview}
-	all := slices.Concat(drainFindings(planned), resetFindings(t.name, t.inspection.Findings, t.inspection.Warnings))
+	all := finding.Add(nil, t.name, slices.Concat(r.plan.confirmed[t.name].preview.Findings, t.inspection.Findings)...)
 	return slices.DeleteFunc(all, func(f Finding) bool { return slices.Contains(made, f) })
 }
 

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -22,7 +22,7 @@ func guardNode(ctx context.Context, r *run, t *target) error {
 		return nil
 	}
 	node, err := r.parts.sameNode(ctx, t)
-	if t.nodeHasGone = apierrors.IsNotFound(err); t.nodeHasGone {
+	if t.nodeHasGone = kube.IsGone(err); t.nodeHasGone {
 		return nil
 	} else if err != nil {
 		return err
@@ -61,7 +61,7 @@ func guardAfterDrain(ctx context.Context, r *run, t *target) error {
 
 // awaitSuccessor allows for another control plane's short restart, or an election in its etcd.
 func awaitSuccessor(ctx context.Context, r *run) error {
-	return retry.Until(ctx, gather.ElectionTimeout, retry.Pause, func(ctx context.Context) error {
+	return wait.Until(ctx, gather.ElectionTimeout, wait.Pause, func(ctx context.Context) error {
 		return r.parts.session.FindSuccessor(ctx, r.survey.facts)
 	})
 }
@@ -102,7 +102,7 @@ func markDrained(ctx context.Context, r *run, t *target) error {
 		}
 		return nil
 	})
-	if t.marked = err == nil || apierrors.IsNotFound(err); t.marked {
+	if t.marked = err == nil || kube.IsGone(err); t.marked {
 		return nil
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
@@ -135,8 +136,8 @@ func TestPodWithoutAControllerArrivesAfterThePlan(t *testing.T) {
 		w.API.Add(barePod("late", "w1"))
 		report, err := plan.Run(w.Context())
 		w.must(err)
-		w.mentions(strings.Join(report.Targets[0].Warnings, "\n"), "default/late")
-		w.lacks(strings.Join(report.Targets[0].Warnings, "\n"), "default/early")
+		w.mentions(strings.Join(text.Strings(report.Findings), "\n"), "default/late")
+		w.lacks(strings.Join(text.Strings(report.Findings), "\n"), "default/early")
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // journal tells what a run does: as events while it runs, and as the report afterwards.

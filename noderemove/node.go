@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/program"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // nodePatch is a JSON merge patch, in which null deletes.
@@ -37,18 +37,18 @@ func (p *parts) sameNode(ctx context.Context, t *target) (*corev1.Node, error) {
 
 // patchNode applies what edit puts into the patch. The API takes the UID in it as a precondition.
 func (p *parts) patchNode(ctx context.Context, t *target, edit func(*corev1.Node, *nodePatch) error) error {
-	return retry.API(ctx, func(ctx context.Context) error {
+	return kube.Retry(ctx, func(ctx context.Context) error {
 		var patch nodePatch
 		node, err := p.sameNode(ctx, t)
 		if err == nil {
 			patch.Metadata.UID, err = node.UID, edit(node, &patch)
 		}
 		if err != nil {
-			return retry.Final(err)
+			return wait.Final{Err: err}
 		}
 		body, err := json.Marshal(patch)
 		if err == nil {
-			_, err = p.session.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: program.FieldManager})
+			_, err = p.session.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: kube.FieldManager})
 		}
 		return err
 	})

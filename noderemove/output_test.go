@@ -28,7 +28,7 @@ func (w *world) everyOutput(b *noderemove.Builder) map[string]string {
 		outputs["JSON"] = w.marshal(plan) + w.marshal(report) + w.marshal(w.events)
 		outputs["report"] = strings.Join(report.FollowUps, "\n")
 		for _, target := range report.Targets {
-			outputs["report"] += fmt.Sprintln(target.Warnings, target.Steps)
+			outputs["report"] += fmt.Sprintln(report.Findings, target.Steps)
 		}
 		for _, e := range w.events {
 			outputs["events"] += fmt.Sprintln(e, e.Message)
@@ -126,9 +126,9 @@ func TestJSON(t *testing.T) {
 			w.must(json.Unmarshal([]byte(w.marshal(v)), &object))
 			return slices.Sorted(maps.Keys(object))
 		}
-		wantList(w, "plan", fields(plan), "clusterName", "digest", "etcd", "findings", "nodes", "operation", "references", "server", "targets", "warnings")
+		wantList(w, "plan", fields(plan), "clusterName", "digest", "etcd", "findings", "nodes", "operation", "references", "server", "targets")
 		wantList(w, "target", fields(plan.Targets[0]), "address", "drain", "labels", "name", "nodeName", "nodeUID", "reset", "roles", "steps")
-		wantList(w, "report", fields(report), "changed", "durationNanos", "findings", "followUps", "operation", "origin", "references", "targets", "warnings")
+		wantList(w, "report", fields(report), "changed", "durationNanos", "findings", "followUps", "operation", "origin", "references", "targets")
 		wantList(w, "event", fields(w.events[len(w.events)-1]), "kind", "node", "status", "step", "time")
 		var again noderemove.Plan
 		w.must(json.Unmarshal([]byte(w.marshal(plan)), &again))

@@ -5,7 +5,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -34,8 +34,6 @@ type Plan struct {
 	// Findings contain every warning of the plan, including those of its targets,
 	// their drains and their resets.
 	Findings []Finding `json:"findings,omitempty"`
-	// Warnings are the findings about the run as a whole, as text.
-	Warnings []string `json:"warnings,omitempty"`
 	// Digest is a hash of what this plan would do: the cluster, each target's
 	// identity and steps, the options that allow or prevent disruption or data loss,
 	// and the losses that it predicts. See [Builder.ExpectDigest].
@@ -58,10 +56,9 @@ type Target struct {
 	// InProgress is set if another run has begun to remove or drain it. That run may have ended since.
 	InProgress *Origin `json:"inProgress,omitempty"`
 	// Steps has every step that can apply to a host with these roles.
-	Steps    []StepState      `json:"steps"`
-	Drain    drain.Preview    `json:"drain,omitzero"`
-	Reset    reset.Inspection `json:"reset,omitzero"`
-	Warnings []string         `json:"warnings,omitempty"`
+	Steps []StepState      `json:"steps"`
+	Drain drain.Preview    `json:"drain,omitzero"`
+	Reset reset.Inspection `json:"reset,omitzero"`
 }
 
 // EtcdChange is one etcd cluster before and after the removal.

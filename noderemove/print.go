@@ -9,7 +9,8 @@ import (
 	"github.com/mitchellh/go-wordwrap"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 const (
@@ -34,7 +35,7 @@ func (p *Plan) Details() string { return p.print(true) }
 type page struct {
 	strings.Builder
 	details  bool
-	findings map[[2]string]Finding // by node and text
+	findings []Finding
 }
 
 // line wraps what follows the label so that it stays in its column.
@@ -54,15 +55,13 @@ func (pg *page) list(label, title string, items []string) {
 }
 
 // warnings shows each with the code of its finding, losses first. Many of one code are folded.
-func (pg *page) warnings(indent, node string, warnings []string) {
-	var findings []Finding
-	for _, warning := range warnings {
-		findings = append(findings, cmp.Or(pg.findings[[2]string{node, text.Line(warning)}], Finding{Message: warning}))
-	}
-	for _, group := range byCode(findings) {
+func (pg *page) warnings(indent, node string) {
+	findings := finding.On(pg.findings, node)
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	for _, group := range finding.ByCode(findings) {
 		code := strings.TrimPrefix("["+group[0].Code+"] ", "[] ")
-		if len(group) > fewFindings && !pg.details && group[0].Object != "" {
-			pg.warning(indent, code+folded(group))
+		if len(group) > finding.Few && !pg.details && group[0].Object != "" {
+			pg.warning(indent, code+finding.Fold(group))
 			continue
 		}
 		for _, f := range group {
@@ -79,10 +78,7 @@ func (pg *page) warning(indent, sentence string) {
 }
 
 func (p *Plan) print(details bool) string {
-	pg := &page{details: details, findings: map[[2]string]Finding{}}
-	for _, f := range p.Findings {
-		pg.findings[[2]string{f.Node, f.String()}] = f
-	}
+	pg := &page{details: details, findings: p.Findings}
 	cluster := strings.TrimSpace("cluster " + p.ClusterName)
 	if p.Server != "" {
 		cluster += " at " + p.Server
@@ -101,9 +97,9 @@ func (p *Plan) print(details bool) string {
 		pg.line("  after  ", "%s", describeEtcd(change.After, false))
 	}
 	pg.references(p.References)
-	if len(p.Warnings) > 0 {
+	if len(finding.On(p.Findings, "")) > 0 {
 		pg.WriteString("\n")
-		pg.warnings("", "", p.Warnings)
+		pg.warnings("", "")
 	}
 	return pg.String()
 }
@@ -157,7 +153,7 @@ func (pg *page) target(t Target, operation Operation) {
 			pg.line(label, "%s", s.Detail)
 		}
 	}
-	pg.warnings("  ", t.Name, slices.Concat(t.Warnings, t.Drain.Warnings, t.Reset.Warnings))
+	pg.warnings("  ", t.Name)
 }
 
 func describeEtcd(c etcdmember.Cluster, withLeader bool) string {

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -38,7 +38,7 @@ func (r *run) recordStep(ctx context.Context, t *target, name Step) error {
 		}
 		return t.stillLeaving(node)
 	})
-	if apierrors.IsNotFound(err) {
+	if kube.IsGone(err) {
 		return nil
 	}
 	return err

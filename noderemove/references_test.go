@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -78,7 +79,7 @@ func TestReferences(t *testing.T) {
 	})
 	simulate(t, "Calico's record in etcd is flagged", usual, func(w *world) {
 		w.API.Add(simcluster.ConfigMap("kube-system", "calico-config", "etcd_endpoints", "https://"+w.Host("cp1").Address+":2379"))
-		w.mentions(strings.Join(w.succeeds(w.plan("w1")).Targets[0].Warnings, "\n"), "calicoctl delete node w1")
+		w.mentions(strings.Join(text.Strings(w.succeeds(w.plan("w1")).Findings), "\n"), "calicoctl delete node w1")
 	})
 	simulate(t, "a survivor that cannot be read is named, and stops nothing", usual, func(w *world) {
 		w.Host("w2").Freeze()

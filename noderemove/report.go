@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // Report says what a run did. It marshals to JSON.
@@ -24,8 +24,6 @@ type Report struct {
 	// Findings contain every warning of the run and its targets. They include what the plan
 	// predicted for each drain and reset, which no Warnings field of the report repeats.
 	Findings []Finding `json:"findings,omitempty"`
-	// Warnings are the findings about the run as a whole, as text.
-	Warnings []string `json:"warnings,omitempty"`
 }
 
 // TargetReport says what a run did to one target.
@@ -38,9 +36,8 @@ type TargetReport struct {
 	State string `json:"state,omitempty"`
 	// CanUndo means that there is something for [Builder.Undo] to revert, and that
 	// it is not too late.
-	CanUndo  bool        `json:"canUndo"`
-	Steps    []StepState `json:"steps"`
-	Warnings []string    `json:"warnings,omitempty"`
+	CanUndo bool        `json:"canUndo"`
+	Steps   []StepState `json:"steps"`
 }
 
 // StepState is a step of one target, in a plan or a report.
@@ -56,7 +53,6 @@ type StepState struct {
 func (r *run) report() *Report {
 	j := r.journal
 	report := &Report{Operation: r.cfg.operation(), Origin: r.origin, Changed: j.changed.Load(), Duration: time.Since(j.started), References: j.references, Findings: j.found()}
-	report.Warnings = warningsAbout("", report.Findings)
 	if r.survey == nil {
 		for _, t := range r.plan.Targets {
 			report.Targets = append(report.Targets, TargetReport{Name: t.Name, Steps: slices.Clone(t.Steps)})
@@ -66,7 +62,7 @@ func (r *run) report() *Report {
 	var followUps []string
 	for _, t := range r.survey.targets {
 		report.Targets = append(report.Targets, TargetReport{
-			Name: t.name, Complete: t.complete(), State: r.stateOf(t), CanUndo: r.canUndo(t), Steps: t.steps, Warnings: warningsAbout(t.name, j.findings),
+			Name: t.name, Complete: t.complete(), State: r.stateOf(t), CanUndo: r.canUndo(t), Steps: t.steps,
 		})
 		report.Findings = append(report.Findings, r.foreseen(t, report.Findings)...)
 		followUps = append(followUps, r.cleanupLeftToDo(t)...)

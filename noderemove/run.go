@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/announce"
-	"github.com/kubenoderemove/kube-noderemove/internal/lease"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
 )
 
 // leaseDuration is how long a killed run keeps the lock.

@@ -7,8 +7,9 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // remove takes the targets through the table of steps: workers side by side, then the others one by one.
@@ -22,14 +23,14 @@ func (r *run) remove(ctx context.Context, targets []*target) {
 		}
 	}
 	// All are cordoned first, so that no pod moves to a node that is next in line.
-	race.Each(r.cfg.forks, targets, through(r.cfg.steps[:first]))
+	wait.ForEach(r.cfg.forks, targets, through(r.cfg.steps[:first]))
 	workers := workersAmong(targets)
-	race.Each(r.cfg.forks, workers, through(r.cfg.steps[first:]))
+	wait.ForEach(r.cfg.forks, workers, through(r.cfg.steps[first:]))
 	for _, t := range workers {
 		// A worker whose removal has failed stays, and must not be cut off either.
 		t.machine.IsTarget = !t.stopped || t.resetBegan
 	}
-	race.Each(1, targets[len(workers):], through(r.cfg.steps[first:]))
+	wait.ForEach(1, targets[len(workers):], through(r.cfg.steps[first:]))
 }
 
 // step runs s between the hooks, unless the target has stopped or the step has no work.
@@ -57,7 +58,7 @@ func (r *run) step(ctx context.Context, t *target, s step) {
 			err = r.callHooks(ctx, r.cfg.after, "the hook after it", t, s.name)
 		}
 		if err = r.explain(ctx, err); err != nil {
-			r.journal.warn(t.name, s.name, finding("hook-failed", "the step %s is done, but its hooks did not finish: %v", s.name, err))
+			r.journal.warn(t.name, s.name, finding.New("hook-failed", "the step %s is done, but its hooks did not finish: %v", s.name, err))
 		}
 	}
 	if err != nil {
@@ -119,7 +120,7 @@ func (r *run) explain(ctx context.Context, err error) error {
 
 func (r *run) callHooks(ctx context.Context, hooks []Hook, what string, t *target, step Step) error {
 	for _, hook := range hooks {
-		at := HookPoint{Target: t.public(r.journal.found()), Step: step}
+		at := HookPoint{Target: t.public(), Step: step}
 		slow := func() { r.journal.progress(t.name, step, "waiting for %s", what) }
 		if err := callCaller(ctx, r.cfg.hookTimeout, slow, func(ctx context.Context) error { return hook(ctx, at) }); err != nil {
 			return fmt.Errorf("%s failed: %w", what, err)
@@ -131,8 +132,8 @@ func (r *run) callHooks(ctx context.Context, hooks []Hook, what string, t *targe
 // workersFirst takes the other targets one by one, because what is done to them reads every machine.
 func (r *run) workersFirst(targets []*target, do func(*target)) {
 	workers := workersAmong(targets)
-	race.Each(r.cfg.forks, workers, do)
-	race.Each(1, targets[len(workers):], do)
+	wait.ForEach(r.cfg.forks, workers, do)
+	wait.ForEach(1, targets[len(workers):], do)
 }
 
 // workersAmong returns the beginning of targets, which are in the order of removal.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 )
 
 // scope is how far a removal of one target reaches. A run stays within the one that was confirmed.

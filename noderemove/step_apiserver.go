@@ -10,9 +10,10 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/quietexit"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/quietexit"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -52,15 +53,15 @@ func decideAPIServer(v *survey, t *target) (Status, string) {
 
 func checkAPIServerLeavesQuietly(v *survey, t *target, out *verdict) {
 	if t.is(StepAPIServer, StatusSkipped) && v.isAnnounced(t.machine) && (t.pending(StepEtcd) || t.pending(StepReset)) {
-		out.warn(finding("api-server-not-stopped", "its API server is not stopped first (%s), so clients may see requests fail", t.state(StepAPIServer).Detail).
-			remedy("stop it yourself before the removal, by moving kube-apiserver.yaml out of the kubelet's manifests"))
+		out.warn(finding.New("api-server-not-stopped", "its API server is not stopped first (%s), so clients may see requests fail", t.state(StepAPIServer).Detail).
+			WithRemedy("stop it yourself before the removal, by moving kube-apiserver.yaml out of the kubelet's manifests"))
 	}
 }
 
 // guardAPIServer keeps the server running if etcd would then refuse to let its member go.
 func guardAPIServer(ctx context.Context, r *run, t *target) error {
 	if t.pending(StepEtcd) {
-		if err := retry.Until(ctx, memberTimeout, retry.Pause, func(ctx context.Context) error {
+		if err := wait.Until(ctx, memberTimeout, wait.Pause, func(ctx context.Context) error {
 			_, err := nextEtcdAction(ctx, r, t)
 			return err
 		}); err != nil {
@@ -93,7 +94,7 @@ func stopAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 		return "", err
 	}
 	r.journal.progress(t.name, StepAPIServer, "waiting until it has left the endpoints of the Service kubernetes")
-	err = retry.Until(ctx, endpointTimeout, retry.Pause, func(ctx context.Context) error {
+	err = wait.Until(ctx, endpointTimeout, wait.Pause, func(ctx context.Context) error {
 		announced, err := session.APIEndpoints(ctx)
 		if err == nil && m.Own.HasAny(announced...) {
 			return errors.New("it is still an endpoint")
@@ -102,7 +103,7 @@ func stopAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 	})
 	// A kubelet that is stuck must not keep the host in the cluster: the reset stops the server in any case.
 	if errors.Is(err, ErrGaveUp) {
-		r.journal.warn(t.name, StepAPIServer, finding("api-server-not-stopped", "its API server did not leave the Service kubernetes, so clients may see requests fail: %v", err))
+		r.journal.warn(t.name, StepAPIServer, finding.New("api-server-not-stopped", "its API server did not leave the Service kubernetes, so clients may see requests fail: %v", err))
 		return "it did not stop in time", nil
 	}
 	return "", err
@@ -130,15 +131,15 @@ func handOverAddress(ctx context.Context, r *run, t *target, host executor.Execu
 		return err
 	}
 	if restart == "" || !served {
-		r.journal.warn(t.name, StepAPIServer, finding("not-checked", "it has %s, an address of the API server, and the run cannot verify that another host takes it over", ip).
-			about(ip).remedy("make sure that %s still reaches an API server", endpoint))
+		r.journal.warn(t.name, StepAPIServer, finding.New("not-checked", "it has %s, an address of the API server, and the run cannot verify that another host takes it over", ip).
+			About(ip).WithRemedy("make sure that %s still reaches an API server", endpoint))
 	}
 	if restart == "" {
 		return nil
 	}
 	t.exit.restart = append(t.exit.restart, strings.Split(restart, "\n")...)
 	r.journal.progress(t.name, StepAPIServer, "waiting until another host has taken over %s", ip)
-	return retry.Until(ctx, handoverTimeout, retry.Pause, func(ctx context.Context) error {
+	return wait.Until(ctx, handoverTimeout, wait.Pause, func(ctx context.Context) error {
 		if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil || m.Host.Addresses.Has(ip) {
 			return cmp.Or(err, fmt.Errorf("the host still has %s", ip))
 		}
@@ -173,7 +174,7 @@ func startAPIServer(ctx context.Context, r *run, t *target) (string, error) {
 	}
 	t.exit, m.Host.APIServerStopped = apiServerExit{}, false
 	r.journal.progress(t.name, StepAPIServer, "waiting until its API server is ready again")
-	err = retry.Until(ctx, startTimeout, 2*retry.Pause, func(ctx context.Context) error {
+	err = wait.Until(ctx, startTimeout, 2*wait.Pause, func(ctx context.Context) error {
 		announced, err := session.APIEndpoints(ctx)
 		if err == nil && len(announced) > 0 && !m.Own.HasAny(announced...) {
 			return errors.New("it is not among the endpoints of the Service kubernetes")

@@ -11,8 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/announce"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -28,7 +29,7 @@ func cordon(ctx context.Context, r *run, t *target) (string, error) {
 	if err := r.editRecord(ctx, t, r.beginRecord); err != nil {
 		return "", err
 	}
-	if err := retry.DoWithin(ctx, retry.CallTimeout, r.parts.drainer.Cordon, t.drainNode()); err != nil {
+	if err := wait.DoWithin(ctx, wait.CallTimeout, r.parts.drainer.Cordon, t.drainNode()); err != nil {
 		return "", err
 	}
 	node, err := r.parts.sameNode(ctx, t)
@@ -85,7 +86,7 @@ func decideUncordon(_ *survey, t *target) (Status, string) {
 func uncordon(ctx context.Context, r *run, t *target) (detail string, err error) {
 	record := t.machine.Record()
 	if record.Cordoned {
-		if err := retry.DoWithin(ctx, retry.CallTimeout, r.parts.drainer.Uncordon, t.drainNode()); err != nil {
+		if err := wait.DoWithin(ctx, wait.CallTimeout, r.parts.drainer.Uncordon, t.drainNode()); err != nil {
 			return "", err
 		}
 		detail = "uncordoned"
@@ -103,7 +104,7 @@ func uncordon(ctx context.Context, r *run, t *target) (detail string, err error)
 		return forgetRemoval(node, patch)
 	})
 	if err == nil && !r.cfg.undo && record.Cordoned {
-		r.journal.warn(t.name, StepCordon, finding("uncordoned", "it was uncordoned again (uncordon_on_failure)"))
+		r.journal.warn(t.name, StepCordon, finding.New("uncordoned", "it was uncordoned again (uncordon_on_failure)"))
 	}
 	return detail, err
 }

@@ -7,20 +7,17 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
-func deleteRights(v *survey) []gather.Right {
+func deleteRights(v *survey) []kube.Right {
 	if v.cfg.deleter != nil {
 		return nil
 	}
-	return []gather.Right{{Verb: "delete", Resource: "nodes"}}
+	return []kube.Right{{Verb: "delete", Resource: "nodes"}}
 }
 
 func decideDelete(_ *survey, t *target) (Status, string) {
@@ -29,9 +26,9 @@ func decideDelete(_ *survey, t *target) (Status, string) {
 
 func deleteNode(ctx context.Context, r *run, t *target) (string, error) {
 	for try := 0; ; try++ {
-		err := retry.DoWithin(ctx, retry.CallTimeout, r.parts.deleter.DeleteNode, DeleteRequest{Name: t.machine.Node.Name, UID: t.machine.Node.UID})
+		err := wait.DoWithin(ctx, wait.CallTimeout, r.parts.deleter.DeleteNode, DeleteRequest{Name: t.machine.Node.Name, UID: t.machine.Node.UID})
 		switch node, readErr := r.parts.sameNode(ctx, t); {
-		case apierrors.IsNotFound(readErr):
+		case kube.IsGone(readErr):
 			return "", nil
 		case errors.Is(readErr, ErrPlanOutdated):
 			return "", readErr

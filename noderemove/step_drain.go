@@ -12,24 +12,24 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
-func drainRights(v *survey) []gather.Right {
+func drainRights(v *survey) []kube.Right {
 	rights := drain.Permissions()
 	if v.cfg.disableEviction {
-		rights = append(rights, gather.Right{Verb: "delete", Resource: "pods"})
+		rights = append(rights, kube.Right{Verb: "delete", Resource: "pods"})
 	}
 	if v.cfg.surge {
 		rights = append(rights, drain.SurgePermissions()...)
 	}
 	// A swapped drainer may act by other means; the plan still looks ahead and reads back.
-	return slices.DeleteFunc(rights, func(r gather.Right) bool { return v.cfg.drainer != nil && r.Verb != "get" && r.Verb != "list" })
+	return slices.DeleteFunc(rights, func(r kube.Right) bool { return v.cfg.drainer != nil && r.Verb != "get" && r.Verb != "list" })
 }
 
 func decideDrain(v *survey, t *target) (Status, string) {
@@ -97,11 +97,11 @@ func decideUndoDrain(_ *survey, t *target) (Status, string) {
 	return StatusAlreadyDone, "no removal is in progress"
 }
 
-func undoDrainRights(*survey) []gather.Right { return []gather.Right{{Verb: "list", Resource: "pods"}} }
+func undoDrainRights(*survey) []kube.Right { return []kube.Right{{Verb: "list", Resource: "pods"}} }
 
 // undoDrain removes the taint only when a person asks: its volumes may not be detached yet.
 func undoDrain(ctx context.Context, r *run, t *target) (string, error) {
-	if err := retry.DoWithin(ctx, retry.CallTimeout, r.parts.pods.UndoSurge, t.drainNode()); err != nil || !t.machine.Record().Tainted {
+	if err := wait.DoWithin(ctx, wait.CallTimeout, r.parts.pods.UndoSurge, t.drainNode()); err != nil || !t.machine.Record().Tainted {
 		return "", err
 	}
 	if !r.cfg.undo {
@@ -116,7 +116,7 @@ func guardDrain(ctx context.Context, r *run, t *target) error {
 	if err := guardNode(ctx, r, t); err != nil || !r.cfg.isApproved() {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	previews, err := r.parts.pods.PreviewLosses(ctx, r.survey.drainRequest(t))
 	if err != nil {
@@ -172,7 +172,7 @@ func drainNode(ctx context.Context, r *run, t *target) (string, error) {
 		case try == tries && r.cfg.disableEviction:
 			r.journal.retrying(t.name, StepDrain, fmt.Errorf("deleting the pods that PodDisruptionBudgets block: %w", err))
 		case r.cfg.allowUngraceful:
-			r.journal.warn(t.name, StepDrain, finding("pods-left", "continuing after a failed drain: %v", err))
+			r.journal.warn(t.name, StepDrain, finding.New("pods-left", "continuing after a failed drain: %v", err))
 			return text.Count(evicted, "pod") + " evicted, others remain", nil
 		default:
 			return "", reason.Mark(err, ErrGaveUp)
@@ -196,32 +196,32 @@ func timeSpent(ctx context.Context, r *run, t *target, annotation string, escala
 }
 
 func drainOnce(ctx context.Context, r *run, t *target, req drain.Request, timeout time.Duration) (drain.Result, error) {
-	result, err := retry.Within(ctx, timeout, r.parts.drainer.Drain, req)
+	result, err := wait.Within(ctx, timeout, r.parts.drainer.Drain, req)
 	planned := r.plan.confirmed[t.name].preview
 	for _, pod := range result.Unmanaged {
 		if !slices.Contains(planned.Unmanaged, pod) {
-			r.journal.warn(t.name, StepDrain, finding("unplanned-loss", "%s arrived after the plan was made, and was evicted; it has no controller, so it will not be recreated", pod).
-				about("Pod "+pod.String()).remedy("create it again if it is needed"))
+			r.journal.warn(t.name, StepDrain, finding.New("unplanned-loss", "%s arrived after the plan was made, and was evicted; it has no controller, so it will not be recreated", pod).
+				About("Pod "+pod.String()).WithRemedy("create it again if it is needed"))
 		}
 	}
 	for _, pod := range result.EmptyDir {
 		if !slices.Contains(planned.EmptyDir, pod) {
-			r.journal.warn(t.name, StepDrain, finding("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).about("Pod "+pod.String()))
+			r.journal.warn(t.name, StepDrain, finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).About("Pod "+pod.String()))
 		}
 	}
 	if err != nil {
 		return result, err
 	}
 	if len(result.Left) > 0 {
-		r.journal.warn(t.name, StepDrain, finding("pods-left", "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(text.Strings(result.Left), 20)))
+		r.journal.warn(t.name, StepDrain, finding.New("pods-left", "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(text.Strings(result.Left), 20)))
 	}
 	if len(result.Returned) > 0 {
-		r.journal.warn(t.name, StepDrain, finding("pods-returned", "these pods came back despite the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
+		r.journal.warn(t.name, StepDrain, finding.New("pods-returned", "these pods came back despite the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
 	}
 	if r.parts.drainer == drain.Drainer(r.parts.pods) || req.NoWait { // the library's own drainer ends with this very listing
 		return result, nil
 	}
-	left, err := retry.Within(ctx, retry.CallTimeout, r.parts.pods.Pods, req)
+	left, err := wait.Within(ctx, wait.CallTimeout, r.parts.pods.Pods, req)
 	left = slices.DeleteFunc(left, func(p drain.Pod) bool { return slices.Contains(result.Returned, p) })
 	if err == nil && len(left) > 0 {
 		err = fmt.Errorf("the drainer reported success, but these pods remain: %s", text.Some(text.Strings(left), 5))

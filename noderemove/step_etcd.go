@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -43,7 +43,7 @@ func leaveEtcd(ctx context.Context, r *run, t *target) (string, error) {
 		return "", err
 	}
 	var said string
-	err := retry.Until(ctx, memberTimeout, retry.Pause, func(ctx context.Context) error {
+	err := wait.Until(ctx, memberTimeout, wait.Pause, func(ctx context.Context) error {
 		act, err := nextEtcdAction(ctx, r, t)
 		if act != nil {
 			if err = r.checkLock(ctx); err == nil { // a lost lock also ends ctx

@@ -7,8 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 )
 
 func delaysForLoadBalancers(v *survey, _ *target) bool { return v.cfg.loadBalancerDelay > 0 }

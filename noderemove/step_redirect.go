@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 // redirects are the settings that the run points at another API server before the target's stops.

@@ -6,19 +6,19 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 func isControlPlaneOrEtcd(_ *survey, t *target) bool { return t.machine.IsControlPlaneOrEtcd() }
 
-func referenceRights(v *survey) (rights []gather.Right) {
+func referenceRights(v *survey) (rights []kube.Right) {
 	for _, s := range hostedit.AlwaysCorrected {
 		if v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
-			rights = append(rights, gather.Right{Verb: "update", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
+			rights = append(rights, kube.Right{Verb: "update", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
 		}
 	}
 	return rights

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -24,7 +24,7 @@ func decideReplacements(v *survey, t *target) (Status, string) {
 // recordWorkloads comes before the first eviction. A later run finds the pods gone, and would
 // otherwise have nothing to wait for.
 func recordWorkloads(ctx context.Context, r *run, t *target) error {
-	workloads, err := retry.Within(ctx, retry.CallTimeout, r.parts.pods.Workloads, r.survey.drainRequest(t))
+	workloads, err := wait.Within(ctx, wait.CallTimeout, r.parts.pods.Workloads, r.survey.drainRequest(t))
 	if err != nil {
 		return err
 	}

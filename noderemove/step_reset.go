@@ -9,18 +9,17 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/pin"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -33,11 +32,11 @@ const (
 	podGroups = 3
 )
 
-func resetRights(v *survey) []gather.Right {
+func resetRights(v *survey) []kube.Right {
 	if !v.cfg.resets() {
 		return nil
 	}
-	return []gather.Right{{Verb: "list", Resource: "persistentvolumes"}}
+	return []kube.Right{{Verb: "list", Resource: "persistentvolumes"}}
 }
 
 func decideReset(v *survey, t *target) (Status, string) {
@@ -57,7 +56,7 @@ func decideReset(v *survey, t *target) (Status, string) {
 }
 
 func (p *parts) volumePaths(ctx context.Context) (clusterfacts.Volumes, error) {
-	volumes, err := retry.Within(ctx, retry.CallTimeout, clusterfacts.VolumePaths, p.session.Client)
+	volumes, err := wait.Within(ctx, wait.CallTimeout, clusterfacts.VolumePaths, p.session.Client)
 	if err != nil {
 		return nil, fmt.Errorf("reading the PersistentVolumes, whose directories the reset must keep: %w", err)
 	}
@@ -84,7 +83,7 @@ func (v *survey) inspect(ctx context.Context, p *parts, t *target) (reset.Inspec
 	if err != nil {
 		return reset.Inspection{}, err
 	}
-	return retry.Within(ctx, retry.CallTimeout, p.resetter.Inspect, req)
+	return wait.Within(ctx, wait.CallTimeout, p.resetter.Inspect, req)
 }
 
 // guardReset asks etcd once more before its data is wiped, whatever the steps before it found.
@@ -129,7 +128,7 @@ func resetHost(ctx context.Context, r *run, t *target) (_ string, err error) {
 		err := resetOnce(ctx, r, t)
 		switch {
 		case err == nil && t.machine.Node != nil && r.cfg.hasCallersCode() && r.cfg.resetsWhole():
-			if err := r.parts.setMetadata(ctx, t, nil, map[string]*string{topology.ResetAnnotation: now()}); !apierrors.IsNotFound(err) {
+			if err := r.parts.setMetadata(ctx, t, nil, map[string]*string{topology.ResetAnnotation: now()}); !kube.IsGone(err) {
 				return "", err
 			}
 			return "", nil
@@ -164,8 +163,8 @@ func resetOnce(ctx context.Context, r *run, t *target) (err error) {
 		r.journal.progress(t.name, StepReset, "%s", action)
 	}
 	grace := max(r.cfg.resetGrace, req.Options.Layout.StopGracePeriod)
-	result, err := retry.Within(ctx, resetTimeout+podGroups*grace, r.parts.resetter.Reset, req)
-	for _, f := range resetFindings(t.name, result.Findings, result.Warnings) {
+	result, err := wait.Within(ctx, resetTimeout+podGroups*grace, r.parts.resetter.Reset, req)
+	for _, f := range finding.Add(nil, t.name, result.Findings...) {
 		r.journal.warn(t.name, StepReset, f)
 	}
 	if _, own := r.parts.resetter.(*reset.Shell); own || err != nil { // the library's own resetter ends by reading the host back

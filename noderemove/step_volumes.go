@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // decideVolumes waits behind a machine that is off, too: the taint that frees its volumes is read
@@ -24,10 +24,10 @@ func decideVolumes(v *survey, t *target) (Status, string) {
 func waitForVolumes(ctx context.Context, r *run, t *target) (string, error) {
 	req := r.survey.drainRequest(t)
 	req.NoWait, req.Progress = false, r.journal.waitingFor(t.name, StepVolumes, "volume")
-	if err := retry.DoWithin(ctx, r.cfg.volumeTimeout, r.parts.drainer.WaitForVolumes, req); err != nil || r.parts.drainer == drain.Drainer(r.parts.pods) {
+	if err := wait.DoWithin(ctx, r.cfg.volumeTimeout, r.parts.drainer.WaitForVolumes, req); err != nil || r.parts.drainer == drain.Drainer(r.parts.pods) {
 		return "", err
 	}
-	left, err := retry.Within(ctx, retry.CallTimeout, r.parts.pods.Volumes, req)
+	left, err := wait.Within(ctx, wait.CallTimeout, r.parts.pods.Volumes, req)
 	if err == nil && len(left) > 0 {
 		err = fmt.Errorf("the drainer reported success, but these are still attached: %s", text.Some(left, 5))
 	}

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -30,7 +31,7 @@ func waitForPods(ctx context.Context, r *run, t *target) (string, error) {
 	}
 	req := r.survey.drainRequest(t)
 	req.Progress = r.journal.waitingFor(t.name, StepWait, "pod")
-	err = retry.DoWithin(ctx, r.cfg.waitTimeout-spent, r.parts.pods.WaitForPods, req)
+	err = wait.DoWithin(ctx, r.cfg.waitTimeout-spent, r.parts.pods.WaitForPods, req)
 	switch {
 	case !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil:
 		return "", err
@@ -38,6 +39,6 @@ func waitForPods(ctx context.Context, r *run, t *target) (string, error) {
 		return "", fmt.Errorf("pods have not finished within drain_wait_timeout (%s): %w", r.cfg.waitTimeout, err)
 	}
 	t.waitedOut = true
-	r.journal.warn(t.name, StepWait, finding("pods-left", "allow_ungraceful_removal: pods that have not finished within drain_wait_timeout are evicted: %v", err))
+	r.journal.warn(t.name, StepWait, finding.New("pods-left", "allow_ungraceful_removal: pods that have not finished within drain_wait_timeout are evicted: %v", err))
 	return "some have not finished", nil
 }

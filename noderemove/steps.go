@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -69,7 +69,7 @@ type step struct {
 	irreversible bool
 	// applies says whether the step is listed for a target at all.
 	applies func(*survey, *target) bool
-	rights  func(*survey) []gather.Right
+	rights  func(*survey) []kube.Right
 	// decide says whether there is work to do, and describes it.
 	decide func(*survey, *target) (Status, string)
 	// guard looks again at the facts on which the step rests, before any hook and just before act.

@@ -5,9 +5,10 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/skipped"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // survey is one look at the cluster and its hosts, with all that follows from it. Build takes one,
@@ -21,7 +22,7 @@ type survey struct {
 	targets       []*target
 	findings      []Finding
 	// unchecked is what is left out for lack of an optional right or an answer. It makes one finding.
-	unchecked []skipped.Check
+	unchecked []finding.Skipped
 }
 
 // takeSurvey gathers the facts, lets each step decide, and makes the checks. Only a survey for the
@@ -40,7 +41,7 @@ func takeSurvey(ctx context.Context, cfg *config, p *parts, refusals *problems, 
 	if forPlan || facts.Forbidden != nil {
 		var optional sync.WaitGroup
 		optional.Go(func() { v.unchecked = append(v.unchecked, reviewOptionalRights(ctx, p)...) })
-		v.missingRights, v.rightsErr = p.session.MissingRights(ctx, v.neededRights())
+		v.missingRights, v.rightsErr = kube.MissingRights(ctx, p.session.Client, v.neededRights())
 		optional.Wait()
 	}
 	if v.isWhole() && len(v.missingRights) == 0 {
@@ -77,7 +78,7 @@ func (v *survey) lookAhead(ctx context.Context, p *parts, preview previewer) {
 		resets[0].inspectionErr = err
 		return
 	}
-	race.Each(v.cfg.forks, resets, func(t *target) {
+	wait.ForEach(v.cfg.forks, resets, func(t *target) {
 		t.volumes = volumes
 		t.inspection, t.inspectionErr = v.inspect(ctx, p, t)
 		// With no host to ask, the resetter's word is all there is.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/announce"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -60,10 +60,10 @@ func (t *target) drainNode() drain.Node {
 	return drain.Node{Name: t.machine.Node.Name, UID: t.machine.Node.UID}
 }
 
-func (t *target) public(findings []Finding) Target {
+func (t *target) public() Target {
 	p := Target{
 		Name: t.name, Address: t.machine.Address, Roles: hostOf(t.machine).Roles, Steps: slices.Clone(t.steps),
-		InProgress: inProgress(t.machine), Drain: t.preview, Reset: t.inspection, Warnings: warningsAbout(t.name, findings),
+		InProgress: inProgress(t.machine), Drain: t.preview, Reset: t.inspection,
 	}
 	if node := t.machine.Node; node != nil {
 		p.NodeName, p.NodeUID, p.ProviderID, p.Labels = node.Name, node.UID, node.Spec.ProviderID, maps.Clone(node.Labels)

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -23,7 +23,7 @@ const undoTimeout = startTimeout + time.Minute
 // facts, and not by what this process remembers.
 type reversal struct {
 	decide func(*survey, *target) (Status, string)
-	rights func(*survey) []gather.Right
+	rights func(*survey) []kube.Right
 	act    func(context.Context, *run, *target) (string, error)
 }
 
@@ -86,31 +86,31 @@ func checkCanUndo(v *survey, t *target, out *verdict) {
 		}
 	}
 	if record.Inherited {
-		out.warn(finding("unknown-history", "version 1.0 did a part of this removal, and did not record whether the cordon and the label %s existed before it",
-			corev1.LabelNodeExcludeBalancers).remedy("compare the plan with the state that the Node should have"))
+		out.warn(finding.New("unknown-history", "version 1.0 did a part of this removal, and did not record whether the cordon and the label %s existed before it",
+			corev1.LabelNodeExcludeBalancers).WithRemedy("compare the plan with the state that the Node should have"))
 	}
 	if m.Node.Spec.Unschedulable && !record.Cordoned {
-		out.warn(finding("stays-cordoned", "it remains cordoned, because nothing shows that a removal cordoned it").
-			remedy("if it should accept pods again, run kubectl uncordon %s", m.Node.Name))
+		out.warn(finding.New("stays-cordoned", "it remains cordoned, because nothing shows that a removal cordoned it").
+			WithRemedy("if it should accept pods again, run kubectl uncordon %s", m.Node.Name))
 	}
 	if slices.ContainsFunc(m.Node.Spec.Taints, topology.IsOutOfService) && !record.Tainted {
 		out.warn(keepsTaint(m.Node))
 	}
 	if record.HasBegun(string(StepRedirect)) || record.HasBegun(string(StepEtcd)) || record.HasBegun(string(StepReferences)) {
-		out.warn(finding("settings-stay", "settings that the removal has pointed at other servers are not changed back").
-			remedy("to use this host again, add it to them, for example with Kubespray's cluster.yml"))
+		out.warn(finding.New("settings-stay", "settings that the removal has pointed at other servers are not changed back").
+			WithRemedy("to use this host again, add it to them, for example with Kubespray's cluster.yml"))
 	}
 }
 
 func keepsTaint(node *corev1.Node) Finding {
-	return finding("out-of-service", "it keeps the taint %s", corev1.TaintNodeOutOfService).
-		remedy("before the machine is started again, run kubectl taint node %s %s-", node.Name, corev1.TaintNodeOutOfService)
+	return finding.New("out-of-service", "it keeps the taint %s", corev1.TaintNodeOutOfService).
+		WithRemedy("before the machine is started again, run kubectl taint node %s %s-", node.Name, corev1.TaintNodeOutOfService)
 }
 
 // guardUndo reads the record again, since a worker's removal takes no lock and may still be running.
 func guardUndo(ctx context.Context, r *run, t *target) error {
 	node, err := r.parts.sameNode(ctx, t)
-	if apierrors.IsNotFound(err) {
+	if kube.IsGone(err) {
 		return cannotUndo("its Node has been deleted")
 	} else if err != nil {
 		return err

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/quietexit"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
-	"github.com/kubenoderemove/kube-noderemove/internal/quietexit"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )

@@ -17,9 +17,9 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	_, _ = net.DefaultResolver.LookupHost(context.Background(), "first.invalid")
 	m.Run()
 	// The peers of an embedded etcd keep their connections until a read times out, seconds after it has stopped.
-	if err := retry.Until(context.Background(), 30*time.Second, time.Second, func(context.Context) error { return goleak.Find() }); err != nil {
+	if err := wait.Until(context.Background(), 30*time.Second, time.Second, func(context.Context) error { return goleak.Find() }); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // The scripts bound each of their own waits. These limits catch a host that stops answering.

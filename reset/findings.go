@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // The codes of findings. The scripts give a few more, and docs/findings.md lists them all.
@@ -124,21 +125,9 @@ type findingList struct {
 }
 
 func (l *findingList) add(findings ...Finding) {
-	for _, f := range findings {
-		f = Finding{Code: f.Code, Node: l.node, Object: text.Line(f.Object), Message: text.Line(f.Message), Remedy: text.Line(f.Remedy)}
+	for _, f := range finding.Add(nil, l.node, findings...) {
 		if !slices.ContainsFunc(l.all, func(o Finding) bool { return o.Code == f.Code && o.Object == f.Object }) {
 			l.all = append(l.all, f)
 		}
 	}
-}
-
-func (l *findingList) warnings() []string {
-	var warnings []string
-	for _, f := range l.all {
-		if f.Remedy != "" {
-			f.Message += "; " + f.Remedy
-		}
-		warnings = append(warnings, f.Message)
-	}
-	return warnings
 }

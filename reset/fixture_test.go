@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // machine describes a host for the planner. No test of this package runs a script.
@@ -203,7 +205,7 @@ func wantMention(t *testing.T, lines []string, words string) {
 func (p *plan) warnings() []string {
 	var list findingList
 	list.add(p.findings...)
-	return list.warnings()
+	return text.Strings(list.all)
 }
 
 // pods is what the survey prints for processes that are each "PID PARENT NAME POD-UID CONTAINER-DIGIT".

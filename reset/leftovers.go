@@ -3,7 +3,7 @@ package reset
 import (
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // findLeftovers lists what the actions up to a stage take away, and the host still has.

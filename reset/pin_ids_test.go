@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
-	"github.com/kubenoderemove/kube-noderemove/internal/pin"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 

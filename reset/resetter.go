@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // Resetter cleans a host. It does not check which cluster the host belongs to:
@@ -128,29 +129,16 @@ type Inspection struct {
 	// Leftovers are the things on the host that this request would remove: an
 	// enabled kubelet, pod processes, credentials, paths. A host that has been
 	// reset has none.
-	Leftovers []string `json:"leftovers,omitempty"`
-	// Warnings are the Findings as text.
-	Warnings []string  `json:"warnings,omitempty"`
-	Findings []Finding `json:"findings,omitempty"`
+	Leftovers []string  `json:"leftovers,omitempty"`
+	Findings  []Finding `json:"findings,omitempty"`
 }
 
 // Result is what a reset did. It is filled in even when the reset fails.
 type Result struct {
-	// Warnings are the Findings as text.
-	Warnings []string
 	// Findings report fallbacks that were used, and things that were kept on
 	// purpose.
 	Findings []Finding
 }
 
-// Finding is a warning in structured form.
-type Finding struct {
-	// Code is stable. The codes are listed in docs/findings.md.
-	Code string `json:"code"`
-	// Node is the request's Host.
-	Node string `json:"node,omitempty"`
-	// Object is the path, unit or volume that the finding is about, if there is one.
-	Object  string `json:"object,omitempty"`
-	Message string `json:"message"`
-	Remedy  string `json:"remedy,omitempty"`
-}
+// Finding is a notice about a host.
+type Finding = finding.Finding

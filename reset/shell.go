@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/pin"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 )
 
 const inspectAction = "inspect the host"
@@ -27,7 +27,7 @@ func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
 		return Inspection{}, err
 	}
 	p := h.plan
-	inspection := Inspection{Paths: p.paths(), HostPaths: p.hostPaths(), Warnings: h.findings.warnings(), Findings: h.findings.all}
+	inspection := Inspection{Paths: p.paths(), HostPaths: p.hostPaths(), Findings: h.findings.all}
 	for _, a := range p.actions() {
 		inspection.Actions = append(inspection.Actions, a.name)
 	}
@@ -46,7 +46,7 @@ func (*Shell) Reset(ctx context.Context, req Request) (Result, error) {
 		return Result{}, err
 	}
 	err := h.act(ctx)
-	return Result{Warnings: h.findings.warnings(), Findings: h.findings.all}, err
+	return Result{Findings: h.findings.all}, err
 }
 
 func (h *host) act(ctx context.Context) error {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 func printed(records ...record) executor.Result {
@@ -89,10 +91,10 @@ func TestNoActionFollowsAFailedOne(t *testing.T) {
 		if failed, ok := errors.AsType[*ActionError](err); !ok || failed.Error() != action+": it broke" || !slices.Equal(started, all[:i+1]) {
 			t.Errorf("%s: %v after %q", action, err, started)
 		}
-		if want := (Finding{"code", "node5", "object", `note\x1b`, "remedy"}); !slices.Equal(result.Findings, []Finding{want}) {
+		if want := (Finding{Code: "code", Severity: finding.Notice, Node: "node5", Object: "object", Message: `note\x1b`, Remedy: "remedy"}); !slices.Equal(result.Findings, []Finding{want}) {
 			t.Errorf("findings: %q", result.Findings)
 		}
-		wantMention(t, result.Warnings, `note\x1b; remedy`)
+		wantMention(t, text.Strings(result.Findings), `note\x1b; remedy`)
 	}
 }
 

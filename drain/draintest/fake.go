@@ -9,7 +9,7 @@ import (
 	"errors"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/calllog"
 )
 
 // TB is the part of testing.TB that a [Fake] uses.

@@ -13,7 +13,7 @@ import (
 	"io"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/calllog"
 )
 
 // TB is the part of testing.TB that a [Fake] uses.

@@ -16,7 +16,7 @@ import (
 	"sync"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/calllog"
 )
 
 // TB is the part of testing.TB that a [Fake] uses.

@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/program"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 const (
@@ -72,9 +72,9 @@ func (a *Announcer) Event(ctx context.Context, node *corev1.Node, eventType, why
 			ObjectMeta:     metav1.ObjectMeta{Name: "noderemove." + strings.ToLower(rand.Text())},
 			InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
 			Type:           eventType, Reason: why, Message: text.Cut(text.Line(message), maxMessage),
-			Source: corev1.EventSource{Component: program.FieldManager}, ReportingController: program.FieldManager,
+			Source: corev1.EventSource{Component: kube.FieldManager}, ReportingController: kube.FieldManager,
 			FirstTimestamp: now, LastTimestamp: now, Count: 1,
-		}, metav1.CreateOptions{FieldManager: program.FieldManager})
+		}, metav1.CreateOptions{FieldManager: kube.FieldManager})
 		return err
 	})
 }
@@ -139,7 +139,7 @@ func (a *Announcer) SetPhase(ctx context.Context, node *corev1.Node, phase Phase
 	a.write(ctx, &a.noConditions, func(ctx context.Context) error {
 		body, err := json.Marshal(patch)
 		if err == nil {
-			_, err = a.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{FieldManager: program.FieldManager}, "status")
+			_, err = a.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status")
 		}
 		return err
 	})

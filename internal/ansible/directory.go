@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // lister walks directories, following links. It asks the system about each directory once, but draws

@@ -14,7 +14,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // isListing tells the output of --list, whose hosts and children are lists, from the YAML layout.

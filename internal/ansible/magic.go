@@ -12,7 +12,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // ErrFact means that a template uses what only a running playbook knows. It is not the same as

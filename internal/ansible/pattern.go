@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // NoMatchError names a part of a pattern that matches nothing.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // Settings are what ansible.cfg and the ANSIBLE_ variables say. The zero value is Ansible's defaults.

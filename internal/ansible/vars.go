@@ -9,7 +9,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // MaxTemplateDepth bounds a chain of variables that use each other.

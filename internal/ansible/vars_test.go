@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 )
 

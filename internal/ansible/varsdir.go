@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // varsDir is the content of one directory's group_vars and host_vars: the files for each name, in order.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 var (

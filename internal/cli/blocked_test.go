@@ -20,8 +20,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 )
 
 // patience is long, for a loaded machine.
@@ -45,7 +45,7 @@ func startUnread(ts *testscript.TestScript, args []string) (cmd *exec.Cmd, outpu
 }
 
 func eventually(ts *testscript.TestScript, what string, holds func() bool) {
-	ts.Check(retry.Until(context.Background(), patience, 50*time.Millisecond, func(context.Context) error {
+	ts.Check(wait.Until(context.Background(), patience, 50*time.Millisecond, func(context.Context) error {
 		if !holds() {
 			return fmt.Errorf("waiting until %s", what)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/mitchellh/go-wordwrap"
 	"golang.org/x/term"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // stream is standard output or standard error.

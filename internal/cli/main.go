@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc/grpclog"
 	"k8s.io/klog/v2"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // takeSettings lets ansible.cfg and the environment stand in for the flags about passwords.

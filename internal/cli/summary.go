@@ -8,7 +8,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -109,7 +110,7 @@ var verdicts = map[noderemove.Operation]struct{ done, nothing, stopped string }{
 
 func closing(out stream, report *noderemove.Report, tagged bool) string {
 	var removed, partly, unfinished, states []string
-	warnings := slices.Clone(report.Warnings)
+	warnings := text.Strings(finding.On(report.Findings, ""))
 	for _, target := range report.Targets {
 		name := text.Line(target.Name)
 		switch {
@@ -120,8 +121,8 @@ func closing(out stream, report *noderemove.Report, tagged bool) string {
 		default:
 			removed = append(removed, name)
 		}
-		for _, warning := range target.Warnings {
-			warnings = append(warnings, name+": "+warning)
+		for _, warning := range finding.On(report.Findings, target.Name) {
+			warnings = append(warnings, name+": "+warning.String())
 		}
 	}
 	var lines []string

@@ -8,12 +8,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/apiroute"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube/apiroute"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
 // leaveTargets finds an API server that remains, and moves the client off the targets.
@@ -101,12 +101,12 @@ func (s *Session) Serves(ctx context.Context, f *Facts, m *topology.Machine) err
 
 // Node reads a Node as it is now.
 func (s *Session) Node(ctx context.Context, name string) (*corev1.Node, error) {
-	return retry.Get(ctx, func(ctx context.Context) (*corev1.Node, error) {
+	return kube.Get(ctx, func(ctx context.Context) (*corev1.Node, error) {
 		return s.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	})
 }
 
 // APIEndpoints reads the endpoints of the Service kubernetes as they are now.
 func (s *Session) APIEndpoints(ctx context.Context) ([]string, error) {
-	return retry.Get(ctx, func(ctx context.Context) ([]string, error) { return clusterfacts.APIEndpoints(ctx, s.Client) })
+	return clusterfacts.APIEndpoints(ctx, s.Client)
 }

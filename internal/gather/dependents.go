@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 // FindDependents sets f.Dependents. If there are any, it also asks the targets which of their
@@ -31,7 +31,7 @@ func (s *Session) FindDependents(ctx context.Context, f *Facts) {
 	if len(f.Dependents) == 0 {
 		return
 	}
-	race.Each(MaxLogins, targets, func(t *topology.Machine) {
+	wait.ForEach(MaxLogins, targets, func(t *topology.Machine) {
 		t.APIAnswers = t.Own.HasAny(f.Cluster.APIEndpoints...) || s.route != nil && t.APIEndpoint != "" && s.route.Alive(ctx, t.APIEndpoint)
 	})
 	for _, c := range f.Etcd {

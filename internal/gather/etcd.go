@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
 // ElectionTimeout is how long etcd may lack a leader before its quorum counts as lost.
@@ -55,13 +55,13 @@ func (c *Etcd) Request() (req etcdmember.Request) {
 func (c *Etcd) Status(ctx context.Context, unasked ...etcdmember.ID) (etcdmember.Cluster, error) {
 	req := c.Request()
 	req.Unasked = unasked
-	state, err := retry.Within(ctx, retry.CallTimeout, c.Membership.Status, req)
+	state, err := wait.Within(ctx, wait.CallTimeout, c.Membership.Status, req)
 	return state, c.Wrap(err)
 }
 
 // SettledStatus waits for the end of an election before it reports a cluster without quorum.
 func (c *Etcd) SettledStatus(ctx context.Context, unasked ...etcdmember.ID) (state etcdmember.Cluster, err error) {
-	_ = retry.Until(ctx, ElectionTimeout, retry.Pause, func(context.Context) error {
+	_ = wait.Until(ctx, ElectionTimeout, wait.Pause, func(context.Context) error {
 		if state, err = c.Status(ctx, unasked...); err == nil && !state.HasQuorum {
 			return etcdmember.ErrQuorumLost
 		}
@@ -144,7 +144,7 @@ func (s *Session) etcdConfigsFrom(ctx context.Context, f *Facts, m *topology.Mac
 	}
 	var creds *tls.Config
 	if !strings.HasPrefix(main[len(main)-1], "http://") { // https sorts last
-		ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		ex, err := s.Hosts.Executor(m)
 		if err == nil {

@@ -10,11 +10,11 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
 // Facts describe the cluster and its hosts at one moment.

@@ -9,9 +9,9 @@ import (
 	"testing/synctest"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )

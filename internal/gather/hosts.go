@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -31,7 +31,7 @@ func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 		needed := s.cfg.Purpose == ToRemove || t.Node != nil && t.WentPastDrain() && (t.IsControlPlane() || record.Inherited)
 		return s.cfg.LogInToTargets && needed && !t.Missing && (s.cfg.AnyDistribution || t.Distribution() == nil)
 	})
-	race.Each(MaxLogins, asked, func(t *topology.Machine) { _, _ = s.Hosts.Facts(ctx, t) })
+	wait.ForEach(MaxLogins, asked, func(t *topology.Machine) { _, _ = s.Hosts.Facts(ctx, t) })
 	for _, t := range f.Targets {
 		if t.Problem = f.Machines.CheckDescription(t); t.Problem != nil || !slices.Contains(asked, t) {
 			continue
@@ -101,7 +101,7 @@ func (s *Session) readHosts(ctx context.Context, f *Facts, hosts topology.Machin
 	read func(context.Context, *topology.Machine) (*hostfacts.Facts, error),
 ) {
 	var mu sync.Mutex
-	race.Each(MaxLogins+len(f.Machines.RemainingControlHosts()), hosts, func(m *topology.Machine) {
+	wait.ForEach(MaxLogins+len(f.Machines.RemainingControlHosts()), hosts, func(m *topology.Machine) {
 		host, err := read(ctx, m)
 		s.DoneWith(f, m)
 		mu.Lock()
@@ -120,7 +120,7 @@ func (s *Session) DoneWith(f *Facts, m *topology.Machine) {
 // Refresh reads the hosts that were read before. One that does not answer soon keeps its old facts.
 func (s *Session) Refresh(ctx context.Context, f *Facts) {
 	const refreshTimeout = 4 * time.Second
-	race.Each(MaxLogins+len(f.Machines.RemainingControlHosts()), f.readHosts(), func(m *topology.Machine) {
+	wait.ForEach(MaxLogins+len(f.Machines.RemainingControlHosts()), f.readHosts(), func(m *topology.Machine) {
 		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 		defer cancel()
 		_ = s.ReadSameHost(ctx, f, m)

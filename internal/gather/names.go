@@ -8,11 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 const lookupTimeout = 2 * time.Second
@@ -23,7 +22,7 @@ func (f *Facts) resolveServerNames(ctx context.Context) {
 	f.dns = map[string][]string{}
 	_, apiPort := address.Split(f.Successor)
 	read := f.readHosts()
-	race.Each(MaxLogins, f.Machines.ServerNames(f.Cluster, apiPort), func(name string) {
+	wait.ForEach(MaxLogins, f.Machines.ServerNames(f.Cluster, apiPort), func(name string) {
 		var ips []string
 		if len(read) == 0 || read.Any(func(m *topology.Machine) bool { return len(m.Host.HostsEntries(name)) == 0 }) {
 			ips = lookUp(ctx, name)
@@ -115,6 +114,6 @@ func lookUp(ctx context.Context, server string) []string {
 	if server == "" || address.IsIP(server) || address.IsLocal(server) {
 		return nil
 	}
-	ips, _ := retry.Within(ctx, lookupTimeout, net.DefaultResolver.LookupHost, address.Host(server))
+	ips, _ := wait.Within(ctx, lookupTimeout, net.DefaultResolver.LookupHost, address.Host(server))
 	return ips
 }

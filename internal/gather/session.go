@@ -16,11 +16,12 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/apiroute"
-	"github.com/kubenoderemove/kube-noderemove/internal/hostpool"
-	"github.com/kubenoderemove/kube-noderemove/internal/race"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather/hostpool"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube/apiroute"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -198,7 +199,7 @@ func (s *Session) adminConfig(ctx context.Context) (*rest.Config, error) {
 
 // askAny returns the first answer of any machine, or else the error of each.
 func askAny[T any](ctx context.Context, machines topology.Machines, ask func(context.Context, *topology.Machine) (T, error)) (T, error) {
-	return race.First(ctx, machines, hostpool.HeadStart, func(ctx context.Context, m *topology.Machine) (T, error) {
+	return wait.ForFirst(ctx, machines, hostpool.HeadStart, func(ctx context.Context, m *topology.Machine) (T, error) {
 		answer, err := ask(ctx, m)
 		if err != nil {
 			err = fmt.Errorf("%s: %w", m, err)
@@ -212,10 +213,5 @@ func (s *Session) Server() string {
 	if s.route != nil {
 		return s.route.URL()
 	}
-	// A fake clientset has a nil pointer here.
-	if client, _ := s.Client.CoreV1().RESTClient().(*rest.RESTClient); client != nil {
-		u := client.Get().URL()
-		return u.Scheme + "://" + u.Host
-	}
-	return ""
+	return kube.Server(s.Client)
 }

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 const (
@@ -92,8 +92,8 @@ func (e Editor) Correct(ctx context.Context, ref topology.Reference) (corrected 
 	}
 	file := ref.Change.File
 	e.Progress("correcting %s on %s, and waiting until it is healthy", file.Path, ref.Host)
-	if err = e.replace(ctx, retry.CallTimeout, ref.Host, file, ref.Change.New); err == nil {
-		err = retry.Until(ctx, restartTimeout, 2*retry.Pause, func(ctx context.Context) error { return e.healthyAfterEdit(ctx, ref, before) })
+	if err = e.replace(ctx, wait.CallTimeout, ref.Host, file, ref.Change.New); err == nil {
+		err = wait.Until(ctx, restartTimeout, 2*wait.Pause, func(ctx context.Context) error { return e.healthyAfterEdit(ctx, ref, before) })
 	}
 	if err == nil {
 		return true, nil

@@ -12,7 +12,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 func fileWith(t *testing.T, content string) references.File {

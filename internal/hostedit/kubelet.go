@@ -12,9 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 // heartbeat returns the last report of a kubelet that the edit is about to restart.
@@ -54,7 +55,7 @@ func (e Editor) kubeletHasReported(ctx context.Context, m *topology.Machine, kin
 	}
 	// The role that version 1.0 documents may not read this Lease.
 	renewal, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, m.Node.Name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+	if err != nil && !apierrors.IsForbidden(err) && !kube.IsGone(err) {
 		return err
 	}
 	if err == nil && renewal.Spec.RenewTime != nil && renewal.Spec.RenewTime.Time.Before(readySince(&pods.Items[i])) {

@@ -9,11 +9,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 var errNamedAgain = errors.New("it refers to the target again, although it was corrected")
@@ -21,9 +21,9 @@ var errNamedAgain = errors.New("it refers to the target again, although it was c
 // correctConfigMap ends only with a read that shows the ConfigMap without the target.
 func (e Editor) correctConfigMap(ctx context.Context, s clusterfacts.Setting) error {
 	configMaps := e.Session.Client.CoreV1().ConfigMaps(s.Namespace)
-	return retry.API(ctx, func(ctx context.Context) error {
+	return kube.Retry(ctx, func(ctx context.Context) error {
 		cm, err := configMaps.Get(ctx, s.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
+		if kube.IsGone(err) {
 			return nil
 		} else if err != nil {
 			return err
@@ -42,7 +42,7 @@ func (e Editor) correctConfigMap(ctx context.Context, s clusterfacts.Setting) er
 // correctDeployment leaves the edit to the operator if the user may not make it.
 func (e Editor) correctDeployment(ctx context.Context, s clusterfacts.Setting) (corrected bool, err error) {
 	deployments := e.Session.Client.AppsV1().Deployments(s.Namespace)
-	err = retry.API(ctx, func(ctx context.Context) error {
+	err = kube.Retry(ctx, func(ctx context.Context) error {
 		deployment, err := deployments.Get(ctx, s.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -62,7 +62,7 @@ func (e Editor) correctDeployment(ctx context.Context, s clusterfacts.Setting) (
 		_, err = deployments.Update(ctx, deployment, metav1.UpdateOptions{})
 		return cmp.Or(err, errNamedAgain)
 	})
-	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+	if apierrors.IsForbidden(err) || kube.IsGone(err) {
 		return false, nil
 	}
 	return err == nil, err

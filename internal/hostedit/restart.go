@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 // awaitRoomForRestart reports whether the cluster comes to a state in which it can bear the edit.
@@ -20,7 +20,7 @@ func (e Editor) awaitRoomForRestart(ctx context.Context, ref topology.Reference)
 	}
 	e.Progress("waiting until the other hosts can take over while %s restarts", ref.Host)
 	others := e.Facts.Machines.RemainingControlPlanes().Without(ref.Host)
-	return retry.Until(ctx, restartTimeout, 2*retry.Pause, func(ctx context.Context) error {
+	return wait.Until(ctx, restartTimeout, 2*wait.Pause, func(ctx context.Context) error {
 		// An interrupted run may have edited another host, whose restart is still to come.
 		steady := others.Where(func(m *topology.Machine) bool { return !e.restartIsDue(ctx, m) })
 		if _, err := e.Session.AnyServing(ctx, e.Facts, steady); err != nil || ref.Change.Kind != references.EtcdManifest {
@@ -65,7 +65,7 @@ func (e Editor) healthyAfterEdit(ctx context.Context, ref topology.Reference, he
 	}
 	switch {
 	case !slices.Contains(m.Host.Settings(), references.File{Kind: kind, Path: ref.Change.Path, Content: ref.Change.New}):
-		return retry.Final(errors.New("the file's content differs from what was written"))
+		return wait.Final{Err: errors.New("the file's content differs from what was written")}
 	case kind == references.KubeletConfig && m.Node != nil && m.Host.KubeletActive:
 		return e.kubeletIsBack(ctx, m, heartbeat)
 	case restartedPrograms[kind] == "":

@@ -4,9 +4,9 @@ import (
 	"crypto/x509"
 	"strings"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
 )
 
 // SameBoot reports whether two answers came from one machine, with no reboot in between.

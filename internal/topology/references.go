@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 // Reference is a setting that names a target, on a host or else in the cluster.

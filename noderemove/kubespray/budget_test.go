@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/ansibletest"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )

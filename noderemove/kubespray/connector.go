@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshconfig"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/sshconfig"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

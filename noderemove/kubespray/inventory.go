@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
-	"github.com/kubenoderemove/kube-noderemove/internal/sshconfig"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/sshconfig"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

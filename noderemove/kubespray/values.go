@@ -8,7 +8,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // values are one host's checked variables, each under the first of its names.

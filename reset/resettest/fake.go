@@ -10,7 +10,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/calllog"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/calllog"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"regexp/syntax"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // ErrRegexp is an expression that does not compile.

@@ -13,7 +13,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // function is a filter or method, with the least and the most arguments that it takes.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 // smallAmount limits the time only while fuzzing, so that no ordinary test depends on the machine's load.

@@ -20,8 +20,8 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/retry"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 const (
@@ -193,7 +193,7 @@ func (c *Cluster) member(name string) *member {
 
 // withLeader repeats do until it succeeds, each time with whoever leads then.
 func (c *Cluster) withLeader(do func(context.Context, *server) error) error {
-	return retry.Until(context.Background(), patience, poll, func(ctx context.Context) error {
+	return wait.Until(context.Background(), patience, poll, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
 		for _, m := range c.members {

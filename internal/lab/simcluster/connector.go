@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
-	"github.com/kubenoderemove/kube-noderemove/internal/wait"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -15,11 +15,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/quietexit"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
-	"github.com/kubenoderemove/kube-noderemove/internal/pin"
-	"github.com/kubenoderemove/kube-noderemove/internal/quietexit"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

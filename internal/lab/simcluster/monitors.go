@@ -12,8 +12,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
-	"github.com/kubenoderemove/kube-noderemove/internal/lease"
 )
 
 // Promise is something that a removal must keep to, unless an option waives it.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/pin"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 

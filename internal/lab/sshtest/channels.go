@@ -14,7 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/shellwire"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/shellwire"
 )
 
 func (s *Server) session(ctx context.Context, request ssh.NewChannel, hangUp func()) {

@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
-	"github.com/kubenoderemove/kube-noderemove/internal/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

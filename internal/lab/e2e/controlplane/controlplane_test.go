@@ -21,7 +21,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
-	"github.com/kubenoderemove/kube-noderemove/internal/references"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -78,7 +79,7 @@ func TestARemovalThatIsKilledInEachStepFinishes(t *testing.T) {
 		}
 	}
 	report := l.Remove(overSSH("cp3").WithEventHandler(func(e noderemove.Event) { t.Log(e) }))
-	if last := report.Targets[0]; !last.Complete || len(last.Warnings) > 0 {
+	if last := report.Targets[0]; !last.Complete || len(finding.On(report.Findings, last.Name)) > 0 {
 		t.Errorf("the last run: %+v", report.Targets[0])
 	}
 	wantMembers(t, l, "cp1", "cp2")

@@ -10,6 +10,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -36,7 +37,7 @@ mount --bind $k/bound /mnt/bound; mount --bind $k/inner /srv/outer/inner`)
 		req := w.request(kubespray)
 		req.Volumes = volumesAt("/var/lib/kubelet/pv1", "/var/lib/containerd/pv2/", "/var/lib/kubelet//plugins/plain", "/srv/link", "/mnt/bound",
 			"var/lib/kubelet/plugins/relative", "/srv/outer", "/var/lib/kubelet/plugins/disk/pv", "/var/lib/calico", "/srv/chain", "/absent", "", "/a\x00b")
-		w.mentions(w.inspect(req).Warnings, "/var/lib/kubelet/pv1 is kept, because PersistentVolume pv0", "pv1", "pv9")
+		w.mentions(text.Strings(w.inspect(req).Findings), "/var/lib/kubelet/pv1 is kept, because PersistentVolume pv0", "pv1", "pv9")
 		w.mentions(w.reset(req), "/var/lib/containerd/pv2 is kept", "kubeadm reset is skipped")
 		w.sh(noCredentials + `there ` + data + ` /srv/{link,chain}/data; gone /var/lib/kubelet/plugins/driver /var/lib/containerd/io.*`)
 	})
@@ -73,7 +74,7 @@ timeout 20 sh -c 'until mountpoint -q /mnt/nas; do sleep 0.1; done'; kill -STOP 
 		if err != nil {
 			w.Fatal(err)
 		}
-		w.mentions(result.Warnings, "the mount at /mnt/nas does not answer")
+		w.mentions(text.Strings(result.Findings), "the mount at /mnt/nas does not answer")
 		w.sh(noCredentials)
 	})
 }
@@ -177,7 +178,7 @@ printf '#!/bin/sh\necho k8s_POD_web\ncase "$*" in *--all*) echo shop-db ;; esac\
 	})
 	onThrowaway(t, "a path on a read-only file system stays", func(w *worker) {
 		w.sh(`put /usr/libexec/kubernetes/plugin; mount --bind -o ro /usr/libexec /usr/libexec`)
-		w.mentions(w.inspect(w.request(kubespray)).Warnings, "/usr/libexec is mounted read-only: /usr/libexec/kubernetes")
+		w.mentions(text.Strings(w.inspect(w.request(kubespray)).Findings), "/usr/libexec is mounted read-only: /usr/libexec/kubernetes")
 		w.reset(w.request(kubespray))
 		w.sh(noCredentials)
 	})
@@ -228,7 +229,7 @@ echo 'spec: {containers: [{env: [{name: address, value: 192.0.2.100}]}]}' >.kube
 ip address add 192.0.2.11/24 dev lo; ip address add 192.0.2.100/32 dev lo
 printf '#!/bin/sh\n' >/tmp/kubeadm; install /tmp/kubeadm /usr/local/bin/kubeadm`)
 			result := w.interruptAt("delete files", w.request(options))
-			if warnings := slices.Concat(result.Warnings, w.reset(w.request(options))); len(warnings) > 0 {
+			if warnings := slices.Concat(text.Strings(result.Findings), w.reset(w.request(options))); len(warnings) > 0 {
 				w.Errorf("warnings: %q", warnings)
 			}
 			w.sh(noCredentials + `gone /etc/kubernetes/manifests/.kube-{apiserver,vip}.yaml.stopped /etc/kubernetes/manifests/.keepalived.{yaml,yml,service}.stopped

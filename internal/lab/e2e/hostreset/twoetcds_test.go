@@ -10,6 +10,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -119,7 +120,7 @@ func TestDedicatedDisks(t *testing.T) {
   mv $dir /tmp/old; mkdir $dir; mount -t tmpfs tmpfs $dir; mkdir $dir/lost+found; mv /tmp/old/* $dir; rmdir /tmp/old
 done`)
 		req := w.wipingEtcd(kubespray)
-		if warnings := slices.Concat(w.inspect(req).Warnings, w.reset(req)); len(warnings) > 0 {
+		if warnings := slices.Concat(text.Strings(w.inspect(req).Findings), w.reset(req)); len(warnings) > 0 {
 			w.Errorf("warnings: %q", warnings)
 		}
 		w.sh(noCredentials + `for dir in` + disks + `; do mountpoint -q $dir; test -z "$(ls -A -I lost+found $dir)"; done`)

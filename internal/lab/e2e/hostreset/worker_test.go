@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -123,10 +124,10 @@ func (w *worker) reset(req reset.Request) []string {
 	}
 	result, err := reset.New().Reset(w.Context(), req)
 	if err != nil {
-		w.Fatalf("%v (warnings: %q)", err, result.Warnings)
+		w.Fatalf("%v (warnings: %q)", err, text.Strings(result.Findings))
 	}
 	after := w.inspect(req)
-	w.Logf("%.2f s: %s; warnings: %q", time.Since(start).Seconds(), strings.Join(timeline, ", "), result.Warnings)
+	w.Logf("%.2f s: %s; warnings: %q", time.Since(start).Seconds(), strings.Join(timeline, ", "), text.Strings(result.Findings))
 	if !slices.Equal(actions, before.Actions) {
 		w.Errorf("ran %q, announced %q", actions, before.Actions)
 	}
@@ -138,7 +139,7 @@ func (w *worker) reset(req reset.Request) []string {
 			w.Errorf("%s was not among the first inspection's paths", p)
 		}
 	}
-	return result.Warnings
+	return text.Strings(result.Findings)
 }
 
 // failsOnMount demands that a reset names one mount, and returns the actions that it started.

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -106,7 +107,7 @@ func (c *cluster) remove(t *testing.T, l *lab.Lab, host string) noderemove.Repor
 	if len(report.Targets) != 1 || !report.Targets[0].Complete || !report.Changed {
 		t.Fatalf("the report: %+v", report)
 	}
-	if warnings := report.Targets[0].Warnings; len(warnings) > 0 {
+	if warnings := finding.On(report.Findings, report.Targets[0].Name); len(warnings) > 0 {
 		t.Errorf("warnings on a healthy cluster: %q", warnings)
 	}
 	for _, followUp := range report.FollowUps {

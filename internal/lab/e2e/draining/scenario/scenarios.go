@@ -132,7 +132,7 @@ func budgetIsLifted(s *Stage) {
 	s.Budget("guard", 1, 1)
 	previews, err := drain.New(s.Client).Preview(s.Context(), drain.Request{Node: s.Node})
 	s.Must(err)
-	s.WantWords(fmt.Sprint(previews[0].Warnings), "last-replica", "guard allows no disruption")
+	s.WantWords(fmt.Sprint(previews[0].Findings), "last-replica", "guard allows no disruption")
 	r := s.start(drain.Request{}).waitsFor(drain.CauseBudget)
 	s.Must(s.Client.PolicyV1().PodDisruptionBudgets(s.Namespace).Delete(s.Context(), "guard", metav1.DeleteOptions{}))
 	r.succeeds(1)

@@ -1,0 +1,55 @@
+package finding
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"testing"
+)
+
+var update = flag.Bool("update", false, "write the tables of codes into the manual")
+
+const page = "../../docs/findings.md"
+
+func TestTheManualHasTheTableOfCodes(t *testing.T) {
+	content, err := os.ReadFile(page)
+	if err != nil {
+		t.Fatal(err)
+	}
+	tables := map[string][]Kind{}
+	for subject, kinds := range map[string][]Kind{
+		"the drain": drainKinds, "the removal": removalKinds, "control planes": controlPlaneKinds, "the reset": resetKinds,
+	} {
+		for _, kind := range kinds {
+			if name := "notices about " + subject; kind.Severity == Notice {
+				tables[name] = append(tables[name], kind)
+			}
+		}
+	}
+	for _, kind := range Kinds() {
+		if kind.Severity == Loss {
+			tables["losses"] = append(tables["losses"], kind)
+		}
+	}
+	marked := regexp.MustCompile(`<!-- generated: (.*) -->\n(\|.*\n)*`)
+	want := marked.ReplaceAllStringFunc(string(content), func(old string) string {
+		name := marked.FindStringSubmatch(old)[1]
+		table := "<!-- generated: " + name + " -->\n| Code | Meaning |\n|---|---|\n"
+		for _, kind := range tables[name] {
+			table += fmt.Sprintf("| `%s` | %s |\n", kind.Code, kind.Meaning)
+		}
+		delete(tables, name)
+		return table
+	})
+	for name := range tables {
+		t.Errorf("the page has no table of %s", name)
+	}
+	if *update {
+		if err := os.WriteFile(page, []byte(want), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	} else if want != string(content) {
+		t.Error("the page is out of date: run go test ./internal/finding -update")
+	}
+}

@@ -1,0 +1,23 @@
+package kube
+
+import (
+	"runtime/debug"
+	"strings"
+)
+
+// FieldManager owns the fields that a run writes.
+const FieldManager = "kube-noderemove"
+
+const module = "github.com/kubenoderemove/kube-noderemove"
+
+// UserAgent has the version of this module, also in a program that embeds it.
+func UserAgent() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, m := range append(info.Deps, &info.Main) {
+			if m.Path == module && strings.HasPrefix(m.Version, "v") {
+				return FieldManager + "/" + m.Version
+			}
+		}
+	}
+	return FieldManager + "/devel"
+}
