@@ -17,6 +17,8 @@
 // SIGKILL. A lost connection does not stop them, but a process that writes
 // output afterwards gets SIGPIPE.
 //
+// [Command.Input] and [Command.Output] stream data that does not fit in memory.
+//
 // An error says what happened to the command:
 //
 //   - [*ExitError]: it ran, and failed.

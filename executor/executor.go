@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -31,6 +32,15 @@ type Command struct {
 	// Script is visible in the host's process list, so pass secrets in Stdin.
 	Script string
 	Stdin  []byte
+
+	// Input, if set, is streamed to the script after Stdin. Such a script is stopped by ending its
+	// input and output, not by a signal. Run does not wait for a Read that blocks.
+	Input io.Reader
+	// Output, if set, gets the script's standard output as it arrives, in place of [Result.Stdout].
+	// An error of Input or Output stops the script, and Run returns it.
+	//
+	// Only a move of volumes uses these two. It refuses an executor that ignores them.
+	Output io.Writer
 }
 
 // Result is the script's output. It does not include the output of login
@@ -43,7 +53,7 @@ type Result struct {
 var (
 	// ErrUnreachable means that no connection was made, so the command did not start.
 	ErrUnreachable = errors.New("host is unreachable")
-	// ErrConnectionLost means that the command may have run, or may may still be
+	// ErrConnectionLost means that the command may have run, or may still be
 	// running.
 	ErrConnectionLost = errors.New("connection was lost")
 	// ErrDenied means that the login, the host's key or sudo was refused. Retrying does not help.

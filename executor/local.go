@@ -27,7 +27,7 @@ func (Local) Run(ctx context.Context, cmd Command) (Result, error) {
 	}
 	var goroutines sync.WaitGroup
 	defer goroutines.Wait()
-	t, err := shell{stdin, stdout, stderr, goroutines.Go}.run(ctx, cmd)
+	t, err := shell{stdin, stdout, stderr, stdin.Close, goroutines.Go}.run(ctx, cmd)
 	if err != nil {
 		killGroup(process)
 	}

@@ -2,7 +2,6 @@ package executor
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"strings"
 	"sync"
@@ -18,6 +17,7 @@ const stopWait = 3 * time.Second
 type shell struct {
 	stdin          io.Writer
 	stdout, stderr io.Reader
+	endInput       func() error
 	// spawn starts a goroutine. Each one ends once the caller has closed the streams.
 	spawn func(func())
 }
@@ -25,25 +25,28 @@ type shell struct {
 // transcript is what came back from a shell.
 type transcript struct{ stdout, stderr shellwire.Output }
 
-// run hands the shell a command and waits for its end. It fails only when ctx ends.
+// run hands the shell a command and waits for its end. It fails only when ctx ends, or a stream
+// of the command fails.
 func (sh shell) run(ctx context.Context, cmd Command) (transcript, error) {
-	program := shellwire.New(cmd.Name, cmd.Script, cmd.Stdin)
+	s := newStreams(ctx, cmd)
+	defer s.close()
+	ctx = s.ctx
 	var (
 		t                transcript
 		reading, holding sync.WaitGroup
 	)
-	collect := func(r io.Reader, into *shellwire.Output) {
+	collect := func(r io.Reader, splitter *shellwire.Splitter, into *shellwire.Output) {
 		reading.Add(1)
 		holding.Add(1)
 		sh.spawn(func() {
 			defer holding.Done()
-			*into = program.Mark.Read(r)
+			*into = splitter.Consume(r)
 			reading.Done()
 			_, _ = io.Copy(io.Discard, r)
 		})
 	}
-	collect(sh.stdout, &t.stdout)
-	collect(sh.stderr, &t.stderr)
+	collect(sh.stdout, s.stdout, &t.stdout)
+	collect(sh.stderr, &shellwire.Splitter{Mark: s.program.Mark}, &t.stderr)
 	ended, released := make(chan struct{}), make(chan struct{})
 	sh.spawn(func() {
 		reading.Wait()
@@ -52,7 +55,12 @@ func (sh shell) run(ctx context.Context, cmd Command) (transcript, error) {
 		close(released)
 	})
 	sh.spawn(func() {
-		_, err := sh.stdin.Write(program.Encode())
+		_, err := sh.stdin.Write(s.program.Encode())
+		if s.input != nil {
+			_, _ = io.Copy(sh.stdin, s.input)
+			_ = sh.endInput()
+			return
+		}
 		select {
 		case <-ended:
 			return
@@ -79,9 +87,9 @@ func (sh shell) run(ctx context.Context, cmd Command) (transcript, error) {
 	// The streams close when the last of the script's children has gone.
 	select {
 	case <-released:
-		return t, fmt.Errorf("%s: %w", cmd.Name, ctx.Err())
+		return t, s.stopped()
 	case <-time.After(stopWait):
-		return transcript{}, fmt.Errorf("%s: %w", cmd.Name, ctx.Err())
+		return transcript{}, s.stopped()
 	}
 }
 

@@ -32,7 +32,7 @@ func (s *SSH) Run(ctx context.Context, cmd Command) (Result, error) {
 	// Closing is a write, which a dead connection can hold up.
 	defer s.goroutines.Go(func() { _ = session.Close() })
 
-	t, err := shell{session, session, session.Stderr(), s.goroutines.Go}.run(ctx, cmd)
+	t, err := shell{session, session, session.Stderr(), session.CloseWrite, s.goroutines.Go}.run(ctx, cmd)
 	switch {
 	case err != nil:
 		return t.result(), err

@@ -56,15 +56,23 @@ func (s *sudo) Run(ctx context.Context, cmd Command) (Result, error) {
 	if strings.ContainsAny(s.cfg.Password, "\r\n\x00") {
 		return Result{}, s.denied("the sudo password contains a line break or a NUL, which sudo cannot read")
 	}
-	program := shellwire.New(cmd.Name, cmd.Script, cmd.Stdin)
-	cmd.Script, cmd.Stdin = program.Sudo(s.cfg.String(), s.cfg.Password)
-	res, err := s.inner.Run(ctx, cmd)
+	streams := newStreams(ctx, cmd)
+	defer streams.close()
+	cmd.Script, cmd.Stdin = streams.program.Sudo(s.cfg.String(), s.cfg.Password)
+	cmd.Input = streams.input
+	if cmd.Input != nil || cmd.Output != nil {
+		cmd.Output = streams.stdout
+	}
+	res, err := s.inner.Run(streams.ctx, cmd)
+	if streams.ctx.Err() != nil && ctx.Err() == nil {
+		return Result{}, streams.stopped()
+	}
 	_, stderr, wrapped := bytes.Cut(res.Stderr, []byte(shellwire.SudoBanner))
 	if !wrapped {
 		// No shell was reached, or a fake answered.
 		return res, err
 	}
-	t := transcript{program.Mark.Cut(res.Stdout), program.Mark.Cut(stderr)}
+	t := transcript{streams.stdout.Consume(bytes.NewReader(res.Stdout)), streams.program.Mark.Cut(stderr)}
 	exit, exited := errors.AsType[*ExitError](err)
 	switch {
 	case err != nil && !exited:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 )
 
@@ -21,33 +22,91 @@ type Output struct {
 	Status       int
 }
 
-// Cut finds the script's part of a stream.
-func (m Mark) Cut(stream []byte) Output {
-	_, rest, began := bytes.Cut(stream, []byte(m.begin()+"\n"))
-	if !began {
-		return Output{Text: stream}
-	}
-	text, rest, _ := bytes.Cut(rest, []byte(m.end()))
-	digits, _, whole := bytes.Cut(rest, []byte("\n"))
-	status, err := strconv.Atoi(string(digits))
-	return Output{Text: text, Began: true, Ended: whole && err == nil, Status: status}
+// Splitter finds the script's part of the stream that is written to it.
+type Splitter struct {
+	Mark Mark
+	// To, if set, gets the script's output as it arrives, in place of Output.Text. Its errors are ignored.
+	To io.Writer
+	// Began, if set, is closed when the script begins.
+	Began chan struct{}
+
+	out Output
+	// held may turn out to be a mark.
+	held []byte
 }
 
-// Read reads a stream until the script has ended or the stream has. It does not wait for a child
-// that the script left in the background and that holds the stream open.
-func (m Mark) Read(r io.Reader) Output {
-	var stream []byte
-	chunk, end := make([]byte, 32<<10), []byte(m.end())
-	for {
-		n, err := r.Read(chunk)
-		fresh := max(0, len(stream)-len(end)-len("255\n"))
-		stream = append(stream, chunk[:n]...)
-		if err != nil || bytes.Contains(stream[fresh:], end) {
-			if out := m.Cut(stream); out.Ended || err != nil {
-				return out
-			}
+// Write implements [io.Writer]. It never fails.
+func (s *Splitter) Write(p []byte) (int, error) {
+	if s.out.Ended {
+		return len(p), nil
+	}
+	rest := p
+	if len(s.held) > 0 {
+		rest = slices.Concat(s.held, p)
+	}
+	if !s.out.Began {
+		_, after, began := bytes.Cut(rest, []byte(s.Mark.begin()+"\n"))
+		if !began {
+			s.held = append(s.held, p...)
+			return len(p), nil
+		}
+		rest, s.out.Began = after, true
+		if s.Began != nil {
+			close(s.Began)
 		}
 	}
+	end := []byte(s.Mark.end())
+	at := startOf(rest, end)
+	if s.To != nil && at > 0 {
+		_, _ = s.To.Write(rest[:at])
+	} else {
+		s.out.Text = append(s.out.Text, rest[:at]...)
+	}
+	s.held = append(s.held[:0], rest[at:]...)
+	if digits, whole := bytes.CutPrefix(s.held, end); whole && bytes.Contains(digits, []byte("\n")) {
+		digits, _, _ = bytes.Cut(digits, []byte("\n"))
+		status, err := strconv.Atoi(string(digits))
+		s.out.Status, s.out.Ended = status, err == nil
+	}
+	return len(p), nil
+}
+
+// startOf returns where the word starts in data, or may start if data goes on.
+func startOf(data, word []byte) int {
+	if at := bytes.Index(data, word); at >= 0 {
+		return at
+	}
+	at := max(0, len(data)-len(word))
+	for !bytes.HasPrefix(word, data[at:]) {
+		at++
+	}
+	return at
+}
+
+// Output returns what has been found so far.
+func (s *Splitter) Output() Output {
+	if !s.out.Began {
+		return Output{Text: s.held}
+	}
+	return s.out
+}
+
+// Consume reads a stream until the script has ended or the stream has. It does not wait for a child
+// that the script left in the background and that holds the stream open.
+func (s *Splitter) Consume(r io.Reader) Output {
+	chunk := make([]byte, 32<<10)
+	for {
+		n, err := r.Read(chunk)
+		_, _ = s.Write(chunk[:n])
+		if err != nil || s.out.Ended {
+			return s.Output()
+		}
+	}
+}
+
+// Cut finds the script's part of a whole stream.
+func (m Mark) Cut(stream []byte) Output {
+	return (&Splitter{Mark: m}).Consume(bytes.NewReader(stream))
 }
 
 // Frame returns the stream that a program prints for a script's text and status.

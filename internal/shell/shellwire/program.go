@@ -22,6 +22,9 @@ type Program struct {
 	Stdin  []byte
 	// Mark frames the script's output.
 	Mark Mark
+	// Streams makes the script read the shell's own input, in place of Stdin. Send that input only after
+	// the script has begun, because the shell reads ahead. Only the end of the input stops such a script.
+	Streams bool
 }
 
 // New returns a program with a mark of its own.
@@ -73,7 +76,20 @@ exit "$_status"
 
 const lastLine = "} # end\n"
 
+const streamingLayout = `{
+_script() { printf '%s'; }
+%s
+echo %[3]s; echo %[3]s >&2
+(eval "$(_script)")
+_status=$?
+echo "%[4]s$_status"; echo "%[4]s$_status" >&2
+exit "$_status"
+` + lastLine
+
 func (p Program) encode(setup, awaitStop string) []byte {
+	if p.Streams {
+		return fmt.Appendf(nil, streamingLayout, escape(p.Script), setup, p.Mark.begin(), p.Mark.end())
+	}
 	return fmt.Appendf(nil, layout, p.Mark, escape(p.Name), escape(p.Script), escape(string(p.Stdin)),
 		setup, awaitStop, p.Mark.begin(), p.Mark.end())
 }

@@ -21,7 +21,7 @@ func FuzzProgramSurvivesEncoding(f *testing.F) {
 		}
 		rest, _ := io.ReadAll(r)
 		if err != nil || got.Name != name || got.Script != script || !bytes.Equal(got.Stdin, stdin) || got.Mark != inner.Mark || string(rest) != "rest" {
-			t.Errorf("got %q, then %q, %v", got, rest, err)
+			t.Errorf("got %+v, then %q, %v", got, rest, err)
 		}
 	})
 }
@@ -30,12 +30,12 @@ func TestReadStopsAtTheEndMarkHoweverItIsSplit(t *testing.T) {
 	mark := New("", "", nil).Mark
 	stream := append([]byte("banner"), mark.Frame([]byte("text"), 255)...)
 	r := bytes.NewReader(append(stream, "later"...))
-	out := mark.Read(iotest.OneByteReader(r))
+	out := (&Splitter{Mark: mark}).Consume(iotest.OneByteReader(r))
 	if !out.Ended || out.Status != 255 || string(out.Text) != "text" || r.Len() != len("later") {
 		t.Errorf("got %+v with %d bytes unread", out, r.Len())
 	}
 	for n := range len(stream) {
-		if out := mark.Read(bytes.NewReader(stream[:n])); out.Ended {
+		if out := (&Splitter{Mark: mark}).Consume(bytes.NewReader(stream[:n])); out.Ended {
 			t.Errorf("a stream cut after %d bytes has status %d", n, out.Status)
 		}
 	}

@@ -17,10 +17,7 @@ const SudoMissing = 127
 // The password is tried alone first: after a wrong one, sudo would take the lines of the program for
 // further tries, and lock the account. Whether or not sudo then reads it, the shell behind sudo skips
 // to the blank line that follows it.
-//
-// The login user may not signal what sudo starts. So a sleep holds the program's input open, and
-// the program stops its script when that input ends.
-const sudoScript = `
+const sudoLogin = `
 printf '` + SudoBanner + `' >&2
 unset password; IFS= read -r password
 set --
@@ -33,9 +30,15 @@ if [ "$(id -u)" != "$(id -u -- "$user" 2>/dev/null)" ]; then
     set -- sudo -H -n -u "$user" --
   fi
 fi
-{ sleep 2147483647 & echo $!; printf '%s\n\n' "$password"; cat; wait; } 2>/dev/null | {
+`
+
+const sudoShell = `"$@" /bin/sh -c 'while IFS= read -r l && [ -n "$l" ]; do :; done; ` + Shell + `'`
+
+// The login user may not signal what sudo starts. So a sleep holds the program's input open, and
+// the program stops its script when that input ends.
+const sudoScript = sudoLogin + `{ sleep 2147483647 & echo $!; printf '%s\n\n' "$password"; cat; wait; } 2>/dev/null | {
   read -r holder
-  "$@" /bin/sh -c 'while IFS= read -r l && [ -n "$l" ]; do :; done; ` + Shell + `'
+  ` + sudoShell + `
   status=$?
   kill "$holder" 2>/dev/null
   exit "$status"
@@ -47,8 +50,11 @@ const widenPath = `export PATH="${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/u
 
 // Sudo returns a script and its input that run p as user. The password must be a single line.
 func (p Program) Sudo(user, password string) (script string, stdin []byte) {
-	return "user=" + shellescape.Quote(user) + sudoScript,
-		append([]byte(password+"\n"), p.encode(widenPath, "read -r _")...)
+	script, header := sudoScript, password+"\n"
+	if p.Streams {
+		script, header = sudoLogin+sudoShell, header+header+"\n"
+	}
+	return "user=" + shellescape.Quote(user) + script, append([]byte(header), p.encode(widenPath, "read -r _")...)
 }
 
 // WithoutSudo undoes [Program.Sudo]. Any other program is returned as it is.
