@@ -50,6 +50,7 @@ func (s *Server) Behave(b Behavior) {
 
 func (s *Server) react(c change) {
 	defer s.noteWorkloadChange(c)
+	defer s.noteVolumeChange(c)
 	switch obj := c.after.(type) {
 	case *policyv1.PodDisruptionBudget:
 		if !c.deleted {
@@ -138,7 +139,7 @@ func (s *Server) replace(old *corev1.Pod, name string) {
 	pod.Spec.NodeName = ""
 	for range s.nodes {
 		s.turn = (s.turn + 1) % len(s.nodes)
-		if node, ok := s.get(nodeKind, "", s.nodes[s.turn]).(*corev1.Node); ok && accepts(node, pod) {
+		if node, ok := s.get(nodeKind, "", s.nodes[s.turn]).(*corev1.Node); ok && accepts(node, pod) && s.canMount(node, pod) {
 			pod.Spec.NodeName = node.Name
 			// The next search starts here, so that many cordoned nodes are passed over only once.
 			s.turn--

@@ -48,7 +48,12 @@ func (c *Cluster) pass(call Call, effect func() error) error {
 	var hooks []Hook
 	c.locked(func() { c.calls, hooks = append(c.calls, call), c.hooks })
 	do := func() (err error) {
-		c.locked(func() { err = effect() })
+		c.locked(func() {
+			err = effect()
+			if call.Write {
+				c.watchVolumes()
+			}
+		})
 		return err
 	}
 	for _, hook := range hooks {

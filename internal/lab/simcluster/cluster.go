@@ -71,6 +71,7 @@ type Cluster struct {
 	leaving  []string
 	breaches []Breach
 	attached bool
+	volumes  []*localVolume
 }
 
 // New starts a cluster. Close it after use.

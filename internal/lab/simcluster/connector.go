@@ -71,7 +71,7 @@ func (l *login) Run(ctx context.Context, cmd executor.Command) (executor.Result,
 	switch {
 	case err != nil:
 		return executor.Result{}, err
-	case l.ssh != nil:
+	case l.ssh != nil && cmd.Input == nil && cmd.Output == nil: // the simulated shell does not stream
 		return executor.Sudo(l.ssh, executor.SudoConfig{}).Run(ctx, cmd)
 	}
 	return h.Run(ctx, cmd)

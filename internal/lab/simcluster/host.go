@@ -56,6 +56,7 @@ type Host struct {
 	hangUp        func()
 
 	state       Machine
+	disk        Disk
 	off, silent bool
 	// announced means that it is an endpoint of the Service kubernetes.
 	announced  bool
@@ -159,6 +160,11 @@ func (h *Host) Run(ctx context.Context, cmd executor.Command) (result executor.R
 		check, cmd.Script, _ = strings.Cut(cmd.Script, "; exit 1; }\n")
 	}
 	answer, write := h.answerTo(cmd)
+	if strings.Contains(cmd.Script, moveMarker) {
+		if answer, write, err = h.answerToMove(cmd); err != nil {
+			return result, err
+		}
+	}
 	err = h.cluster.pass(Call{Part: PartHost, To: h.Name, What: cmd.Name, Write: write}, func() error {
 		if h.off {
 			return h.unreachable()
@@ -173,7 +179,11 @@ func (h *Host) Run(ctx context.Context, cmd executor.Command) (result executor.R
 	if err != nil {
 		return executor.Result{}, err
 	}
-	return result, nil
+	if cmd.Output != nil {
+		_, err = cmd.Output.Write(result.Stdout)
+		result.Stdout = nil
+	}
+	return result, err
 }
 
 func (h *Host) unreachable() error {

@@ -1,0 +1,315 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+)
+
+// Planner decides where the volumes of a run's targets go. It changes nothing. Use one for all the
+// targets, so that it does not promise the same room twice. It is not safe for concurrent use.
+type Planner struct {
+	Client kubernetes.Interface
+	Login  Login
+	Nodes  map[string]*corev1.Node
+	// Leaving names the Nodes that no volume may go to.
+	Leaving sets.Set[string]
+	// To selects the Nodes that a volume may go to, and Skip the pods that are not evicted.
+	To, Skip labels.Selector
+
+	volumes []*corev1.PersistentVolume
+	// placed are the groups so far, and reserved is what they take of each file system.
+	placed   []*group
+	reserved map[[2]string]usage
+	podLists map[[3]string][]*corev1.Pod
+}
+
+// Plan is what becomes of one Node's volumes.
+type Plan struct {
+	// Groups move one after the other. The volumes of a group have pods in common.
+	Groups [][]Volume
+	// Moved are the volumes whose move an earlier run has finished.
+	Moved []Volume
+	// Staying says, by a volume's name, why it cannot move.
+	Staying map[string]string
+}
+
+// group is volumes that must be on one Node.
+type group struct {
+	from, to *corev1.Node
+	volumes  []*corev1.PersistentVolume
+	users    []*corev1.Pod
+	// originals describes the directories, by the volume's name.
+	originals map[string]inspection
+	// begun means that an earlier run has chosen the new Node.
+	begun bool
+}
+
+func (g *group) String() string {
+	var claims []string
+	for _, pv := range g.volumes {
+		claims = append(claims, claimOf(pv))
+	}
+	return strings.Join(claims, " and ")
+}
+
+// stays is why a volume cannot move, whatever the user corrects.
+type stays struct{ error }
+
+func staysBecause(format string, args ...any) error { return stays{fmt.Errorf(format, args...)} }
+
+// Plan fails if a volume could move but for something that the user can correct.
+func (p *Planner) Plan(ctx context.Context, from *corev1.Node) (Plan, error) {
+	plan := Plan{Staying: map[string]string{}}
+	groups, err := p.findGroups(ctx, from, &plan)
+	if err != nil {
+		return plan, err
+	}
+	var refusals []error
+	note := func(g *group, err error) bool {
+		if _, ok := errors.AsType[stays](err); ok && !g.begun {
+			for _, pv := range g.volumes {
+				plan.Staying[pv.Name] = err.Error()
+			}
+		} else if err != nil {
+			refusals = append(refusals, fmt.Errorf("cannot move %s: %w", g, err))
+		}
+		return err != nil
+	}
+	groups = slices.DeleteFunc(groups, func(g *group) bool { return note(g, p.examine(ctx, g)) })
+	// The largest are the hardest to place. Small changes in size must not change an approved plan.
+	slices.SortStableFunc(groups, func(a, b *group) int { return cmp.Compare(b.magnitude(), a.magnitude()) })
+	for _, g := range groups {
+		if note(g, p.place(ctx, g)) {
+			continue
+		}
+		var volumes []Volume
+		for _, pv := range g.volumes {
+			v := describe(pv, from.Name, g.to.Name)
+			v.Bytes, v.Files = g.originals[pv.Name].used.bytes, g.originals[pv.Name].used.inodes
+			volumes = append(volumes, v)
+		}
+		plan.Groups = append(plan.Groups, volumes)
+	}
+	return plan, errors.Join(refusals...)
+}
+
+// magnitude is the size in whole GiB. A move that has begun has its place already, and so comes first.
+func (g *group) magnitude() (size int64) {
+	if g.begun {
+		return 1 << 62
+	}
+	for _, original := range g.originals {
+		size += original.used.bytes
+	}
+	return size >> 30
+}
+
+// pods reads each list once.
+func (p *Planner) pods(ctx context.Context, namespace string, options metav1.ListOptions) ([]*corev1.Pod, error) {
+	key := [3]string{namespace, options.FieldSelector, options.LabelSelector}
+	if pods, known := p.podLists[key]; known {
+		return pods, nil
+	}
+	pods, err := cluster{p.Client}.pods(ctx, namespace, options)
+	if err == nil {
+		p.podLists[key] = pods
+	}
+	return pods, err
+}
+
+func (p *Planner) findGroups(ctx context.Context, from *corev1.Node, plan *Plan) (groups []*group, err error) {
+	if p.podLists == nil {
+		if p.volumes, err = (cluster{p.Client}).volumes(ctx); err != nil {
+			return nil, fmt.Errorf("reading the PersistentVolumes: %w", err)
+		}
+		p.podLists, p.reserved = map[[3]string][]*corev1.Pod{}, map[[2]string]usage{}
+	}
+	records, err := recordsOn(from)
+	if err != nil {
+		return nil, err
+	}
+	recorded := sets.New[string]()
+	for _, r := range records {
+		g := &group{from: from, to: p.Nodes[r.To], volumes: r.Volumes, begun: true}
+		if g.to == nil {
+			return nil, fmt.Errorf("an earlier run began to move %s to %s, which is no longer a Node; run --undo first", g, r.To)
+		}
+		if g.users, err = (cluster{p.Client}).users(ctx, g.volumes); err != nil {
+			return nil, err
+		}
+		for _, pv := range r.Volumes {
+			recorded.Insert(pv.Name)
+		}
+		groups = append(groups, g)
+	}
+	residents, err := p.pods(ctx, metav1.NamespaceAll, onNode(from.Name))
+	if err != nil {
+		return nil, err
+	}
+	for _, pv := range p.volumes {
+		usedHere := slices.ContainsFunc(residents, func(pod *corev1.Pod) bool { return uses(pod, pv) })
+		switch {
+		case recorded.Has(pv.Name) || pv.Spec.ClaimRef == nil || pv.Status.Phase != corev1.VolumeBound:
+		case hasLeft(pv, from):
+			plan.Moved = append(plan.Moved, describe(pv, from.Name, cmp.Or(p.admitted(pv)...)))
+		case !hasAffinity(pv) && !usedHere || !admits(pv, from):
+		case pathOf(pv) == "":
+			plan.Staying[pv.Name] = "only a local or hostPath volume can move"
+		default:
+			if groups, err = p.join(ctx, groups, from, pv); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return groups, nil
+}
+
+func (p *Planner) admitted(pv *corev1.PersistentVolume) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.Nodes)), func(name string) bool { return !admits(pv, p.Nodes[name]) })
+}
+
+// join adds a volume to the groups, and merges those that have a pod in common with it.
+func (p *Planner) join(ctx context.Context, groups []*group, from *corev1.Node, pv *corev1.PersistentVolume) ([]*group, error) {
+	pods, err := p.pods(ctx, pv.Spec.ClaimRef.Namespace, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	joined := &group{from: from, volumes: []*corev1.PersistentVolume{pv}}
+	var others []*group
+	for _, g := range groups {
+		if !g.begun && slices.ContainsFunc(g.users, func(pod *corev1.Pod) bool { return uses(pod, pv) }) {
+			joined.volumes = append(joined.volumes, g.volumes...)
+		} else {
+			others = append(others, g)
+		}
+	}
+	slices.SortFunc(joined.volumes, func(a, b *corev1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
+	for _, pod := range pods {
+		if !slices.ContainsFunc(joined.volumes, func(pv *corev1.PersistentVolume) bool { return uses(pod, pv) }) {
+			continue
+		}
+		if isEphemeral(pod, pv) { // Its data is meant to end with the pod.
+			return groups, nil
+		}
+		joined.users = append(joined.users, pod)
+	}
+	return append(others, joined), nil
+}
+
+func isEphemeral(pod *corev1.Pod, pv *corev1.PersistentVolume) bool {
+	return uses(pod, pv) && !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == pv.Spec.ClaimRef.Name
+	})
+}
+
+// hasMoved reports whether an earlier run has pointed a recorded volume at the new Node.
+func (p *Planner) hasMoved(g *group, saved *corev1.PersistentVolume) bool {
+	return hasLeft(saved, g.from) ||
+		slices.ContainsFunc(p.volumes, func(pv *corev1.PersistentVolume) bool { return pv.Name == saved.Name && hasLeft(pv, g.from) })
+}
+
+// examine looks at all that does not depend on the new Node.
+func (p *Planner) examine(ctx context.Context, g *group) error {
+	g.originals = map[string]inspection{}
+	for _, pv := range g.volumes {
+		if p.hasMoved(g, pv) {
+			continue
+		}
+		if !g.begun {
+			if err := p.checkVolume(ctx, g, pv); err != nil {
+				return err
+			}
+		}
+		original, err := p.inspect(ctx, g, g.from, pv)
+		switch {
+		case err != nil:
+			return err
+		case !original.isDirectory:
+			return staysBecause("%s is not a directory on %s", pathOf(pv), g.from.Name)
+		case slices.Contains([]string{"nfs", "cifs", "smb2", "ceph", "lustre", "gpfs"}, original.fileSystem):
+			return staysBecause("%s is on a network file system (%s)", pathOf(pv), original.fileSystem)
+		case original.nestedMount != "":
+			return fmt.Errorf("%s on %s has a mount inside it, at %s; unmount that first", pathOf(pv), g.from.Name, original.nestedMount)
+		case original.used.inodes > mostFiles:
+			return staysBecause("%s has %d files, and a move takes at most %d", pathOf(pv), original.used.inodes, mostFiles)
+		}
+		g.originals[pv.Name] = original
+	}
+	return nil
+}
+
+func (p *Planner) inspect(ctx context.Context, g *group, node *corev1.Node, pv *corev1.PersistentVolume) (inspection, error) {
+	host, err := p.Login(ctx, node.Name)
+	if err != nil {
+		return inspection{}, fmt.Errorf("on %s: %w", node.Name, err)
+	}
+	return directory{host: host, node: node.Name, path: pathOf(pv), marker: markerOf(pv, g.from)}.inspect(ctx, node == g.from)
+}
+
+func (p *Planner) checkVolume(ctx context.Context, g *group, pv *corev1.PersistentVolume) error {
+	claim, err := cluster{p.Client}.claim(ctx, pv)
+	if err != nil {
+		return err
+	}
+	residents, err := p.pods(ctx, metav1.NamespaceAll, onNode(g.from.Name))
+	if err != nil {
+		return err
+	}
+	bypassing := slices.IndexFunc(residents, func(pod *corev1.Pod) bool { return bypassesClaim(pod, pv) })
+	sharing := slices.IndexFunc(p.volumes, func(other *corev1.PersistentVolume) bool {
+		return overlaps(other, pv, g.from) && other.Status.Phase == corev1.VolumeBound
+	})
+	switch {
+	case pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == corev1.PersistentVolumeBlock:
+		return staysBecause("%s is a block volume", pv.Name)
+	case claim == nil || pv.DeletionTimestamp != nil:
+		return staysBecause("%s or its claim is being deleted", pv.Name)
+	case strings.ContainsFunc(pathOf(pv), unicode.IsControl):
+		return staysBecause("the path of %s has a control character", pv.Name)
+	case !slices.Equal(p.admitted(savedFrom(pv, g.from)), []string{g.from.Name}):
+		return staysBecause("the node affinity of %s allows other nodes, so its pod could start on one of them before the copy is done", pv.Name)
+	case !isUp(g.from):
+		return staysBecause("%s is not Ready, so nothing shows that its pods have stopped", g.from.Name)
+	case bypassing >= 0:
+		return staysBecause("the pod %s mounts %s as a hostPath, and would not follow it", nameOf(residents[bypassing]), pathOf(pv))
+	case sharing >= 0:
+		return staysBecause("PersistentVolume %s has the same files as %s", p.volumes[sharing].Name, pv.Name)
+	}
+	for _, pod := range g.users {
+		if why := p.whyItCannotFollow(pod, g.from); why != "" {
+			return staysBecause("the pod %s %s", nameOf(pod), why)
+		}
+	}
+	return nil
+}
+
+func (p *Planner) whyItCannotFollow(pod *corev1.Pod, from *corev1.Node) string {
+	owner := metav1.GetControllerOf(pod)
+	toleratesCordon := func(t corev1.Toleration) bool {
+		return t.ToleratesTaint(klog.Logger{}, &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}, false)
+	}
+	switch {
+	case pod.Spec.NodeName != "" && pod.Spec.NodeName != from.Name:
+		return "uses the same claim on " + pod.Spec.NodeName
+	case owner != nil && owner.Kind == "DaemonSet":
+		return "belongs to a DaemonSet"
+	case p.Skip != nil && p.Skip.Matches(labels.Set(pod.Labels)):
+		return "is not to be evicted"
+	case owner != nil && slices.ContainsFunc(pod.Spec.Tolerations, toleratesCordon):
+		return "tolerates the cordon, so it would come back during the copy; scale its workload to 0 first"
+	}
+	return ""
+}
