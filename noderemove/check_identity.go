@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
@@ -42,22 +45,22 @@ func unknownName(name string, known []string, membersErr error) error {
 	return fmt.Errorf("%w (etcd could not be asked for its members: %w)", unknown, membersErr)
 }
 
-func checkTargetIsKnown(v *survey, t *target, out *verdict) {
+func checkTargetIsKnown(t *target, out *verdict) {
 	m := t.machine
 	if errors.Is(m.Problem, executor.ErrUnreachable) {
 		out.refuse(fmt.Errorf("%w; if it is permanently gone, set reset_nodes=false and allow_ungraceful_removal=true", m.Problem))
 	} else {
-		out.refuse(cmp.Or(m.Problem, t.previewErr, t.inspectionErr))
+		out.refuse(m.Problem)
 	}
-	if m.Missing && v.facts.MembersErr != nil && v.cfg.expectedUIDs[m.Name] == "" {
-		out.warn(finding.New("not-checked", "it has no Node, but etcd could not be asked whether a member has its name: %v", v.facts.MembersErr).
+	if m.Missing && t.facts.MembersErr != nil && t.cfg.expectedUIDs[m.Name] == "" {
+		out.warn(finding.New(finding.NotChecked, "it has no Node, but etcd could not be asked whether a member has its name: %v", t.facts.MembersErr).
 			WithRemedy("if it was a control plane, run etcdctl member list"))
 	}
 	if m.Unreached {
-		out.warn(finding.New("not-checked", "it has no Node and does not answer, so it is assumed to be gone; it may not have been reset").
+		out.warn(finding.New(finding.NotChecked, "it has no Node and does not answer, so it is assumed to be gone; it may not have been reset").
 			WithRemedy("if the machine comes back, run the removal again"))
 	}
-	undescribed := v.facts.Machines.Where(func(m *topology.Machine) bool { return m.Node != nil && !m.Described })
+	undescribed := t.facts.Machines.Where(func(m *topology.Machine) bool { return m.Node != nil && !m.Described })
 	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(topology.Worker) || m.IsControlPlane()) {
 		out.warn(finding.New("no-node", "it has no Node %s", m.WantedNodeName()).
 			WithRemedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname", text.Some(text.Strings(undescribed), 5)))
@@ -66,14 +69,14 @@ func checkTargetIsKnown(v *survey, t *target, out *verdict) {
 		out.warn(finding.New("address-differs", "its address in the inventory is %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
 			WithRemedy("make sure that this is the Node that you mean"))
 	}
-	if m.Node == nil && !m.Described && !m.Missing && t.pending(StepReset) {
+	if m.Node == nil && !m.Described && !m.Missing && t.will(wipesHost) {
 		out.warn(finding.New("name-will-be-lost", "its name will no longer be known after its etcd member is removed").
 			WithRemedy("to finish an interrupted reset, add the host to the inventory with the address %s", m.Address))
 	}
 }
 
-func checkNodeIsTheExpectedOne(v *survey, t *target, out *verdict) {
-	for name, uid := range v.cfg.expectedUIDs {
+func checkNodeIsTheExpectedOne(t *target, out *verdict) {
+	for name, uid := range t.cfg.expectedUIDs {
 		if node := t.machine.Node; node != nil && t.machine.IsAmong([]string{name}) && node.UID != uid {
 			out.refuse(fmt.Errorf("%w: its UID is %s, not %s", ErrNodeReplaced, node.UID, uid))
 		}
@@ -82,8 +85,62 @@ func checkNodeIsTheExpectedOne(v *survey, t *target, out *verdict) {
 
 func checkSameCluster(v *survey, out *verdict) {
 	if v.facts.WitnessErr != nil {
-		out.warn(finding.New("not-checked", "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v", v.facts.WitnessErr))
+		out.warn(finding.New(finding.NotChecked, "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v", v.facts.WitnessErr))
 	} else if v.facts.Witness == hostfacts.Another {
 		out.refuse(reason.Identity("the control planes in the inventory have a different CA than the cluster; check the kubeconfig"))
+	}
+}
+
+func checkDistribution(t *target, out *verdict) { out.refuse(t.checkDistribution()) }
+
+// checkDistribution fails if the distribution's own tools must do what the run was asked to do.
+func (t *target) checkDistribution() error {
+	var err error
+	etcdIsGiven := len(t.cfg.memberships)+len(t.cfg.etcdConfigs) > 0
+	switch d := t.machine.Distribution(); {
+	case d == nil || !t.cfg.removes():
+		return nil
+	case t.cfg.runs(afterDrain) && t.machine.IsDistributionServer() && (d.OwnsEtcd || !etcdIsGiven):
+		err = fmt.Errorf("it is a control-plane or etcd Node of %s, whose quorum cannot be checked here; "+
+			"only drain it (--drain-only), and then %s", d.Name, d.Cleanup)
+	case t.will(wipesHost) && t.cfg.resetter == nil:
+		err = fmt.Errorf("it is a Node of %s, whose hosts cannot be reset here; "+
+			"set reset_nodes=false to drain it and delete its Node, and then %s", d.Name, d.Cleanup)
+	default:
+		return nil
+	}
+	return reason.Mark(err, errors.ErrUnsupported)
+}
+
+// caller is where this program runs, if that is in a pod.
+type caller struct{ namespace, pod, bootID string }
+
+func findCaller() caller {
+	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+		return caller{}
+	}
+	read := func(path string) string {
+		content, _ := os.ReadFile(path)
+		return strings.TrimSpace(string(content))
+	}
+	hostname, _ := os.Hostname()
+	return caller{
+		namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), read("/var/run/secrets/kubernetes.io/serviceaccount/namespace")),
+		pod:       hostname, bootID: read("/proc/sys/kernel/random/boot_id"),
+	}
+}
+
+// checkDoesNotRunTheCaller knows its own Node by its pod, or by the kernel's boot ID, which a
+// container shares. Nodes that are containers themselves all have one boot ID, which then says nothing.
+func checkDoesNotRunTheCaller(t *target, out *verdict) {
+	caller := findCaller()
+	onItsKernel := t.facts.Machines.Where(func(m *topology.Machine) bool {
+		return caller.bootID != "" && m.Node != nil && m.Node.Status.NodeInfo.BootID == caller.bootID
+	})
+	isItsPod := func(p drain.Pod) bool {
+		return p.Name == caller.pod && p.Namespace == cmp.Or(caller.namespace, p.Namespace)
+	}
+	if slices.Equal(onItsKernel, topology.Machines{t.machine}) || slices.ContainsFunc(t.preview.Pods, isItsPod) {
+		out.refuse(fmt.Errorf("%w: this program's own pod runs on it; run the program on another node", ErrDependedOn))
 	}
 }

@@ -1,25 +1,24 @@
 package noderemove
 
-import "slices"
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
 
-// check reads a survey and gives a verdict. It sets no state, so the order of the checks decides
-// only the order of the messages.
-type check struct {
-	// Either cluster is called once, or target is called for each target.
-	cluster func(*survey, *verdict)
-	target  func(*survey, *target, *verdict)
-	// early checks also run on a survey that is not whole.
-	early bool
-	// only names the operations that make the check. Nil means all.
-	only []Operation
-}
-
-var (
-	onRemoval  = []Operation{OperationRemove}
-	onEviction = []Operation{OperationRemove, OperationDrain}
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
-// checks are made by Build, and again by Run before any change.
+// checks are made by Build, and again by Run before any change. A check that concerns one step is
+// a method of that step instead.
 var checks = []check{
 	{cluster: checkNames, early: true},
 	{target: checkDistribution, early: true},
@@ -37,14 +36,27 @@ var checks = []check{
 	{cluster: checkNobodyIsCutOff, only: onRemoval},
 	{target: checkIsNoJumpHost, only: onRemoval},
 	{target: checkDoesNotRunTheCaller, only: onEviction},
-	{target: checkIsReallyOff, only: onEviction},
-	{target: checkDrainCanSucceed, only: onEviction},
-	{target: checkMembership, only: onRemoval},
-	{target: checkAPIServerLeavesQuietly, only: onRemoval},
-	{target: checkHarmfulOptions, only: onEviction},
-	{target: checkCanUndo, only: []Operation{OperationUndo}},
-	{target: checkWhatIsLeftBehind},
+	{target: checkSteps, only: onEviction},
+	{target: checkPreview, only: onEviction},
+	{target: checkUndo, only: []Operation{OperationUndo}},
 }
+
+// check reads a survey and gives a verdict. It sets no state, so the order of the checks decides
+// only the order of the messages.
+type check struct {
+	// Either cluster is called once, or target is called for each target.
+	cluster func(*survey, *verdict)
+	target  func(*target, *verdict)
+	// early checks also run on a survey that is not whole.
+	early bool
+	// only names the operations that make the check. Nil means all.
+	only []Operation
+}
+
+var (
+	onRemoval  = []Operation{OperationRemove}
+	onEviction = []Operation{OperationRemove, OperationDrain}
+)
 
 // verdict collects what the checks say about one target, or about the run as a whole.
 type verdict struct {
@@ -54,25 +66,120 @@ type verdict struct {
 }
 
 func (out *verdict) refuse(err error) { out.refusals.refuse(out.node, err) }
-
-func (out *verdict) warn(f Finding) {
-	f.Node = out.node
-	out.findings = append(out.findings, f)
+func (out *verdict) warn(findings ...Finding) {
+	out.findings = finding.Add(out.findings, out.node, findings...)
 }
 
-func (v *survey) check(refusals *problems) []Finding {
+// check makes the checks, and then judges what they have found.
+func (v *survey) check(refusals *problems) {
 	out := &verdict{refusals: refusals}
 	for _, c := range checks {
-		switch out.node = ""; {
+		switch {
 		case !c.early && !v.isWhole(), c.only != nil && !slices.Contains(c.only, v.cfg.operation()):
 		case c.cluster != nil:
+			out.node = ""
 			c.cluster(v, out)
 		default:
 			for _, t := range v.targets {
 				out.node = t.name
-				c.target(v, t, out)
+				c.target(t, out)
 			}
 		}
 	}
-	return out.findings
+	v.findings = out.findings
+	refusals.refuse("", v.judge(v.findings))
+	v.refuseForbiddenFindings(refusals)
+}
+
+func checkSteps(t *target, out *verdict) {
+	for _, s := range t.steps() {
+		s.check(out)
+	}
+}
+
+// checkPreview also keeps the plan's notices for the report, since a run asks only about losses.
+func checkPreview(t *target, out *verdict) {
+	out.warn(t.preview.Findings...)
+	if t.run != nil {
+		out.warn(finding.Where(t.run.plan.confirmed[t.name].preview.Findings, func(f Finding) bool { return !f.IsLoss() })...)
+	}
+}
+
+func checkCallersWarnings(v *survey, out *verdict) {
+	for _, warning := range v.cfg.warnings {
+		out.warn(finding.New("caller", "%s", warning))
+	}
+}
+
+// refuseForbiddenFindings is fail_on_warnings.
+func (v *survey) refuseForbiddenFindings(refusals *problems) {
+	forbidden := v.cfg.List(option.FailOnWarnings)
+	for _, group := range finding.ByCode(v.findings) {
+		code, node := group[0].Code, group[0].Node
+		if v.cfg.undo || !slices.Contains(forbidden, code) && !slices.Contains(forbidden, "true") {
+			continue
+		}
+		if slices.ContainsFunc(group, func(f Finding) bool { return f.Node != node }) {
+			node = ""
+		}
+		err := fmt.Errorf("%w: [%s] %s", ErrWarnings, code, finding.Fold(group))
+		if !finding.KindOf(code).Has(finding.Passes) {
+			err = reason.Mark(err, ErrPermanent)
+		}
+		refusals.refuse(node, err)
+	}
+}
+
+// reviewRights asks for every right at once, so that none is found to be missing halfway through a run.
+func (v *survey) reviewRights(ctx context.Context) {
+	var optional sync.WaitGroup
+	defer optional.Wait()
+	optional.Go(func() {
+		if missing, _ := kube.MissingRights(ctx, v.session.Client, record.OptionalRights()); len(missing) > 0 {
+			v.unchecked = append(v.unchecked, finding.Skipped{Subject: "Events and conditions on the Node", Permissions: missing})
+		}
+	})
+	v.missingRights, v.rightsErr = kube.MissingRights(ctx, v.session.Client, v.neededRights())
+}
+
+func (v *survey) neededRights() []kube.Right {
+	rights := append(clusterfacts.Rights(), kube.Right{Verb: "patch", Resource: "nodes"})
+	if !v.cfg.drainOnly && v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+		for verb, name := range map[string]string{"create": "", "get": lease.Name, "update": lease.Name} {
+			right := kube.Right{Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: lease.Namespace, Name: name}
+			rights = append(rights, right)
+		}
+	}
+	for _, row := range v.cfg.steps {
+		needs := row.rights
+		if v.cfg.undo {
+			needs = row.undoRights
+		}
+		if needs != nil && v.cfg.includes(row) && v.cfg.chooses(row) {
+			rights = append(rights, slices.DeleteFunc(needs(v), func(r kube.Right) bool { return slices.Contains(rights, r) })...)
+		}
+	}
+	return rights
+}
+
+func checkRights(v *survey, out *verdict) {
+	switch {
+	case len(v.missingRights) > 0:
+		out.refuse(fmt.Errorf("%w; grant this user: %s", ErrPermission, strings.Join(v.missingRights, ", ")))
+	case v.facts.Forbidden != nil:
+		out.refuse(fmt.Errorf("%w: %w", ErrPermission, v.facts.Forbidden))
+	case v.rightsErr != nil:
+		out.warn(finding.New(finding.NotChecked, "the API server did not report whether this user has every permission: %v", v.rightsErr))
+	}
+}
+
+// checkNothingWasLeftOut gives the run's one finding for all that lacked an optional right or an answer.
+func checkNothingWasLeftOut(v *survey, out *verdict) {
+	unchecked := slices.Clone(v.unchecked)
+	for _, what := range v.facts.Cluster.Unread {
+		if v.cfg.removes() && v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
+			unchecked = append(unchecked, finding.Skipped{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
+		}
+	}
+	out.warn(finding.OfSkipped(unchecked)...)
 }

@@ -14,48 +14,38 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/finding"
-	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
 // config is copied into each Plan, so that later calls on the builder do not reach it.
 type config struct {
-	names []string
-	// steps are those that this plan goes through, and builtIn the library's whole table.
-	steps, builtIn []step
+	option.Values
+	// unknownOptions are names that were given to [Builder.Option].
+	unknownOptions []string
 
-	skipConfirmation, resetNodes, allowUngraceful, anyErrorsFatal   bool
-	disableEviction, uncordonOnFailure, poweredOff, updateSurvivors bool
+	names        []string
+	hasSelector  bool
+	nodeSelector string
 
-	gracePeriod, drainTimeout, drainRetryDelay, volumeTimeout time.Duration
-	loadBalancerDelay, deleteDelay, lockTimeout               time.Duration
+	drainOnly, undo bool
+	tags, skipTags  []string
+	// steps is the table of steps, with the caller's own.
+	steps []stepRow
 
-	surge, honorMarks, waitForReplacements, ignoreMissing, expectsDigest, hasResetGrace bool
-	waitSelector, expectedDigest                                                        string
-	waitTimeout, hookTimeout, resetGrace                                                time.Duration
-	expectedUIDs                                                                        map[string]types.UID
+	expectsDigest  bool
+	expectedDigest string
+	expectedUIDs   map[string]types.UID
 
-	drainOnly, undo, hasSelector bool
-	nodeSelector, reason         string
-
-	drainRetries, deleteRetries, forks, serial int
-	skipSelector, snapshotPath                 string
-	tags, skipTags                             []string
-	reset                                      reset.Options
+	forks       int
+	hookTimeout time.Duration
 
 	client     kubernetes.Interface
 	restConfig *rest.Config
 	connector  Connector
 	hosts      []Host
-	// hints are what Build has learned for Run.
-	hints gather.Hints
-	// unchecked is what Build could not check. The report names it too.
-	unchecked []finding.Skipped
-
-	failsOnWarnings bool
-	failingCodes    []string
+	layout     reset.Layout
 
 	drainer     drain.Drainer
 	memberships []etcdmember.EtcdMembership
@@ -77,40 +67,72 @@ type config struct {
 	warnings      []string
 }
 
-func defaultConfig(names []string) config {
-	return config{
-		names:           slices.Clone(names),
-		steps:           steps,
-		builtIn:         steps,
-		resetNodes:      true,
-		anyErrorsFatal:  true,
-		gracePeriod:     300 * time.Second,
-		drainTimeout:    360 * time.Second,
-		drainRetries:    3,
-		drainRetryDelay: 10 * time.Second,
-		volumeTimeout:   900 * time.Second,
-		deleteRetries:   10,
-		deleteDelay:     3 * time.Second,
-		lockTimeout:     600 * time.Second,
-		forks:           10,
-		waitTimeout:     3600 * time.Second,
-		hookTimeout:     24 * time.Hour,
-		reset:           reset.Options{Profile: reset.ProfileKubeadm},
-	}
-}
-
 // withLogger also keeps client-go from writing to standard error.
 func (c *config) withLogger(ctx context.Context) context.Context {
 	c.log = cmp.Or(c.log, slog.New(slog.DiscardHandler))
 	return logr.NewContext(ctx, logr.FromSlogHandler(c.log.Handler()))
 }
 
-// isApproved means that somebody agrees to what the plan shows, so the run may lose no more than that.
-func (c *config) isApproved() bool { return !c.skipConfirmation || c.expectedDigest != "" }
-
 func (c *config) described() (machines topology.Machines) {
 	for _, h := range c.hosts {
 		machines = append(machines, h.machine())
 	}
 	return machines
+}
+
+// Operation is what a plan does to its targets. Later versions may add operations.
+type Operation string
+
+// The operations.
+const (
+	OperationRemove Operation = "remove"
+	OperationDrain  Operation = "drain" // see [Builder.DrainOnly]
+	OperationUndo   Operation = "undo"  // see [Builder.Undo]
+)
+
+func (c *config) operation() Operation {
+	switch {
+	case c.undo:
+		return OperationUndo
+	case c.drainOnly:
+		return OperationDrain
+	}
+	return OperationRemove
+}
+
+func (c *config) removes() bool { return c.operation() == OperationRemove }
+
+// includes reports whether a step is a part of the operation.
+func (c *config) includes(row stepRow) bool { return !c.drainOnly || row.tag == tagPreRemove }
+
+// The tags of Kubespray's playbook.
+const (
+	tagPreRemove  = "pre-remove"
+	tagEtcd       = "etcd"
+	tagReset      = "reset"
+	tagPostRemove = "post-remove"
+	tagAll        = "all"
+)
+
+func (c *config) selects(tag string) bool {
+	return len(c.tags) == 0 || slices.Contains(c.tags, tagAll) || slices.Contains(c.tags, tag)
+}
+
+// chooses takes a step's name as a tag too.
+func (c *config) chooses(row stepRow) bool {
+	name := string(cmp.Or(row.goesWith, row.name))
+	named := c.selects(row.tag) || c.selects(name) || row.tag == tagReset && len(resetTagsAmong(c.tags)) > 0
+	return named && !slices.ContainsFunc(c.skipTags, func(tag string) bool { return tag == row.tag || tag == name || tag == tagAll })
+}
+
+// runs reports whether a step with one of the traits is a part of the operation, and the tags choose it.
+func (c *config) runs(traits trait) bool {
+	return !c.undo && slices.ContainsFunc(c.steps, func(row stepRow) bool { return row.has(traits) && c.includes(row) && c.chooses(row) })
+}
+
+func (c *config) mayLogIn() bool { return c.On(option.ResetNodes) && !c.On(option.PoweredOff) }
+func (c *config) resets() bool   { return c.mayLogIn() && c.runs(wipesHost) }
+
+func resetTagsAmong(tags []string) []string {
+	return slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return !slices.Contains(reset.Tags(), tag) })
 }

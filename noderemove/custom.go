@@ -65,12 +65,24 @@ func (b *Builder) WithCheck(check func(context.Context, Target) error) *Builder 
 	return b
 }
 
-func (c *config) hasCallersCode() bool { return len(c.customSteps)+len(c.before)+len(c.after) > 0 }
+// Hook is called before or after a step of a node, once that step's safety
+// checks have passed. Its error, or its panic, stops the removal of that node.
+// Hooks of different nodes may run at the same time.
+type Hook func(ctx context.Context, at HookPoint) error
+
+// HookPoint says where a [Hook] is called.
+type HookPoint struct {
+	Target Target
+	Step   Step
+}
 
 // addCustomSteps puts the caller's steps into this plan's table.
 func (c *config) addCustomSteps() (errs []error) {
-	c.steps = slices.Clone(c.steps)
-	place := func(name Step) int { return slices.IndexFunc(c.steps, func(s step) bool { return s.name == name }) }
+	c.steps = slices.Clone(steps)
+	place := func(name Step) int {
+		return slices.IndexFunc(c.steps, func(row stepRow) bool { return row.name == name })
+	}
+	isDrain := func(row stepRow) bool { return row.has(evicts) }
 	for i, custom := range c.customSteps {
 		at := place(cmp.Or(custom.Before, StepDelete))
 		switch name := custom.Name; {
@@ -87,59 +99,100 @@ func (c *config) addCustomSteps() (errs []error) {
 		case at < 0:
 			errs = append(errs, fmt.Errorf("WithStep: the step %q is to run before %q, which is not a step of a node", name, custom.Before))
 		default:
-			c.steps = slices.Insert(c.steps, at, custom.row(c.steps[at], at > place(StepDrain)))
+			c.steps = slices.Insert(c.steps, at, custom.row(c.steps[at], slices.ContainsFunc(c.steps[:at], isDrain)))
 		}
 	}
 	return errs
 }
 
-func (custom CustomStep) row(next step, afterDrain bool) step {
-	row := step{
-		name: custom.Name, tag: next.tag, goesWith: cmp.Or(next.goesWith, next.name),
-		allTargetsFirst: next.allTargetsFirst, recorded: afterDrain, irreversible: afterDrain, guard: guardNode,
-		decide: func(*survey, *target) (Status, string) { return StatusPending, "" },
-		act: func(ctx context.Context, r *run, t *target) (string, error) {
-			target := t.public()
-			slow := func() { r.journal.progress(t.name, custom.Name, "waiting for the step to end") }
-			return "", callCaller(ctx, cmp.Or(custom.Timeout, customStepTimeout), slow, func(ctx context.Context) error { return custom.Run(ctx, target) })
-		},
+func (custom CustomStep) row(next stepRow, isAfterDrain bool) stepRow {
+	row := stepRow{
+		name: custom.Name, tag: next.tag, goesWith: cmp.Or(next.goesWith, next.name), traits: next.traits & allTargetsFirst,
+		new: func() step { return &customStep{custom: custom} },
 	}
-	if afterDrain {
-		row.guard = guardAfterDrain
+	if isAfterDrain {
+		row.traits |= recorded | afterDrain
 	}
 	return row
 }
 
+type customStep struct {
+	baseStep
+	custom CustomStep
+	// detail and done are what Inspect has said.
+	detail string
+	done   bool
+}
+
+func (s *customStep) decide() (Status, string) {
+	if s.done {
+		return StatusAlreadyDone, s.detail
+	}
+	return StatusPending, s.detail
+}
+
+func (s *customStep) inspect(ctx context.Context) error {
+	if s.custom.Inspect == nil {
+		return nil
+	}
+	var detail string
+	var done bool
+	err := s.ask(ctx, "inspecting the step "+string(s.row.name), func(ctx context.Context, target Target) (err error) {
+		detail, done, err = s.custom.Inspect(ctx, target)
+		return err
+	})
+	if err == nil { // otherwise the call may still be running
+		s.detail, s.done = text.Line(detail), done
+	}
+	return err
+}
+
+func (s *customStep) act(ctx context.Context) (string, error) {
+	target := s.public()
+	slow := func() { s.progress("waiting for the step to end") }
+	run := func(ctx context.Context) error { return s.custom.Run(ctx, target) }
+	return "", callCaller(ctx, cmp.Or(s.custom.Timeout, customStepTimeout), slow, run)
+}
+
 // askCaller lets the caller's steps describe themselves, and then makes the caller's checks.
 func (v *survey) askCaller(ctx context.Context, refusals *problems) {
-	ask := func(t *target, what string, call func(context.Context, Target) error) bool {
-		target := t.public()
-		err := callCaller(ctx, wait.CallTimeout, func() {}, func(ctx context.Context) error { return call(ctx, target) })
-		if err != nil {
-			refusals.refuse(t.name, fmt.Errorf("%s: %w", what, err))
-		}
-		return err == nil
-	}
 	wait.ForEach(v.cfg.forks, v.targets, func(t *target) {
-		for _, custom := range v.cfg.customSteps {
-			var detail string
-			var done bool
-			if custom.Inspect != nil && t.pending(custom.Name) && ask(t, "inspecting the step "+string(custom.Name), func(ctx context.Context, target Target) (err error) {
-				detail, done, err = custom.Inspect(ctx, target)
-				return err
-			}) {
-				state := t.state(custom.Name)
-				if state.Detail = text.Line(detail); done {
-					state.Status = StatusAlreadyDone
-				}
-			}
+		if v.cfg.undo || t.machine.Missing {
+			return
 		}
+		refusals.refuse(t.name, t.inspectAll(ctx, true))
 		for _, check := range v.cfg.checks {
-			if !t.machine.Missing {
-				ask(t, "a check refused it", check)
-			}
+			refusals.refuse(t.name, t.ask(ctx, "a check refused it", check))
 		}
 	})
+}
+
+func (t *target) ask(ctx context.Context, what string, call func(context.Context, Target) error) error {
+	target := t.public()
+	if err := callCaller(ctx, wait.CallTimeout, func() {}, func(ctx context.Context) error { return call(ctx, target) }); err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
+}
+
+func (t *target) callHooks(ctx context.Context, hooks []Hook, what string) error {
+	for _, hook := range hooks {
+		at := HookPoint{Target: t.public(), Step: t.current}
+		slow := func() { t.progress("waiting for %s", what) }
+		if err := callCaller(ctx, t.cfg.hookTimeout, slow, func(ctx context.Context) error { return hook(ctx, at) }); err != nil {
+			return fmt.Errorf("%s failed: %w", what, err)
+		}
+	}
+	return nil
+}
+
+func withoutPanic(code func() error) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = reason.Mark(fmt.Errorf("panic: %v", panicked), ErrPermanent)
+		}
+	}()
+	return code()
 }
 
 // callCaller runs the caller's code under a deadline that holds even if the code ignores it.
@@ -149,13 +202,8 @@ func callCaller(ctx context.Context, timeout time.Duration, slow func(), code fu
 	ended := make(chan error, 1)
 	go func() {
 		err := errors.New("it exited its goroutine without returning")
-		defer func() {
-			if panicked := recover(); panicked != nil {
-				err = reason.Mark(fmt.Errorf("panic: %v", panicked), ErrPermanent)
-			}
-			ended <- err
-		}()
-		err = code(ctx)
+		defer func() { ended <- err }()
+		err = withoutPanic(func() error { return code(ctx) })
 	}()
 	for done, timer := ctx.Done(), time.After(callerGracePeriod); ; {
 		select {

@@ -145,7 +145,7 @@ func TestCallersCheck(t *testing.T) {
 
 func TestDigest(t *testing.T) {
 	simulate(t, "stays when unrelated things change, and changes with the harm", sized(3, 3, 0), func(w *world) {
-		plan := func() *noderemove.Builder { return w.plan("w2", "cp2", "cp3") }
+		plan := func() *noderemove.Builder { return w.asking("w2", "cp2", "cp3") }
 		digest := w.build(plan()).Digest
 		w.API.Add(simapi.Node("w9"), simapi.Pod("another", "w2", "other"))
 		w.Etcd[0].Lead("cp2")
@@ -291,14 +291,14 @@ func TestResetIsToldOfVolumes(t *testing.T) {
 		}
 		w.API.Add(volume("anywhere", ""), volume("elsewhere", "w2"))
 		w.after("eviction", func() { w.API.Add(volume("late", "w1")) })
-		b := w.plan("w1")
+		b := w.plan("w1").AcceptLosses("last-copy")
 		requests := w.resetRequests(b)
 		w.succeeds(b)
 		wantList(w, "volumes", (*requests)[0].Volumes, reset.Volume{Name: "anywhere", Path: "/var/lib/kubelet/anywhere"}, reset.Volume{Name: "late", Path: "/var/lib/kubelet/late"})
 	})
 	simulate(t, "and there is no reset if they cannot be read", usual, func(w *world) {
 		w.after("eviction", func() { w.failing("list persistentvolumes", always, apierrors.NewBadRequest("no")) })
-		w.fails(w.plan("w2"), nil, "PersistentVolumes")
+		w.fails(w.plan("w2"), nil, "w2: reset")
 		w.whole("w2")
 	})
 }

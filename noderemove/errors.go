@@ -16,6 +16,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -28,6 +29,10 @@ var (
 	ErrInvalid = reason.ErrInvalid
 	// ErrNotConfirmed means that the plan was not confirmed.
 	ErrNotConfirmed = errors.New("the removal was not confirmed")
+	// ErrLossNotAccepted means that the removal would cause a loss that nobody has accepted. See [LossError].
+	ErrLossNotAccepted = finding.ErrNotAccepted
+	// ErrWarnings means that the plan has a finding that [Builder.FailOnWarnings] names.
+	ErrWarnings = errors.New("fail_on_warnings forbids a finding of the plan")
 	// ErrPermission means that the Kubernetes user lacks a permission that the
 	// removal needs.
 	ErrPermission = errors.New("missing Kubernetes permissions")
@@ -43,15 +48,16 @@ var (
 	ErrDependedOn = reason.ErrDependedOn
 	// ErrPlanOutdated means that the cluster has changed, and a run would do more
 	// than what was confirmed.
-	ErrPlanOutdated = errors.New("the plan is out of date")
+	ErrPlanOutdated = reason.ErrPlanOutdated
 	// ErrLock means that the run could not get the lock in time, or has lost it.
 	ErrLock = errors.New("this run does not hold the lock")
 
 	// ErrNodeReplaced means that a newer Node has a target's name. That Node was
 	// not changed. It is an [ErrPlanOutdated].
-	ErrNodeReplaced = fmt.Errorf("%w: another Node has registered under its name", ErrPlanOutdated)
-	// ErrUncordoned means that somebody uncordoned a target during the run. It is an [ErrPlanOutdated].
-	ErrUncordoned = fmt.Errorf("%w: somebody has uncordoned its Node", ErrPlanOutdated)
+	ErrNodeReplaced = reason.ErrNodeReplaced
+	// ErrUncordoned means that somebody uncordoned a target, or undid its removal, during the run.
+	// It is an [ErrPlanOutdated].
+	ErrUncordoned = reason.ErrUncordoned
 	// ErrCannotUndo means that a target has left etcd, or that its reset or a [CustomStep] after
 	// the drain has begun. Finish the removal instead.
 	ErrCannotUndo = errors.New("the removal cannot be undone")
@@ -62,11 +68,84 @@ var (
 	ErrPermanent = reason.ErrPermanent
 )
 
-// permanentErrors are the reasons that do not pass by themselves.
-var permanentErrors = []error{
-	ErrPermanent, ErrInvalid, ErrNotConfirmed, ErrPermission, ErrIdentity, ErrDependedOn, ErrNodeReplaced, ErrUncordoned, ErrCannotUndo, errors.ErrUnsupported,
-	drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned,
-	etcdmember.ErrLastVoter, etcdmember.ErrAmbiguous, reset.ErrRefused, executor.ErrDenied,
+// LossError lists the losses that keep a removal from starting or from going on.
+type LossError = finding.LossError
+
+// Whether a cause can pass with no change by a person.
+const (
+	passes = true
+	lasts  = false
+)
+
+// causes are tried in order, so a narrow cause comes before a wide one.
+var causes = []struct {
+	code    string
+	passes  bool
+	matches func(error) bool
+}{
+	{"interrupted", passes, is(context.Canceled)},
+	{"not-confirmed", lasts, is(ErrNotConfirmed)},
+	{"unknown-name", lasts, as[*UnknownNameError]},
+	{"invalid", lasts, is(ErrInvalid)},
+	{"cannot-undo", lasts, is(ErrCannotUndo)},
+	{"fail-on-warnings", passes, is(ErrWarnings)},
+	{"lock", passes, is(ErrLock)},
+	{"node-replaced", lasts, is(ErrNodeReplaced, drain.ErrNodeReplaced)},
+	{"uncordoned", lasts, is(ErrUncordoned, drain.ErrUncordoned)},
+	{"plan-outdated", passes, is(ErrPlanOutdated)},
+	{"loss-not-accepted", passes, is(ErrLossNotAccepted)},
+	{"permission", lasts, is(ErrPermission, drain.ErrForbidden)},
+	{"permission", lasts, apierrors.IsForbidden},
+	{"identity", lasts, is(ErrIdentity, etcdmember.ErrAmbiguous)},
+	{"node-unreachable", passes, is(ErrNodeUnreachable)},
+	{"last-control-plane", passes, is(ErrLastControlPlane)},
+	{"depended-on", lasts, is(ErrDependedOn)},
+	{"quorum", passes, is(etcdmember.ErrWouldLoseQuorum, etcdmember.ErrQuorumLost)},
+	{"quorum", lasts, is(etcdmember.ErrLastVoter)},
+	{"drain-blocked", lasts, isBlockedForGood},
+	{"drain-blocked", passes, as[*drain.BlockedError]},
+	{"host-key", lasts, is(executor.ErrUnknownHostKey)},
+	{"host-denied", lasts, is(executor.ErrDenied)},
+	{"host-unreachable", passes, is(executor.ErrUnreachable, executor.ErrConnectionLost)},
+	{"reset-refused", lasts, is(reset.ErrRefused)},
+	{"reset-failed", passes, as[*reset.ActionError]},
+	{"reset-failed", lasts, as[*reset.LeftoversError]},
+	{"unsupported", lasts, is(errors.ErrUnsupported)},
+	{"timeout", passes, is(ErrGaveUp, context.DeadlineExceeded)},
+	{"other", lasts, is(ErrPermanent)},
+	{"other", lasts, apierrors.IsUnauthorized},
+}
+
+func isBlockedForGood(err error) bool {
+	blocked, ok := errors.AsType[*drain.BlockedError](err)
+	return ok && slices.ContainsFunc(blocked.Blockers, func(b drain.Blocker) bool { return b.Cause == drain.CauseSeveralBudgets })
+}
+
+// ErrorCode returns a code for the cause of an error that programs can store
+// and compare, such as "drain-blocked". It returns "other" for a cause that has
+// no code, and "" for nil. Codes are stable, and later versions may add some.
+// For several errors, call it on each [StepError].
+func ErrorCode(err error) string {
+	if err == nil {
+		return ""
+	}
+	for _, row := range causes {
+		if row.matches(err) {
+			return row.code
+		}
+	}
+	return "other"
+}
+
+func is(targets ...error) func(error) bool {
+	return func(err error) bool {
+		return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+	}
+}
+
+func as[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
 }
 
 // IsRetryable reports whether building and running the same plan again may
@@ -74,13 +153,19 @@ var permanentErrors = []error{
 // several errors needs manual action. An error that this package does not know,
 // such as that of your own check, is retryable unless it wraps [ErrPermanent].
 func IsRetryable(err error) bool {
-	if blocked, ok := errors.AsType[*drain.BlockedError](err); ok &&
-		slices.ContainsFunc(blocked.Blockers, func(b drain.Blocker) bool { return b.Cause == drain.CauseSeveralBudgets }) {
+	if several, ok := errors.AsType[*multierror.Error](err); ok && slices.ContainsFunc(several.Errors, isLasting) {
 		return false
 	}
-	_, leftovers := errors.AsType[*reset.LeftoversError](err)
-	return err != nil && !leftovers && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) &&
-		!slices.ContainsFunc(permanentErrors, func(cause error) bool { return errors.Is(err, cause) })
+	return err != nil && !isLasting(err)
+}
+
+func isLasting(err error) bool {
+	for _, cause := range causes {
+		if !cause.passes && cause.matches(err) {
+			return true
+		}
+	}
+	return false
 }
 
 // StepError says where a removal failed or was refused. Build and Run return every one of them in
@@ -144,6 +229,14 @@ func (p *problems) err() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.all.ErrorOrNil()
+}
+
+// first returns the first error, without its place.
+func (p *problems) first() error {
+	if p.err() == nil {
+		return nil
+	}
+	return errors.Unwrap(p.all.Errors[0])
 }
 
 // interrupted makes sure that the reason why ctx ended is among the errors, whatever the parts

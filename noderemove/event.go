@@ -1,12 +1,19 @@
 package noderemove
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 // Step is a part of a removal. Later versions may add steps.
@@ -19,22 +26,6 @@ const (
 	StepLock     Step = "lock"
 	StepCheck    Step = "check"
 	StepSnapshot Step = "snapshot"
-)
-
-// The steps of each node, in their order.
-const (
-	StepCordon        Step = "cordon"
-	StepWait          Step = "wait"
-	StepDrain         Step = "drain"
-	StepVolumes       Step = "volumes"
-	StepReplacements  Step = "replacements"
-	StepLoadBalancers Step = "load-balancers"
-	StepRedirect      Step = "redirect"
-	StepAPIServer     Step = "api-server"
-	StepEtcd          Step = "etcd"
-	StepReferences    Step = "references"
-	StepReset         Step = "reset"
-	StepDelete        Step = "delete"
 )
 
 // Status is the state of a step.
@@ -98,13 +89,120 @@ func (e Event) String() string {
 	return text.Line(fmt.Sprintf("%s %s: %s", e.Node, e.Step, line))
 }
 
-// Hook is called before or after a step of a node, once that step's safety
-// checks have passed. Its error, or its panic, stops the removal of that node.
-// Hooks of different nodes may run at the same time.
-type Hook func(ctx context.Context, at HookPoint) error
+// longestSilence is how long a step may wait before the run repeats what it waits for.
+const longestSilence = 25 * time.Second
 
-// HookPoint says where a [Hook] is called.
-type HookPoint struct {
-	Target Target
-	Step   Step
+// journal tells what a run does: as events while it runs, and as the report afterwards.
+type journal struct {
+	handlers []func(Event)
+	panicked func(Event, error)
+	log      *slog.Logger
+	emitting sync.Mutex
+
+	started time.Time
+	changed atomic.Bool
+
+	mu       sync.Mutex
+	findings []Finding
+	// latest has each target's most recent event, apart from repetitions.
+	latest map[string]Event
+}
+
+func newJournal(log *slog.Logger, handlers []func(Event), panicked func(Event, error)) *journal {
+	return &journal{handlers: handlers, panicked: panicked, log: log, started: time.Now(), latest: map[string]Event{}}
+}
+
+func (j *journal) emit(e Event) {
+	e.Time, e.Message = time.Now(), text.Line(e.Message)
+	j.mu.Lock()
+	j.latest[e.Node] = e
+	j.mu.Unlock()
+	j.deliver(e)
+}
+
+func (j *journal) deliver(e Event) {
+	j.emitting.Lock()
+	defer j.emitting.Unlock()
+	e.Time = time.Now()
+	level := slog.LevelInfo
+	if e.Kind == EventProgress {
+		level = slog.LevelDebug
+	} else if e.Err != nil || e.Kind == EventWarning {
+		level = slog.LevelWarn
+	}
+	j.log.Log(context.Background(), level, e.String(), "node", e.Node, "step", e.Step)
+	for i, handle := range j.handlers {
+		if err := withoutPanic(func() error { handle(e); return nil }); err != nil {
+			j.handlers[i] = func(Event) {}
+			j.panicked(e, fmt.Errorf("an event handler failed: %w", err))
+		}
+	}
+}
+
+func (j *journal) latestOf(node string) Event {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.latest[node]
+}
+
+func (j *journal) progress(node string, step Step, format string, args ...any) {
+	j.emit(Event{Kind: EventProgress, Node: node, Step: step, Message: fmt.Sprintf(format, args...)})
+}
+
+// warn tells of the findings that are new, and keeps them for the report.
+func (j *journal) warn(node string, step Step, findings ...Finding) {
+	for _, f := range finding.Add(nil, node, findings...) {
+		if j.add(f) {
+			j.emit(Event{Kind: EventWarning, Node: node, Step: step, Message: f.String(), Finding: &f})
+		}
+	}
+}
+
+// keep is warn for the findings of the checks. The plan has just shown those about a target.
+func (j *journal) keep(findings []Finding) {
+	for _, f := range findings {
+		if f.Node == "" {
+			j.warn("", StepCheck, f)
+		} else {
+			j.add(f)
+		}
+	}
+}
+
+func (j *journal) add(f Finding) (isNew bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if slices.ContainsFunc(j.findings, f.IsSameAs) {
+		return false
+	}
+	j.findings = append(j.findings, f)
+	return true
+}
+
+// timed runs do between the events of its start and its end.
+func (j *journal) timed(node string, step Step, do func() (string, error)) (StepState, error) {
+	j.emit(Event{Kind: EventStarted, Node: node, Step: step})
+	start := time.Now()
+	stop := inBackground(context.Background(), func(ctx context.Context) { j.breakSilence(ctx, node, step) })
+	detail, err := do()
+	stop()
+	state := StepState{Step: step, Status: StatusDone, Detail: text.Line(detail), Duration: time.Since(start)}
+	if err != nil {
+		state.Status, state.Detail = StatusFailed, text.Line(err.Error())
+	}
+	j.emit(Event{Kind: EventFinished, Node: node, Step: step, Status: state.Status, Message: state.Detail, Duration: state.Duration, Err: err})
+	return state, err
+}
+
+// breakSilence repeats a step's last words, so that a log shows that the run is alive.
+func (j *journal) breakSilence(ctx context.Context, node string, step Step) {
+	for pause := longestSilence; wait.Sleep(ctx, pause) == nil; {
+		last := j.latestOf(node)
+		silence := time.Since(last.Time)
+		if pause = longestSilence - silence; pause <= 0 {
+			message := fmt.Sprintf("%s (for %s now)", cmp.Or(last.Message, "waiting for the step to end"), silence.Round(time.Second))
+			j.deliver(Event{Kind: EventProgress, Node: node, Step: step, Message: message, Progress: last.Progress})
+			pause = longestSilence
+		}
+	}
 }

@@ -46,8 +46,8 @@ func TestFailOnWarnings(t *testing.T) {
 	})
 	simulate(t, "only the codes that are named refuse", usual, func(w *world) {
 		w.addLocalVolumes(2, "w2")
-		w.build(w.plan("w2").FailOnWarnings(true, "job-loses-work"))
-		err := w.refusal(w.plan("w2").FailOnWarnings(true, "last-copy"), noderemove.ErrWarnings, "w2: ", "[last-copy] 2 findings", "PersistentVolume store-1")
+		w.build(w.asking("w2").FailOnWarnings(true, "job-loses-work"))
+		err := w.refusal(w.asking("w2").FailOnWarnings(true, "last-copy"), noderemove.ErrWarnings, "w2: ", "[last-copy] 2 findings", "PersistentVolume store-1")
 		if w.lacks(err.Error(), "all-replicas"); noderemove.IsRetryable(err) {
 			w.Error("a volume does not move by itself")
 		}
@@ -66,7 +66,7 @@ func TestFailOnWarnings(t *testing.T) {
 func TestThePlanPutsLossesFirstAndFoldsThem(t *testing.T) {
 	simulate(t, "with many volumes", usual, func(w *world) {
 		w.addLocalVolumes(12, "w2")
-		plan := w.build(w.plan("w2").DrainGracePeriod(0))
+		plan := w.build(w.asking("w2").DrainGracePeriod(0))
 		var shown []string
 		for _, match := range regexp.MustCompile(`! \[(.*?)\]`).FindAllStringSubmatch(plan.String(), -1) {
 			shown = append(shown, match[1])
@@ -95,8 +95,8 @@ func TestTheDigestCoversLosses(t *testing.T) {
 		"another Node's end": {func(w *world) { w.API.Remove(simapi.Node("w3")) }, false},
 	} {
 		simulate(t, name, sized(1, 3, 0), func(w *world) {
-			before := w.build(w.plan("w2")).Digest
-			if c.change(w); (w.build(w.plan("w2")).Digest != before) != c.differs {
+			before := w.build(w.asking("w2")).Digest
+			if c.change(w); (w.build(w.asking("w2")).Digest != before) != c.differs {
 				w.Errorf("want a different digest: %t", c.differs)
 			}
 		})
@@ -107,13 +107,13 @@ func TestWhatIsStrandedIsLeftToDo(t *testing.T) {
 	const command = "kubectl -n default delete pvc store-0"
 	simulate(t, "after a removal, which deletes no claim or volume", usual, func(w *world) {
 		w.addLocalVolumes(1, "w2")
-		w.mentions(strings.Join(w.succeeds(w.plan("w2")).FollowUps, "\n"), "default/store-0-0 stays Pending", command)
+		w.mentions(strings.Join(w.succeeds(w.asking("w2")).FollowUps, "\n"), "default/store-0-0 stays Pending", command)
 		w.lacks(strings.Join(w.writes(), "\n"), "persistentvolume")
 	})
 	simulate(t, "only once a second run has finished it", usual, func(w *world) {
 		w.addLocalVolumes(1, "w2")
 		w.lacks(strings.Join(w.succeeds(w.plan("w2").Tags("pre-remove")).FollowUps, "\n"), command)
-		w.mentions(strings.Join(w.succeeds(w.plan("w2")).FollowUps, "\n"), command)
+		w.mentions(strings.Join(w.succeeds(w.asking("w2")).FollowUps, "\n"), command)
 	})
 }
 
@@ -136,7 +136,7 @@ func TestMissingOptionalRightsGiveOneFindingInThePlanAndTheReport(t *testing.T) 
 		w.API.Deny(func(r authorizationv1.ResourceAttributes) bool {
 			return r.Group == "batch" || r.Group == "admissionregistration.k8s.io" || r.Resource == "deployments"
 		})
-		plan := w.build(w.plan("w2", "cp3"))
+		plan := w.build(w.asking("w2", "cp3"))
 		report, err := plan.Run(w.Context())
 		w.must(err)
 		for _, findings := range [][]noderemove.Finding{plan.Findings, report.Findings} {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
@@ -115,11 +112,8 @@ func TestGuardsComeJustBeforeTheAct(t *testing.T) {
 }
 
 func TestPodWithoutAControllerArrivesAfterThePlan(t *testing.T) {
-	confirmed := func(b *noderemove.Builder) *noderemove.Builder {
-		return b.SkipConfirmation(false).WithConfirmer(noderemove.Prompt(strings.NewReader("yes\n"), io.Discard))
-	}
 	simulate(t, "a confirmed plan is out of date", usual, func(w *world) {
-		plan := w.build(confirmed(w.plan("w1")))
+		plan := w.build(w.asking("w1"))
 		w.API.Add(barePod("late", "w1"))
 		_, err := plan.Run(w.Context())
 		w.wantError(err, noderemove.ErrPlanOutdated, "default/late")
@@ -127,17 +121,17 @@ func TestPodWithoutAControllerArrivesAfterThePlan(t *testing.T) {
 	})
 	simulate(t, "also if it comes just before the cordon", usual, func(w *world) {
 		w.after("patch nodes w1", func() { w.API.Add(barePod("late", "w1")) })
-		w.fails(confirmed(w.plan("w1")), noderemove.ErrPlanOutdated, "default/late")
+		w.fails(w.asking("w1"), noderemove.ErrPlanOutdated, "default/late")
 		wantList(w, "evictions", []int{w.count("create pods/eviction default")}, 0)
 	})
-	simulate(t, "with no confirmation, the report names it", usual, func(w *world) {
+	simulate(t, "with no confirmation, only the pod that was named is accepted", usual, func(w *world) {
 		w.API.Add(barePod("early", "w1"))
-		plan := w.build(w.plan("w1"))
+		plan := w.build(w.plan("w1").AcceptLosses("bare-pod:default/early"))
 		w.API.Add(barePod("late", "w1"))
-		report, err := plan.Run(w.Context())
-		w.must(err)
-		w.mentions(strings.Join(text.Strings(report.Findings), "\n"), "default/late")
-		w.lacks(strings.Join(text.Strings(report.Findings), "\n"), "default/early")
+		_, err := plan.Run(w.Context())
+		w.wantError(err, noderemove.ErrLossNotAccepted, "--accept bare-pod:default/late")
+		w.lacks(err.Error(), "default/early")
+		wantList(w, "writes", w.writes())
 	})
 }
 

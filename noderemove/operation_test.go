@@ -37,15 +37,15 @@ func TestDrainOnly(t *testing.T) {
 	for name, cfg := range map[string]simcluster.Config{"host etcd": usual, "stacked etcd": {Stacked: true}} {
 		simulate(t, "warns if a reboot would stop "+name, cfg, func(w *world) {
 			w.lacks(fmt.Sprint(codes(w.build(w.NewPlan("cp3").WithRESTConfig(w.RESTConfig("cp1")).DrainOnly(true)).Findings)), "reboot-loses-quorum")
-			w.mentions(w.build(w.plan("cp2", "cp3").DrainOnly(true)).String(), "it needs 2 of its 3 members, and 1 would remain")
+			w.mentions(w.build(w.asking("cp2", "cp3").DrainOnly(true)).String(), "it needs 2 of its 3 members, and 1 would remain")
 			w.Host("cp2").PowerOff()
 			time.Sleep(time.Minute)
-			w.mentions(fmt.Sprint(codes(w.build(w.plan("cp3").DrainOnly(true)).Findings)), "reboot-loses-quorum")
+			w.mentions(fmt.Sprint(codes(w.build(w.asking("cp3").DrainOnly(true)).Findings)), "reboot-loses-quorum")
 			w.wantNoLogins()
 		})
 	}
 	simulate(t, "works on the only control plane, also over SSH alone", sized(1, 2, 0), func(w *world) {
-		w.mentions(fmt.Sprint(codes(w.succeeds(w.inventoryOnly("cp1").DrainOnly(true)).Findings)), "reboot-loses-quorum")
+		w.mentions(fmt.Sprint(codes(w.succeeds(w.inventoryOnly("cp1").DrainOnly(true).AcceptLosses("all")).Findings)), "reboot-loses-quorum")
 		w.succeeds(w.inventoryOnly("cp1").Undo(true))
 		w.wantCordoned("cp1", false)
 	})

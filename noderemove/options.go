@@ -1,6 +1,7 @@
 package noderemove
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -8,200 +9,225 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// SkipConfirmation runs without asking. The default is false.
+// Option sets an option by the name of its variable, from text as the command takes it:
+// Option("drain_timeout", "10m"). A list takes one value for each item. docs/options.md has the
+// names and the defaults. Each of the methods below does the same for one option.
+func (b *Builder) Option(name string, values ...string) *Builder {
+	row := option.Named(name)
+	if row == nil {
+		b.cfg.unknownOptions = append(slices.Clip(b.cfg.unknownOptions), name)
+		return b
+	}
+	return b.set(row, values...)
+}
+
+func (b *Builder) set(row *option.Row, values ...string) *Builder {
+	b.cfg.Values = b.cfg.With(row, values...)
+	return b
+}
+
+// SkipConfirmation runs without asking. It accepts no loss: Build refuses a plan that has one with a
+// [*LossError], unless [Builder.AcceptLosses] names it or [Builder.ExpectDigest] approves the plan.
 func (b *Builder) SkipConfirmation(skip bool) *Builder {
-	b.cfg.skipConfirmation = skip
-	return b
+	return b.set(option.SkipConfirmation, fmt.Sprint(skip))
 }
 
-// ResetNodes resets each host. The default is true. If it is false, no command
-// is run on a target.
-func (b *Builder) ResetNodes(on bool) *Builder {
-	b.cfg.resetNodes = on
-	return b
+// AcceptLosses accepts losses by name: a code such as "bare-pod", a code and an object such as
+// "bare-pod:default/debug", or "all".
+func (b *Builder) AcceptLosses(losses ...string) *Builder {
+	return b.set(option.AcceptLosses, losses...)
 }
 
-// AllowUngracefulRemoval continues after one failed drain, accepts an
-// unreachable Node, and does not wait for volumes. The default is false.
+// ResetNodes resets each host, as is the default. If it is false, no command is run on a target.
+func (b *Builder) ResetNodes(on bool) *Builder { return b.set(option.ResetNodes, fmt.Sprint(on)) }
+
+// AllowUngracefulRemoval continues after one failed drain, accepts an unreachable Node and the losses
+// that its death has caused, and does not wait for volumes.
 func (b *Builder) AllowUngracefulRemoval(allow bool) *Builder {
-	b.cfg.allowUngraceful = allow
-	return b
+	return b.set(option.AllowUngraceful, fmt.Sprint(allow))
 }
 
-// DrainGracePeriod overrides each pod's termination grace period. A negative
-// value keeps the pod's own. The default is 300 s.
+// DrainGracePeriod overrides each pod's termination grace period. A negative value keeps the pod's own.
 func (b *Builder) DrainGracePeriod(d time.Duration) *Builder {
-	b.cfg.gracePeriod = d
-	return b
+	return b.set(option.DrainGracePeriod, max(d, -time.Second).String())
 }
 
-// DrainTimeout limits each attempt to drain a node. The default is 360 s.
+// DrainTimeout limits each attempt to drain a node.
 func (b *Builder) DrainTimeout(d time.Duration) *Builder {
-	b.cfg.drainTimeout = d
-	return b
+	return b.set(option.DrainTimeout, d.String())
 }
 
-// DrainRetries is the number of attempts after the first. The default is 3.
-func (b *Builder) DrainRetries(n int) *Builder {
-	b.cfg.drainRetries = n
-	return b
-}
+// DrainRetries is the number of attempts after the first.
+func (b *Builder) DrainRetries(n int) *Builder { return b.set(option.DrainRetries, fmt.Sprint(n)) }
 
-// DrainRetryDelay is the pause between attempts. The default is 10 s.
+// DrainRetryDelay is the pause between attempts.
 func (b *Builder) DrainRetryDelay(d time.Duration) *Builder {
-	b.cfg.drainRetryDelay = d
-	return b
+	return b.set(option.DrainRetryDelay, d.String())
 }
 
 // DrainSkipSelector is a label selector for pods to leave in place.
 func (b *Builder) DrainSkipSelector(selector string) *Builder {
-	b.cfg.skipSelector = selector
-	return b
+	return b.set(option.DrainSkipSelector, selector)
 }
 
-// DrainDisableEviction deletes the pods that PodDisruptionBudgets still block
-// after the last attempt.
+// DrainDisableEviction deletes the pods that PodDisruptionBudgets still block after the last attempt.
 func (b *Builder) DrainDisableEviction(on bool) *Builder {
-	b.cfg.disableEviction = on
-	return b
+	return b.set(option.DisableEviction, fmt.Sprint(on))
 }
 
 // DrainSurge starts the replacement of a Deployment's pod before evicting it, where the eviction
-// would otherwise cause an outage or be blocked. It needs [drain.SurgePermissions]. The default is false.
-func (b *Builder) DrainSurge(on bool) *Builder {
-	b.cfg.surge = on
-	return b
-}
+// would otherwise cause an outage or be blocked. It needs [drain.SurgePermissions].
+func (b *Builder) DrainSurge(on bool) *Builder { return b.set(option.DrainSurge, fmt.Sprint(on)) }
 
-// DrainWaitSelector is a label selector for pods that are allowed to finish
-// before the drain.
+// DrainWaitSelector is a label selector for pods that are allowed to finish before the drain.
 func (b *Builder) DrainWaitSelector(selector string) *Builder {
-	b.cfg.waitSelector = selector
-	return b
+	return b.set(option.DrainWaitSelector, selector)
 }
 
-// DrainHonorMarks also waits for pods that have a do-not-evict annotation or
-// label. The default is false.
+// DrainHonorMarks also waits for pods that have a do-not-evict annotation or label.
 func (b *Builder) DrainHonorMarks(on bool) *Builder {
-	b.cfg.honorMarks = on
-	return b
+	return b.set(option.DrainHonorMarks, fmt.Sprint(on))
 }
 
-// DrainWaitTimeout limits the wait for pods to finish. The default is 3600 s.
+// DrainWaitTimeout limits the wait for pods to finish.
 func (b *Builder) DrainWaitTimeout(d time.Duration) *Builder {
-	b.cfg.waitTimeout = d
-	return b
+	return b.set(option.DrainWaitTimeout, d.String())
 }
 
 // WaitForReplacements waits after the drain, for up to DrainTimeout, until the controllers of the
 // evicted pods have as many ready pods as before. If they do not, the removal stops there.
 func (b *Builder) WaitForReplacements(on bool) *Builder {
-	b.cfg.waitForReplacements = on
-	return b
+	return b.set(option.WaitForReplacements, fmt.Sprint(on))
 }
 
-// UncordonOnFailure undoes what a failed run did to a target, unless a step
-// that cannot be undone has begun on that target.
+// UncordonOnFailure undoes what a failed run did to a target, unless it is too late for that.
 func (b *Builder) UncordonOnFailure(on bool) *Builder {
-	b.cfg.uncordonOnFailure = on
-	return b
+	return b.set(option.UncordonOnFailure, fmt.Sprint(on))
 }
 
-// VolumeDetachTimeout limits the wait for volumes. The default is 900 s.
+// VolumeDetachTimeout limits the wait for volumes.
 func (b *Builder) VolumeDetachTimeout(d time.Duration) *Builder {
-	b.cfg.volumeTimeout = d
-	return b
+	return b.set(option.VolumeDetachTimeout, d.String())
 }
 
-// LoadBalancerDelay excludes each Node from external load balancers with a
-// label when it is cordoned. The steps after the drain start no sooner than d
-// after that. The default, zero, does neither.
+// LoadBalancerDelay excludes each Node from external load balancers with a label. The steps after
+// the drain start no sooner than d after that. The default, zero, does neither.
 func (b *Builder) LoadBalancerDelay(d time.Duration) *Builder {
-	b.cfg.loadBalancerDelay = d
-	return b
+	return b.set(option.LoadBalancerDelay, d.String())
 }
 
-// NodePoweredOff confirms that the machines are powered off, so that their
-// volumes may be detached by force. If a machine is still running, this can
-// corrupt its data. The hosts are not reset. A machine whose kubelet or etcd
-// still responds is refused.
-func (b *Builder) NodePoweredOff(off bool) *Builder {
-	b.cfg.poweredOff = off
-	return b
-}
+// NodePoweredOff confirms that the machines are powered off, so that their volumes may be detached
+// by force. If a machine is still running, this can corrupt its data. The hosts are not reset.
+// A machine whose kubelet or etcd still responds is refused.
+func (b *Builder) NodePoweredOff(off bool) *Builder { return b.set(option.PoweredOff, fmt.Sprint(off)) }
 
-// DeleteNodeRetries is the number of attempts after the first. The default is
-// 10.
+// DeleteNodeRetries is the number of attempts after the first.
 func (b *Builder) DeleteNodeRetries(n int) *Builder {
-	b.cfg.deleteRetries = n
-	return b
+	return b.set(option.DeleteNodeRetries, fmt.Sprint(n))
 }
 
-// DeleteNodeDelay is the pause between attempts. The default is 3 s.
+// DeleteNodeDelay is the pause between attempts.
 func (b *Builder) DeleteNodeDelay(d time.Duration) *Builder {
-	b.cfg.deleteDelay = d
-	return b
+	return b.set(option.DeleteNodeDelay, d.String())
 }
 
-// ResetProfile says how much a reset removes. The default is
-// [reset.ProfileKubeadm].
+// ResetProfile says how much a reset removes. The default is [reset.ProfileKubeadm].
 func (b *Builder) ResetProfile(p reset.Profile) *Builder {
-	b.cfg.reset.Profile = p
-	return b
+	return b.set(option.ResetProfile, string(p))
 }
 
 // ResetKeepPaths lists paths that a reset must not delete.
 func (b *Builder) ResetKeepPaths(paths ...string) *Builder {
-	b.cfg.reset.KeepPaths = slices.Clone(paths)
-	return b
+	return b.set(option.ResetKeepPaths, paths...)
 }
 
-// ResetKeepRuntime keeps the container runtime, and containers that are not the
-// cluster's, in the kubespray profile.
+// ResetKeepRuntime keeps the container runtime, and containers that are not the cluster's, in the
+// kubespray profile.
 func (b *Builder) ResetKeepRuntime(keep bool) *Builder {
-	b.cfg.reset.KeepRuntime = keep
-	return b
+	return b.set(option.ResetKeepRuntime, fmt.Sprint(keep))
 }
 
-// FlushIptables flushes the firewall in the kubespray profile. The default is true.
+// ResetGracePeriod is the longest time that a pod left on the host gets between its stop signal and SIGKILL.
+func (b *Builder) ResetGracePeriod(d time.Duration) *Builder {
+	return b.set(option.ResetGracePeriod, d.String())
+}
+
+// FlushIptables flushes the firewall in the kubespray profile.
 func (b *Builder) FlushIptables(flush bool) *Builder {
-	b.cfg.reset.KeepFirewall = !flush
-	return b
+	return b.set(option.FlushIptables, fmt.Sprint(flush))
 }
 
-// ResetRestartNetwork restarts the network in the kubespray profile. The default is true.
-func (b *Builder) ResetRestartNetwork(restart bool) *Builder {
-	b.cfg.reset.KeepNetwork = !restart
-	return b
+// ResetRestartNetwork restarts the network in the kubespray profile, as is the default.
+func (b *Builder) ResetRestartNetwork(on bool) *Builder {
+	return b.set(option.ResetRestartNetwork, fmt.Sprint(on))
 }
 
-// AnyErrorsFatal starts no further step on any node after one has failed. The default is true.
+// AnyErrorsFatal starts no further step on any node after one has failed, as is the default.
 func (b *Builder) AnyErrorsFatal(fatal bool) *Builder {
-	b.cfg.anyErrorsFatal = fatal
-	return b
+	return b.set(option.AnyErrorsFatal, fmt.Sprint(fatal))
 }
 
-// LockTimeout limits the wait for another active run to release the lock. The
-// default is 600 s.
-func (b *Builder) LockTimeout(d time.Duration) *Builder {
-	b.cfg.lockTimeout = d
-	return b
-}
+// LockTimeout limits the wait for another active run to release the lock.
+func (b *Builder) LockTimeout(d time.Duration) *Builder { return b.set(option.LockTimeout, d.String()) }
 
 // UpdateSurvivors rewrites the settings of remaining hosts that point at a target.
 func (b *Builder) UpdateSurvivors(on bool) *Builder {
-	b.cfg.updateSurvivors = on
+	return b.set(option.UpdateSurvivors, fmt.Sprint(on))
+}
+
+// EtcdSnapshotPath names a file on this machine for a verified snapshot, taken before any change if
+// a member will be removed. An existing file is kept, and renamed to include its time.
+func (b *Builder) EtcdSnapshotPath(path string) *Builder { return b.set(option.EtcdSnapshotPath, path) }
+
+// Serial is how many targets are cordoned and removed at a time. The others only get an annotation
+// until their turn. The default, zero, means all of them.
+func (b *Builder) Serial(n int) *Builder { return b.set(option.Serial, fmt.Sprint(n)) }
+
+// IgnoreMissing treats a name that matches no Node, host or etcd member as already removed, instead
+// of as an error. Every step of such a target is [StatusAlreadyDone].
+func (b *Builder) IgnoreMissing(ignore bool) *Builder {
+	return b.set(option.IgnoreMissing, fmt.Sprint(ignore))
+}
+
+// Reason says why the targets are removed. It appears in the Node's Events and conditions, in other
+// operators' plans and in the report. It is truncated to 512 bytes.
+func (b *Builder) Reason(why string) *Builder { return b.set(option.Reason, why) }
+
+// FailOnWarnings makes Build refuse, with [ErrWarnings], a plan that has a finding with one of these
+// codes, or with any code if none is given. Run checks again before any change.
+func (b *Builder) FailOnWarnings(on bool, codes ...string) *Builder {
+	switch {
+	case !on:
+		codes = nil
+	case len(codes) == 0:
+		codes = []string{"true"}
+	}
+	return b.set(option.FailOnWarnings, codes...)
+}
+
+// DrainOnly cordons and drains the targets, waits for their volumes, and stops
+// there, as before a reboot. It does not log in to any host, unless that is the
+// only way to reach the API server. [Builder.Undo] puts the Nodes back in
+// service. A [CustomStep] runs only if its Before names one of the steps that
+// remain. The default is false.
+func (b *Builder) DrainOnly(on bool) *Builder {
+	b.cfg.drainOnly = on
 	return b
 }
 
-// EtcdSnapshotPath names a file on this machine for a verified snapshot, taken
-// before any change if a member will be removed. An existing file is kept, and
-// renamed to include its time.
-func (b *Builder) EtcdSnapshotPath(path string) *Builder {
-	b.cfg.snapshotPath = path
+// Undo makes a plan that puts the targets back in service, as they were before
+// the first run. It reads what to revert from the Nodes, so it works in any
+// process and is safe to repeat. Evicted pods do not move back. Your own steps,
+// checks and hooks are not called.
+//
+// Build fails with [ErrCannotUndo] once a target has left etcd, or its reset or
+// a [CustomStep] after the drain has begun.
+func (b *Builder) Undo(on bool) *Builder {
+	b.cfg.undo = on
 	return b
 }
 
@@ -224,32 +250,9 @@ func (b *Builder) SkipTags(tags ...string) *Builder {
 	return b
 }
 
-// Serial is how many targets are cordoned and removed at a time. The others are not touched until
-// their turn. The default, zero, means all of them.
-func (b *Builder) Serial(n int) *Builder {
-	b.cfg.serial = n
-	return b
-}
-
-// ResetGracePeriod is the longest time that a pod left on the host gets between
-// its stop signal and SIGKILL. The default is 15 s, or the layout's
-// StopGracePeriod if that is longer.
-func (b *Builder) ResetGracePeriod(d time.Duration) *Builder {
-	b.cfg.resetGrace, b.cfg.hasResetGrace = d, true
-	return b
-}
-
 // HookTimeout is the deadline of each call of a hook. The default is 24 hours.
 func (b *Builder) HookTimeout(d time.Duration) *Builder {
 	b.cfg.hookTimeout = d
-	return b
-}
-
-// IgnoreMissing treats a name that matches no Node, host or etcd member as
-// already removed, instead of as an error. Every step of such a target is
-// [StatusAlreadyDone]. The default is false.
-func (b *Builder) IgnoreMissing(ignore bool) *Builder {
-	b.cfg.ignoreMissing = ignore
 	return b
 }
 
@@ -263,7 +266,7 @@ func (b *Builder) ExpectNodeUID(name string, uid types.UID) *Builder {
 }
 
 // ExpectDigest makes Build refuse, with [ErrPlanOutdated], a plan that has another [Plan.Digest]. Use
-// it to run only what was approved. Once a run has done some of the steps, the digest differs.
+// it to run only what was approved, with its losses. Once a run has done some of the steps, the digest differs.
 // An empty digest is an [ErrInvalid], so that a missing approval never passes.
 func (b *Builder) ExpectDigest(digest string) *Builder {
 	b.cfg.expectedDigest, b.cfg.expectsDigest = strings.TrimSpace(digest), true

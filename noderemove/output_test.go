@@ -128,7 +128,7 @@ func TestJSON(t *testing.T) {
 		}
 		wantList(w, "plan", fields(plan), "clusterName", "digest", "etcd", "findings", "nodes", "operation", "references", "server", "targets")
 		wantList(w, "target", fields(plan.Targets[0]), "address", "drain", "labels", "name", "nodeName", "nodeUID", "reset", "roles", "steps")
-		wantList(w, "report", fields(report), "changed", "durationNanos", "findings", "followUps", "operation", "origin", "references", "targets")
+		wantList(w, "report", fields(report), "changed", "digest", "durationNanos", "findings", "followUps", "operation", "origin", "references", "targets", "version")
 		wantList(w, "event", fields(w.events[len(w.events)-1]), "kind", "node", "status", "step", "time")
 		var again noderemove.Plan
 		w.must(json.Unmarshal([]byte(w.marshal(plan)), &again))

@@ -11,6 +11,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -24,14 +25,17 @@ type parts struct {
 	deleter  NodeDeleter
 }
 
-var purposes = map[Operation]gather.Purpose{OperationRemove: gather.ToRemove, OperationDrain: gather.ToDrain, OperationUndo: gather.ToUndo}
+var purposes = map[Operation]gather.Purpose{
+	OperationRemove: gather.ToRemove, OperationDrain: gather.ToDrain, OperationUndo: gather.ToUndo,
+}
 
-func (c *config) gatherConfig() gather.Config {
+func (c *config) gatherConfig(earlier gather.Hints) gather.Config {
 	cfg := gather.Config{
 		Purpose: purposes[c.operation()],
-		Names:   c.names, Described: c.described(), Layout: c.reset.Layout, LogInToTargets: c.logsInToTargets(), Earlier: c.hints,
-		AnyDistribution: c.resetter != nil, ReadAllWorkers: c.updateSurvivors, AskEveryMember: c.poweredOff,
-		IgnoreMissing: c.ignoreMissing, NodeNames: slices.Collect(maps.Keys(c.expectedUIDs)),
+		Names:   c.names, Described: c.described(), Layout: c.layout, Earlier: earlier,
+		LogInToTargets:  c.undo || c.mayLogIn() && c.runs(logsIn),
+		AnyDistribution: c.resetter != nil, ReadAllWorkers: c.On(option.UpdateSurvivors), AskEveryMember: c.On(option.PoweredOff),
+		IgnoreMissing: c.On(option.IgnoreMissing), NodeNames: slices.Collect(maps.Keys(c.expectedUIDs)),
 		WrapEtcd: func(e etcdmember.EtcdMembership) (etcdmember.EtcdMembership, error) {
 			return wrapped("WrapEtcdMembership", e, c.wrapEtcd)
 		},
@@ -47,8 +51,8 @@ func (c *config) gatherConfig() gather.Config {
 }
 
 // open reaches the cluster, and makes the parts that were not swapped. Close the session after use.
-func (c *config) open(ctx context.Context) (*parts, error) {
-	session, err := gather.Open(ctx, c.gatherConfig())
+func (c *config) open(ctx context.Context, earlier gather.Hints) (*parts, error) {
+	session, err := gather.Open(ctx, c.gatherConfig(earlier))
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,17 @@
 package noderemove
 
 import (
+	"context"
+	"fmt"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -31,17 +37,23 @@ type Plan struct {
 	// References are the settings, in the cluster and on the hosts that were read,
 	// that refer to a target.
 	References []Reference `json:"references,omitempty"`
-	// Findings contain every warning of the plan, including those of its targets,
-	// their drains and their resets.
+	// Findings are the losses and the notices of the whole plan.
 	Findings []Finding `json:"findings,omitempty"`
 	// Digest is a hash of what this plan would do: the cluster, each target's
 	// identity and steps, the options that allow or prevent disruption or data loss,
 	// and the losses that it predicts. See [Builder.ExpectDigest].
 	Digest string `json:"digest"`
 
+	// The rest is what Run needs of Build, out of the caller's reach.
 	cfg       config
 	confirmed map[string]scope
+	hints     gather.Hints
+	losses    []Finding
+	unchecked []finding.Skipped
 }
+
+// Finding is a loss or a notice.
+type Finding = finding.Finding
 
 // Target is a machine to be removed.
 type Target struct {
@@ -59,6 +71,8 @@ type Target struct {
 	Steps []StepState      `json:"steps"`
 	Drain drain.Preview    `json:"drain,omitzero"`
 	Reset reset.Inspection `json:"reset,omitzero"`
+
+	references []Reference
 }
 
 // EtcdChange is one etcd cluster before and after the removal.
@@ -89,4 +103,66 @@ func (r Reference) String() string {
 		return text.Line(r.Place + ": " + r.Edit)
 	}
 	return text.Line(r.Place + " on " + r.Host + ": " + r.Edit)
+}
+
+// Build reads the cluster, runs every check and decides the steps. It changes
+// nothing, and closes the connections that it opens. Its error contains every
+// problem that it found.
+func (b *Builder) Build(ctx context.Context) (*Plan, error) {
+	cfg := b.cfg
+	if err := cfg.complete(); err != nil {
+		return nil, err
+	}
+	var refusals problems
+	plan, err := cfg.build(cfg.withLogger(ctx), &refusals)
+	refusals.refuse("", err)
+	if refusals.err() != nil {
+		return nil, interrupted(ctx, refusals.err())
+	}
+	return plan, nil
+}
+
+func (c *config) build(ctx context.Context, refusals *problems) (_ *Plan, err error) {
+	if c.hasSelector {
+		if c.names, err = c.match(ctx); err != nil {
+			return nil, err
+		}
+	}
+	parts, err := c.open(ctx, gather.Hints{})
+	if err != nil {
+		return nil, err
+	}
+	defer parts.session.Close()
+	v := takeSurvey(ctx, c, parts, nil, refusals)
+	if refusals.err() != nil {
+		return nil, nil //nolint:nilerr,nilnil // The caller has the refusals.
+	}
+	plan := v.plan()
+	if c.expectsDigest && plan.Digest != c.expectedDigest {
+		err := fmt.Errorf("%w: its digest is %s, not %s; review the new plan", ErrPlanOutdated, plan.Digest, c.expectedDigest)
+		return nil, reason.Mark(err, ErrPermanent)
+	}
+	return plan, nil
+}
+
+func (v *survey) plan() *Plan {
+	p := &Plan{
+		Operation: v.cfg.operation(), Server: v.session.Server(), ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
+		Targets: []Target{}, Digest: v.digest(), Findings: v.findings,
+		cfg: *v.cfg, confirmed: map[string]scope{}, hints: v.facts.Hints, unchecked: v.unchecked,
+		losses: finding.Where(v.findings, Finding.IsLoss),
+	}
+	if v.cfg.hasSelector {
+		p.Selector, p.Matched = v.cfg.nodeSelector, len(v.facts.Machines.Where(v.cfg.selectsNode))
+	}
+	for _, t := range v.targets {
+		public := t.public()
+		p.Targets, p.References, p.confirmed[t.name] = append(p.Targets, public), append(p.References, public.references...), scopeOf(t)
+	}
+	for _, c := range v.facts.Etcd {
+		if after, _ := c.State.Without(v.leaving(c)...); len(after.Members) > 0 && len(after.Members) < len(c.State.Members) {
+			p.Etcd = append(p.Etcd, EtcdChange{Name: c.Name, Before: c.State, After: after})
+		}
+	}
+	return p
 }

@@ -88,7 +88,7 @@ func (p *Plan) print(details bool) string {
 		pg.line("", "The selector %s matches %d of %s.", p.Selector, p.Matched, text.Count(p.Nodes, "Node"))
 	}
 	for _, t := range p.Targets {
-		pg.target(t, p.Operation)
+		pg.target(t)
 	}
 	for _, change := range p.Etcd {
 		pg.WriteString("\n")
@@ -104,7 +104,7 @@ func (p *Plan) print(details bool) string {
 	return pg.String()
 }
 
-func (pg *page) target(t Target, operation Operation) {
+func (pg *page) target(t Target) {
 	about := []string{cmp.Or(strings.Join(text.Strings(t.Roles), ", "), "no role")}
 	if t.Address != "" && t.Address != t.Name {
 		about = append(about, t.Address)
@@ -127,7 +127,7 @@ func (pg *page) target(t Target, operation Operation) {
 		switch {
 		case s.Status != StatusPending:
 			pg.line(label, "(%s)", strings.TrimSuffix(strings.ReplaceAll(string(s.Status), "-", " ")+": "+s.Detail, ": "))
-		case s.Step == StepDrain && operation != OperationUndo:
+		case s.Step == StepDrain:
 			pg.line(label, "%s; %s", text.Count(len(t.Drain.Pods), "pod"), s.Detail)
 			pg.list(below, "get their replacement first", text.Strings(t.Drain.Surge))
 			pg.list(below, "are allowed to finish first", text.Strings(t.Drain.Awaited))

@@ -124,16 +124,20 @@ func TestRetiringAPool(t *testing.T) {
 	simulate(t, "with serial, a failed drain leaves the later nodes untouched", sized(1, 3, 0), func(w *world) {
 		w.waive(simcluster.CordonedFirst)
 		w.pin("w1")
+		before := w.State()
 		w.fails(impatient(w.plan("w1", "w2", "w3")).Serial(1), nil, "w1: drain")
-		wantList(w, "writes to w2 and w3", []int{w.count("patch nodes w2"), w.count("patch nodes w3")}, 0, 0)
+		wantList(w, "the later Nodes", []string{w.State()["w2 Node"], w.State()["w3 Node"]}, before["w2 Node"], before["w3 Node"])
 	})
 	simulate(t, "the next node waits until the workloads are ready again", sized(1, 3, 0), func(w *world) {
 		w.waive(simcluster.CordonedFirst)
 		w.API.AddDeployment("shop", "w1", "w2")
 		w.API.Behave(simapi.Behavior{StartDelay: time.Minute})
 		began := time.Now()
-		w.after("patch nodes w2", func() { w.took(began, time.Minute, 62*time.Second) })
-		w.succeeds(w.plan("w1", "w2").Serial(1).WaitForReplacements(true))
+		w.succeeds(w.plan("w1", "w2").Serial(1).WaitForReplacements(true).WithEventHandler(func(e noderemove.Event) {
+			if e.Node == "w2" && e.Step == noderemove.StepCordon {
+				w.took(began, time.Minute, 62*time.Second)
+			}
+		}))
 		w.gone("w1", "w2")
 	})
 	simulate(t, "a replacement that never gets ready stops the removal, and the next run too", usual, func(w *world) {

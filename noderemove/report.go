@@ -1,10 +1,18 @@
 package noderemove
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
 // Report says what a run did. It marshals to JSON.
@@ -13,6 +21,9 @@ type Report struct {
 	Changed   bool          `json:"changed"`
 	Duration  time.Duration `json:"durationNanos"`
 	Operation Operation     `json:"operation,omitempty"`
+	// Version is that of this library, and Digest that of the plan.
+	Version string `json:"version,omitempty"`
+	Digest  string `json:"digest,omitempty"`
 	// Origin is zero if the run ended before it had reached the cluster.
 	Origin Origin `json:"origin,omitzero"`
 	// Targets are in the order of removal.
@@ -21,14 +32,16 @@ type Report struct {
 	// FollowUps are what is left to do by hand, including references that were not
 	// corrected.
 	FollowUps []string `json:"followUps,omitempty"`
-	// Findings contain every warning of the run and its targets. They include what the plan
-	// predicted for each drain and reset, which no Warnings field of the report repeats.
+	// Findings are the losses, each with how it was accepted, and the notices.
 	Findings []Finding `json:"findings,omitempty"`
 }
 
 // TargetReport says what a run did to one target.
 type TargetReport struct {
 	Name string `json:"name"`
+	// NodeUID and MachineID identify what was removed, as far as they are known.
+	NodeUID   types.UID `json:"nodeUID,omitempty"`
+	MachineID string    `json:"machineID,omitempty"`
 	// Complete means that no step failed or is pending.
 	Complete bool `json:"complete"`
 	// State is a sentence for people that describes the target's state after the
@@ -50,44 +63,92 @@ type StepState struct {
 	Duration time.Duration `json:"durationNanos,omitempty"`
 }
 
+// Origin says who began a removal or a drain, and why.
+type Origin struct {
+	// User is the Kubernetes user, with the login and the machine that ran the program.
+	User    string    `json:"user,omitempty"`
+	Reason  string    `json:"reason,omitempty"`
+	Started time.Time `json:"started"`
+}
+
+// String returns words such as "by alice at 2026-01-02 15:04:05 UTC (reason: a new rack)".
+func (o Origin) String() string {
+	s := "by " + cmp.Or(o.User, "an unknown user") + " at " + o.Started.UTC().Format("2006-01-02 15:04:05 MST")
+	if o.Reason != "" {
+		s += " (reason: " + o.Reason + ")"
+	}
+	return text.Cut(text.Line(s), 2*option.MaxReason)
+}
+
+// summary collects what the steps of a target have to say when the run has ended.
+type summary struct {
+	TargetReport
+	clauses, leftToDo []string
+	references        []Reference
+}
+
+// say adds a clause to the sentence about the target's state, if it holds.
+func (s *summary) say(holds bool, clause string) {
+	if holds {
+		s.clauses = append(s.clauses, clause)
+	}
+}
+
+// leave adds a sentence to what is left to do.
+func (s *summary) leave(format string, args ...any) {
+	s.leftToDo = append(s.leftToDo, fmt.Sprintf(format, args...))
+}
+
+func (t *target) summary() *summary {
+	identity, complete := t.run.plan.confirmed[t.name], areComplete(t.steps())
+	s := &summary{TargetReport: TargetReport{
+		Name: t.name, NodeUID: identity.nodeUID, MachineID: identity.machineID,
+		Complete: complete, CanUndo: t.canUndo(), Steps: states(t.steps()),
+	}}
+	for _, step := range t.removal {
+		step.summarize(s)
+	}
+	switch {
+	case t.machine.Missing || complete && t.anyStep(deletesNode, StatusDone, StatusAlreadyDone):
+		s.State = "It has left the cluster."
+	case t.isUndone() && t.node.Record().Tainted:
+		s.State = "The changes to it have been undone, except for the taint " + corev1.TaintNodeOutOfService + "."
+	case t.isUndone():
+		s.State = "The changes to it have been undone."
+	case t.undoing != nil:
+		s.State = "Some changes to it have not been undone."
+	case !t.isTouched() && !t.node.HasRecord() && t.machine.Node != nil:
+		s.State = "It has not been changed."
+	default:
+		sentence := cmp.Or(text.And(s.clauses), "its Node is still in service")
+		s.State = strings.ToUpper(sentence[:1]) + sentence[1:] + "."
+	}
+	return s
+}
+
 func (r *run) report() *Report {
-	j := r.journal
-	report := &Report{Operation: r.cfg.operation(), Origin: r.origin, Changed: j.changed.Load(), Duration: time.Since(j.started), References: j.references, Findings: j.found()}
+	report := &Report{
+		Operation: r.cfg.operation(), Version: kube.Version(), Digest: r.plan.Digest, Origin: r.origin,
+		Changed: r.journal.changed.Load(), Duration: time.Since(r.journal.started), Findings: r.journal.findings,
+	}
 	if r.survey == nil {
 		for _, t := range r.plan.Targets {
 			report.Targets = append(report.Targets, TargetReport{Name: t.Name, Steps: slices.Clone(t.Steps)})
 		}
 		return report
 	}
-	var followUps []string
 	for _, t := range r.survey.targets {
-		report.Targets = append(report.Targets, TargetReport{
-			Name: t.name, Complete: t.complete(), State: r.stateOf(t), CanUndo: r.canUndo(t), Steps: t.steps,
-		})
-		report.Findings = append(report.Findings, r.foreseen(t, report.Findings)...)
-		followUps = append(followUps, r.cleanupLeftToDo(t)...)
-		for _, s := range r.cfg.steps {
-			if s.leftToDo != nil {
-				followUps = append(followUps, s.leftToDo(r.survey, t))
+		s := t.summary()
+		for _, ref := range s.references {
+			if !ref.Corrected {
+				s.leave("In %s.", ref)
 			}
 		}
-		switch {
-		case !t.complete() || !r.cfg.runs(StepDelete):
-		case t.machine.Described:
-			followUps = append(followUps, "Remove "+t.name+" from the inventory.")
-		case r.problems.err() != nil && !r.cfg.ignoreMissing:
-			followUps = append(followUps, "Leave "+t.name+" out of the next run: it has been removed, so its name is no longer known.")
-		}
-	}
-	for _, ref := range j.references {
-		if !ref.Corrected {
-			followUps = append(followUps, "In "+ref.String()+".")
-		}
-	}
-	said := map[string]bool{}
-	for _, line := range append(followUps, j.followUps...) {
-		if line = text.Line(line); line != "" && !said[line] {
-			report.FollowUps, said[line] = append(report.FollowUps, line), true
+		report.Targets, report.References = append(report.Targets, s.TargetReport), append(report.References, s.references...)
+		for _, line := range s.leftToDo {
+			if !slices.Contains(report.FollowUps, text.Line(line)) {
+				report.FollowUps = append(report.FollowUps, text.Line(line))
+			}
 		}
 	}
 	return report

@@ -1,15 +1,20 @@
 package noderemove
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
 // scope is how far a removal of one target reaches. A run stays within the one that was confirmed.
@@ -20,15 +25,15 @@ type scope struct {
 	members   []etcdmember.ID
 	steps     []Step
 	paths     []string
-	losses    []string
 	preview   drain.Preview
 	locks     bool
 }
 
 func scopeOf(t *target) scope {
-	s := scope{paths: slices.Sorted(slices.Values(t.inspection.Paths)), losses: losses(t.preview), preview: t.preview, locks: t.machine.IsControlPlaneOrEtcd()}
-	if t.machine.Node != nil {
-		s.nodeUID, s.hasNode = t.machine.Node.UID, true
+	shown := t.public()
+	s := scope{
+		nodeUID: shown.NodeUID, hasNode: t.machine.Node != nil, locks: t.machine.IsControlPlaneOrEtcd(),
+		paths: slices.Sorted(slices.Values(shown.Reset.Paths)), preview: shown.Drain,
 	}
 	if t.machine.Host != nil {
 		s.machineID = t.machine.Host.MachineID
@@ -37,33 +42,12 @@ func scopeOf(t *target) scope {
 		s.members = append(s.members, m.ID)
 	}
 	slices.Sort(s.members)
-	for _, step := range t.steps {
+	for _, step := range shown.Steps {
 		if step.Status == StatusPending {
 			s.steps = append(s.steps, step.Step)
 		}
 	}
 	return s
-}
-
-// losses are what a drain destroys for good.
-func losses(preview drain.Preview) (lost []string) {
-	for _, pod := range preview.Unmanaged {
-		lost = append(lost, "the pod "+pod.String()+", which has no controller")
-	}
-	for _, f := range preview.Findings {
-		if f.Code == drain.CodeLastCopy {
-			lost = append(lost, f.Object)
-		}
-	}
-	slices.Sort(lost)
-	return lost
-}
-
-func noFurtherLoss(now, confirmed []string) error {
-	if loss, found := firstNotIn(now, confirmed); found {
-		return outdated("the removal would also lose %s", loss)
-	}
-	return nil
 }
 
 func (s scope) checkNotBeyond(confirmed scope) error {
@@ -84,7 +68,7 @@ func (s scope) checkNotBeyond(confirmed scope) error {
 	case newPath:
 		return outdated("the reset would also delete %s", path)
 	}
-	return noFurtherLoss(s.losses, confirmed.losses)
+	return nil
 }
 
 func outdated(format string, args ...any) error {
@@ -99,14 +83,33 @@ func firstNotIn[T comparable](items, allowed []T) (item T, found bool) {
 }
 
 // leavesNoMemberBehind catches a Node that somebody has deleted since the plan, whose etcd member has another name.
-func (v *survey) leavesNoMemberBehind(t *target, confirmed scope) error {
+func (t *target) leavesNoMemberBehind(confirmed scope) error {
 	if !t.machine.Missing || len(confirmed.members) == 0 {
 		return nil
 	}
-	for _, member := range v.facts.Members {
+	for _, member := range t.facts.Members {
 		if slices.Contains(confirmed.members, member.ID) {
-			return reason.Mark(fmt.Errorf("%w: its Node no longer exists, but its etcd member does; to finish, remove %s", ErrPlanOutdated, member), ErrPermanent)
+			err := fmt.Errorf("%w: its Node no longer exists, but its etcd member does; to finish, remove %s", ErrPlanOutdated, member)
+			return reason.Mark(err, ErrPermanent)
 		}
 	}
-	return v.facts.MembersErr
+	return t.facts.MembersErr
+}
+
+// digest leaves out what changes by itself: other Nodes, replaceable pods, etcd's leader, and so the
+// order of the targets.
+func (v *survey) digest() string {
+	lines := append(v.cfg.ForDigest(),
+		fmt.Sprintf("cluster %q %q", v.facts.Cluster.Name, v.facts.Cluster.Values[clusterfacts.RootCA]),
+		// Where the snapshot goes does not matter, and a pipeline may name it after the day.
+		fmt.Sprintf("%s %v %q %q", v.cfg.operation(), v.cfg.IsSet(option.EtcdSnapshotPath), v.cfg.tags, v.cfg.skipTags))
+	for _, t := range v.targets {
+		s := scopeOf(t)
+		lines = append(lines, fmt.Sprintf("target %q %q %q %v %q %q", t.name, s.nodeUID, s.machineID, s.members, s.steps, s.paths))
+	}
+	for _, loss := range finding.Where(v.findings, Finding.IsLoss) {
+		lines = append(lines, fmt.Sprintf("loss %q %q", loss.Code, loss.Object))
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%.10x", sha256.Sum256([]byte(strings.Join(slices.Compact(lines), "\n"))))
 }

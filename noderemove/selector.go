@@ -12,6 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -28,7 +29,7 @@ func (b *Builder) Selector(selector string) *Builder {
 // returns the names given to [NewPlan], and does not ask the cluster.
 func (b *Builder) Match(ctx context.Context) ([]string, error) {
 	cfg := b.cfg
-	if err := cfg.validate(); err != nil || !cfg.hasSelector {
+	if err := cfg.complete(); err != nil || !cfg.hasSelector {
 		return slices.Clone(cfg.names), err
 	}
 	return cfg.match(cfg.withLogger(ctx))
@@ -44,11 +45,12 @@ func (c *config) badSelector() error {
 }
 
 func (c *config) selectsNode(m *topology.Machine) bool {
-	return m.Node != nil && selector(c.nodeSelector).Matches(labels.Set(m.Node.Labels))
+	selector, _ := labels.Parse(c.nodeSelector)
+	return m.Node != nil && selector.Matches(labels.Set(m.Node.Labels))
 }
 
 func (c *config) match(ctx context.Context) (names []string, err error) {
-	cfg := c.gatherConfig()
+	cfg := c.gatherConfig(gather.Hints{})
 	cfg.Names, cfg.Purpose, cfg.LogInToTargets = nil, gather.ToDrain, false
 	session, err := gather.Open(ctx, cfg)
 	if err != nil {
@@ -62,13 +64,13 @@ func (c *config) match(ctx context.Context) (names []string, err error) {
 		return nil, fmt.Errorf("%w: %w", ErrPermission, facts.Forbidden)
 	}
 	for _, name := range c.names {
-		if !c.ignoreMissing && !facts.Machines.Any(func(m *topology.Machine) bool { return m.IsAmong([]string{name}) }) {
+		if !c.On(option.IgnoreMissing) && !facts.Machines.Any(func(m *topology.Machine) bool { return m.IsAmong([]string{name}) }) {
 			return nil, &UnknownNameError{Name: name, Near: text.Near(name, text.Strings(facts.Machines))}
 		}
 	}
-	matched := facts.Machines.Where(func(m *topology.Machine) bool { return c.selectsNode(m) && (len(c.names) == 0 || m.IsAmong(c.names)) })
+	matched := facts.Machines.Where(c.selectsNode).Where(func(m *topology.Machine) bool { return len(c.names) == 0 || m.IsAmong(c.names) })
 	switch {
-	case len(matched) > 0 || c.ignoreMissing:
+	case len(matched) > 0 || c.On(option.IgnoreMissing):
 		return text.Strings(matched), nil
 	case len(c.names) > 0:
 		return nil, reason.Invalid("the selector %q matches none of the named Nodes; check their labels, or set ignore_missing", c.nodeSelector)

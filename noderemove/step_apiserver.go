@@ -11,10 +11,10 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/quietexit"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
 const (
@@ -26,177 +26,197 @@ const (
 	startTimeout = 3 * time.Minute
 )
 
-// apiServerExit is what a run has stopped on a control plane.
-type apiServerExit struct {
-	stopped bool
-	// restart has the shell commands that would offer its virtual addresses again.
+// apiServerStep hands over a control plane's virtual addresses, and stops its API server gracefully.
+type apiServerStep struct {
+	baseStep
+	// isStopped is set from just before the server is stopped until it is started again.
+	isStopped bool
+	// restart has the shell commands that would offer the virtual addresses again.
 	restart []string
 }
 
-func isControlPlane(_ *survey, t *target) bool { return t.machine.IsControlPlane() }
+// isAnnounced reports whether the target is an endpoint of the Service kubernetes.
+func (t *target) isAnnounced() bool { return t.machine.Own.HasAny(t.facts.Cluster.APIEndpoints...) }
 
-func (v *survey) isAnnounced(m *topology.Machine) bool {
-	return m.Own.HasAny(v.facts.Cluster.APIEndpoints...)
-}
+func (s *apiServerStep) applies() bool { return s.machine.IsControlPlane() }
 
-func decideAPIServer(v *survey, t *target) (Status, string) {
-	switch host := t.machine.Host; {
+func (s *apiServerStep) decide() (Status, string) {
+	switch host := s.machine.Host; {
 	case host == nil:
 		return StatusSkipped, "the run does not log in to the host"
-	case host.APIServer == nil && v.isAnnounced(t.machine):
+	case host.APIServer == nil && s.isAnnounced():
 		return StatusSkipped, "it is not a static pod"
-	case host.APIServer == nil || host.APIServerStopped && !v.isAnnounced(t.machine):
+	case host.APIServer == nil || host.APIServerStopped && !s.isAnnounced():
 		return StatusAlreadyDone, "it is stopped"
 	}
 	return StatusPending, "stop it gracefully, and wait until it has left the Service kubernetes"
 }
 
-func checkAPIServerLeavesQuietly(v *survey, t *target, out *verdict) {
-	if t.is(StepAPIServer, StatusSkipped) && v.isAnnounced(t.machine) && (t.pending(StepEtcd) || t.pending(StepReset)) {
-		out.warn(finding.New("api-server-not-stopped", "its API server is not stopped first (%s), so clients may see requests fail", t.state(StepAPIServer).Detail).
+func (s *apiServerStep) check(out *verdict) {
+	if s.is(StatusSkipped) && s.isAnnounced() && s.will(leavesEtcd|wipesHost) {
+		out.warn(finding.New("api-server-not-stopped", "its API server is not stopped first (%s), so clients may see requests fail", s.state.Detail).
 			WithRemedy("stop it yourself before the removal, by moving kube-apiserver.yaml out of the kubelet's manifests"))
 	}
 }
 
-// guardAPIServer keeps the server running if etcd would then refuse to let its member go.
-func guardAPIServer(ctx context.Context, r *run, t *target) error {
-	if t.pending(StepEtcd) {
-		if err := wait.Until(ctx, memberTimeout, wait.Pause, func(ctx context.Context) error {
-			_, err := nextEtcdAction(ctx, r, t)
-			return err
-		}); err != nil {
-			return err
-		}
+// guard keeps the server running if etcd would then refuse to let its member go.
+func (s *apiServerStep) guard(ctx context.Context) error {
+	if !s.will(leavesEtcd) {
+		return nil
 	}
-	return guardAfterDrain(ctx, r, t)
+	return wait.Until(ctx, memberTimeout, wait.Pause, func(ctx context.Context) error {
+		_, err := s.memberships(ctx)
+		return err
+	})
 }
 
-func stopAPIServer(ctx context.Context, r *run, t *target) (string, error) {
-	session, m := r.parts.session, t.machine
-	if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil { // a virtual address may have come to it meanwhile
-		return "", err
+// pinnedHost reads the host again, since a virtual address may have come to it meanwhile.
+func (s *apiServerStep) pinnedHost(ctx context.Context) (executor.Executor, error) {
+	if err := s.session.ReadSameHost(ctx, s.facts, s.machine); err != nil {
+		return nil, err
 	}
-	host, err := session.Hosts.Pinned(m)
+	return s.session.Hosts.Pinned(s.machine)
+}
+
+func (s *apiServerStep) act(ctx context.Context) (string, error) {
+	host, err := s.pinnedHost(ctx)
 	if err != nil {
 		return "", err
 	}
-	if err := handOverAddresses(ctx, r, t, host); err != nil {
+	if err := s.handOverAddresses(ctx, host); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 		defer cancel()
-		undoErr := quietexit.Start(ctx, host, m.Host)
-		if undoErr == nil {
-			t.exit = apiServerExit{}
-		}
-		return "", errors.Join(err, undoErr)
+		return "", errors.Join(err, s.start(ctx, host))
 	}
-	t.exit.stopped = true
-	if err := quietexit.Stop(ctx, host, m.Host); err != nil {
+	s.isStopped = true
+	if err := quietexit.Stop(ctx, host, s.machine.Host); err != nil {
 		return "", err
 	}
-	r.journal.progress(t.name, StepAPIServer, "waiting until it has left the endpoints of the Service kubernetes")
+	s.progress("waiting until it has left the endpoints of the Service kubernetes")
 	err = wait.Until(ctx, endpointTimeout, wait.Pause, func(ctx context.Context) error {
-		announced, err := session.APIEndpoints(ctx)
-		if err == nil && m.Own.HasAny(announced...) {
+		announced, err := s.session.APIEndpoints(ctx)
+		if err == nil && s.machine.Own.HasAny(announced...) {
 			return errors.New("it is still an endpoint")
 		}
 		return err
 	})
 	// A kubelet that is stuck must not keep the host in the cluster: the reset stops the server in any case.
 	if errors.Is(err, ErrGaveUp) {
-		r.journal.warn(t.name, StepAPIServer, finding.New("api-server-not-stopped", "its API server did not leave the Service kubernetes, so clients may see requests fail: %v", err))
+		s.warn(finding.New("api-server-not-stopped", "its API server did not leave the Service kubernetes, so clients may see requests fail: %v", err))
 		return "it did not stop in time", nil
 	}
 	return "", err
 }
 
-func handOverAddresses(ctx context.Context, r *run, t *target, host executor.Executor) error {
-	endpoints := r.parts.session.VirtualEndpoints(r.survey.facts, t.machine)
+func (s *apiServerStep) handOverAddresses(ctx context.Context, host executor.Executor) error {
+	endpoints := s.session.VirtualEndpoints(s.facts, s.machine)
 	for _, endpoint := range endpoints {
-		if err := handOverAddress(ctx, r, t, host, endpoint); err != nil {
+		if err := s.handOverAddress(ctx, host, endpoint); err != nil {
 			return err
 		}
 	}
 	if len(endpoints) == 0 {
 		return nil
 	}
-	return guardAfterDrain(ctx, r, t) // that took time, in which another server may have failed
+	return cmp.Or(s.guardService(ctx), s.node.Refresh(ctx)) // that took time, in which another server may have failed
 }
 
 // handOverAddress fails if the address led to the API before, and does not afterwards.
-func handOverAddress(ctx context.Context, r *run, t *target, host executor.Executor, endpoint string) error {
-	session, m, ip := r.parts.session, t.machine, address.Host(endpoint)
-	served := session.ServesAt(ctx, endpoint)
+func (s *apiServerStep) handOverAddress(ctx context.Context, host executor.Executor, endpoint string) error {
+	m, ip := s.machine, address.Host(endpoint)
+	served := s.session.ServesAt(ctx, endpoint)
 	restart, err := quietexit.Release(ctx, host, m.Host, ip)
 	if err != nil {
 		return err
 	}
 	if restart == "" || !served {
-		r.journal.warn(t.name, StepAPIServer, finding.New("not-checked", "it has %s, an address of the API server, and the run cannot verify that another host takes it over", ip).
+		s.warn(finding.New(finding.NotChecked, "it has %s, an address of the API server, and the run cannot verify that another host takes it over", ip).
 			About(ip).WithRemedy("make sure that %s still reaches an API server", endpoint))
 	}
 	if restart == "" {
 		return nil
 	}
-	t.exit.restart = append(t.exit.restart, strings.Split(restart, "\n")...)
-	r.journal.progress(t.name, StepAPIServer, "waiting until another host has taken over %s", ip)
+	s.restart = append(s.restart, strings.Split(restart, "\n")...)
+	s.progress("waiting until another host has taken over %s", ip)
 	return wait.Until(ctx, handoverTimeout, wait.Pause, func(ctx context.Context) error {
-		if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil || m.Host.Addresses.Has(ip) {
+		if err := s.session.ReadSameHost(ctx, s.facts, m); err != nil || m.Host.Addresses.Has(ip) {
 			return cmp.Or(err, fmt.Errorf("the host still has %s", ip))
 		}
-		if served && !session.ServesAt(ctx, endpoint) {
+		if served && !s.session.ServesAt(ctx, endpoint) {
 			return fmt.Errorf("%w: no other host serves the API at %s; let another control plane take over that address", ErrDependedOn, endpoint)
 		}
 		return nil
 	})
 }
 
-func decideStartAPIServer(_ *survey, t *target) (Status, string) {
-	if m := t.machine; m.Record().HasBegun(string(StepAPIServer)) || m.Host != nil && m.Host.APIServerStopped {
+func (s *apiServerStep) start(ctx context.Context, host executor.Executor) error {
+	err := quietexit.Start(ctx, host, s.machine.Host)
+	if err == nil {
+		s.isStopped, s.restart = false, nil
+	}
+	return err
+}
+
+func (s *apiServerStep) summarize(out *summary) {
+	out.say(s.holds(), "its API server is stopped")
+	out.say(s.isStopped && s.is(StatusFailed), "its API server may be stopped")
+	switch host := s.machine.Host; {
+	case s.did(wipesHost) && slices.Contains(s.restart, quietexit.StartKeepalived):
+		out.leave("keepalived is stopped on %s, but would start at the next boot. Disable it there, "+
+			"and remove the host from the load balancer's settings.", s.name)
+	case !s.isStopped && len(s.restart) > 0:
+		out.leave("%s no longer has the API server's virtual address. To restore it, run on that host: %s", s.name, strings.Join(s.restart, " && "))
+	case host != nil && (s.isStopped || host.APIServerStopped) && !s.isUndone() && s.checkCanUndo() == nil:
+		out.leave("The API server of %s is stopped. To start it again instead of finishing the removal, run on that host: %s",
+			s.name, strings.Join(append([]string{quietexit.StartByHand(host)}, s.restart...), " && "))
+	}
+}
+
+func (s *apiServerStep) mayBeStopped() bool {
+	return s.isOnRecord() || s.machine.Host != nil && s.machine.Host.APIServerStopped
+}
+
+func (s *apiServerStep) decideUndo() (Status, string) {
+	switch {
+	case !s.applies():
+		return unlisted, ""
+	case s.mayBeStopped():
 		return StatusPending, "start it again, and wait until it is ready"
 	}
 	return StatusAlreadyDone, "no removal has stopped it"
 }
 
-func startAPIServer(ctx context.Context, r *run, t *target) (string, error) {
-	session, m := r.parts.session, t.machine
-	if m.Host == nil {
-		return "", errors.New("an earlier run has stopped its API server, and this one does not log in to the host")
+func (s *apiServerStep) checkUndo(out *verdict) {
+	switch {
+	case !s.mayBeStopped():
+	case s.machine.Problem != nil:
+		out.refuse(fmt.Errorf("cannot start its API server again: %w", s.machine.Problem))
+	case s.machine.Host == nil:
+		out.refuse(reason.Invalid("starting its API server again needs a way to reach the host: call WithSSH or WithConnector"))
 	}
-	if err := session.ReadSameHost(ctx, r.survey.facts, m); err != nil {
-		return "", err
-	}
-	host, err := session.Hosts.Pinned(m)
-	if err == nil {
-		err = quietexit.Start(ctx, host, m.Host)
-	}
-	if err != nil {
-		return "", err
-	}
-	t.exit, m.Host.APIServerStopped = apiServerExit{}, false
-	r.journal.progress(t.name, StepAPIServer, "waiting until its API server is ready again")
-	err = wait.Until(ctx, startTimeout, 2*wait.Pause, func(ctx context.Context) error {
-		announced, err := session.APIEndpoints(ctx)
-		if err == nil && len(announced) > 0 && !m.Own.HasAny(announced...) {
-			return errors.New("it is not among the endpoints of the Service kubernetes")
-		}
-		return cmp.Or(err, session.Serves(ctx, r.survey.facts, m))
-	})
-	if err != nil {
-		return "", fmt.Errorf("the API server's manifest was restored, but the server is not ready; make sure that the host's kubelet is running: %w", err)
-	}
-	return "it is ready again", nil
 }
 
-func stoppedAPIServer(_ *survey, t *target) string {
-	host := t.machine.Host
-	switch {
-	case t.is(StepReset, StatusDone) && slices.Contains(t.exit.restart, quietexit.StartKeepalived):
-		return "keepalived is stopped on " + t.name + ", but would start at the next boot. Disable it there, and remove the host from the load balancer's settings."
-	case !t.exit.stopped && len(t.exit.restart) > 0:
-		return fmt.Sprintf("%s no longer has the API server's virtual address. To restore it, run on that host: %s", t.name, strings.Join(t.exit.restart, " && "))
-	case host == nil || !t.exit.stopped && !host.APIServerStopped || t.resetBegan || t.is(StepEtcd, StatusDone) || t.is(StepEtcd, StatusAlreadyDone):
-		return ""
+func (s *apiServerStep) undo(ctx context.Context) (string, error) {
+	if s.machine.Host == nil {
+		return "", errors.New("an earlier run has stopped its API server, and this one does not log in to the host")
 	}
-	return fmt.Sprintf("The API server of %s is stopped. To start it again instead of finishing the removal, run on that host: %s",
-		t.name, strings.Join(append([]string{quietexit.StartByHand(host)}, t.exit.restart...), " && "))
+	host, err := s.pinnedHost(ctx)
+	if err != nil {
+		return "", err
+	}
+	if err := s.start(ctx, host); err != nil {
+		return "", err
+	}
+	s.progress("waiting until its API server is ready again")
+	err = wait.Until(ctx, startTimeout, 2*wait.Pause, func(ctx context.Context) error {
+		announced, err := s.session.APIEndpoints(ctx)
+		if err == nil && len(announced) > 0 && !s.machine.Own.HasAny(announced...) {
+			return errors.New("it is not among the endpoints of the Service kubernetes")
+		}
+		return cmp.Or(err, s.session.Serves(ctx, s.facts, s.machine))
+	})
+	if err != nil {
+		return "", fmt.Errorf("the API server's manifest was restored, but the server is not ready; make sure that the kubelet is running: %w", err)
+	}
+	return "it is ready again", nil
 }

@@ -1,128 +1,103 @@
 package noderemove
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/announce"
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
 
-func decideCordon(_ *survey, t *target) (Status, string) {
-	if t.machine.Node.Spec.Unschedulable {
+type cordonStep struct{ baseStep }
+
+func (s *cordonStep) decide() (Status, string) {
+	if s.node.Node().Spec.Unschedulable {
 		return StatusPending, "it is already cordoned, and remains cordoned"
 	}
 	return StatusPending, ""
 }
 
-func cordon(ctx context.Context, r *run, t *target) (string, error) {
-	t.cordonedHere = !t.machine.Node.Spec.Unschedulable
-	if err := r.editRecord(ctx, t, r.beginRecord); err != nil {
+// check is not content with a cordon that is there already, because the step also writes the record.
+func (s *cordonStep) check(out *verdict) {
+	if s.is(StatusSkipped) && s.will(needsCordon) {
+		out.refuse(reason.Invalid("the tags skip the step cordon, which the other selected steps need; include the tag cordon"))
+	}
+}
+
+func (s *cordonStep) act(ctx context.Context) (string, error) {
+	endsMachine := func(name string) bool {
+		return isCustomStep(name) || slices.ContainsFunc(steps, func(row stepRow) bool { return row.has(wipesHost) && row.name == Step(name) })
+	}
+	if err := s.node.Begin(ctx, s.run.origin.User, s.run.origin.Reason, endsMachine); err != nil {
 		return "", err
 	}
-	if err := wait.DoWithin(ctx, wait.CallTimeout, r.parts.drainer.Cordon, t.drainNode()); err != nil {
+	if err := s.writeNode(ctx, s.drainer.Cordon); err != nil {
 		return "", err
 	}
-	node, err := r.parts.sameNode(ctx, t)
-	switch {
-	case err != nil:
+	if err := s.node.Refresh(ctx); err != nil {
 		return "", err
-	case !node.Spec.Unschedulable:
+	}
+	if !s.node.Node().Spec.Unschedulable {
 		return "", errors.New("the drainer reported success, but the Node is still schedulable")
 	}
-	t.recorded = node.Annotations[topology.RecordAnnotation] != ""
-	if r.cfg.loadBalancerDelay > 0 {
-		return "excluded from load balancers", excludeFromLoadBalancers(ctx, r, t)
+	for _, later := range s.steps() {
+		if err := later.prepare(ctx); err != nil {
+			return "", err
+		}
 	}
 	return "", nil
 }
 
-// beginRecord keeps the record of a removal that is still under way.
-func (r *run) beginRecord(node *corev1.Node, record *topology.Record, patch *nodePatch) error {
-	if record.IsCurrent(node) {
-		record.Reason = cmp.Or(r.origin.Reason, record.Reason)
-		return nil
+func (s *cordonStep) summarize(out *summary) {
+	if s.node.IsGone() {
+		return
 	}
-	record.Started, record.User, record.Reason = time.Now().UTC(), r.origin.User, r.origin.Reason
-	record.Cordoned, record.Inherited = !node.Spec.Unschedulable, record.Inherited && record.Labelled
-	if topology.Readiness(node).Status == corev1.ConditionTrue {
-		// The machine has outlived those steps, or has joined again under the same Node.
-		record.Began = slices.DeleteFunc(record.Began, func(name string) bool { return name == string(StepReset) || r.cfg.isForeignStep(name) })
-	}
-	// A note from just before somebody uncordoned the Node would come back to life with the cordon.
-	for _, name := range topology.CordonAnnotations {
-		if record.Cordoned {
-			patch.Metadata.Annotations[name] = nil
-		}
-	}
-	return nil
+	cordoned := s.node.Node().Spec.Unschedulable
+	out.say(cordoned, "it is cordoned")
+	out.say(!cordoned && s.is(StatusFailed), "it may be cordoned")
+	out.say(!cordoned && s.is(StatusDone), "somebody has uncordoned it")
+	out.say(s.node.Record().Labelled, "it is excluded from load balancers by the label "+corev1.LabelNodeExcludeBalancers)
 }
 
-func decideUncordon(_ *survey, t *target) (Status, string) {
-	record, found := topology.RecordOn(t.machine.Node)
-	var actions []string
-	if record.Labelled {
-		actions = append(actions, "remove the label "+corev1.LabelNodeExcludeBalancers)
+func (s *cordonStep) decideUndo() (Status, string) {
+	if !s.node.HasRecord() && !s.node.HasConditions() {
+		return StatusAlreadyDone, "no removal is in progress"
 	}
-	if record.Cordoned {
+	var actions []string
+	if s.node.Record().Cordoned {
 		actions = append(actions, "uncordon it")
 	}
-	if found || announce.HasConditions(t.machine.Node) {
-		return StatusPending, text.And(append(actions, "remove the removal's annotations and conditions"))
+	if s.node.Record().Labelled {
+		actions = append(actions, "remove the label "+corev1.LabelNodeExcludeBalancers)
 	}
-	return StatusAlreadyDone, "no removal is in progress"
+	return StatusPending, text.And(append(actions, "remove the removal's annotations and conditions"))
 }
 
-// uncordon removes the record last, so that an undo which is killed can be repeated.
-func uncordon(ctx context.Context, r *run, t *target) (detail string, err error) {
-	record := t.machine.Record()
-	if record.Cordoned {
-		if err := wait.DoWithin(ctx, wait.CallTimeout, r.parts.drainer.Uncordon, t.drainNode()); err != nil {
-			return "", err
+func (s *cordonStep) checkUndo(out *verdict) {
+	if node := s.node.Node(); node.Spec.Unschedulable && !s.node.Record().Cordoned {
+		out.warn(finding.New("stays-cordoned", "it remains cordoned, because nothing shows that a removal cordoned it").
+			WithRemedy("if it should accept pods again, run kubectl uncordon %s", node.Name))
+	}
+}
+
+// undo removes the record last, so that an undo which is killed can be repeated.
+func (s *cordonStep) undo(ctx context.Context) (detail string, err error) {
+	err = s.writeNode(ctx, func(ctx context.Context, node drain.Node) error {
+		if !s.node.Record().Cordoned {
+			return nil
 		}
 		detail = "uncordoned"
-	}
-	t.phase = announce.None
-	r.announcer.SetPhase(ctx, t.machine.Node, announce.None, "")
-	err = r.parts.patchNode(ctx, t, func(node *corev1.Node, patch *nodePatch) error {
-		if record.Cordoned && node.Spec.Unschedulable {
-			return errors.New("the drainer reported success, but the Node is still cordoned")
-		}
-		t.machine.Node = node
-		if why := r.survey.whyNoUndo(t); why != "" {
-			return cannotUndo(why)
-		}
-		return forgetRemoval(node, patch)
+		return s.drainer.Uncordon(ctx, node)
 	})
-	if err == nil && !r.cfg.undo && record.Cordoned {
-		r.journal.warn(t.name, StepCordon, finding.New("uncordoned", "it was uncordoned again (uncordon_on_failure)"))
+	if err != nil {
+		return "", err
 	}
-	return detail, err
-}
-
-// forgetRemoval keeps the record of a taint that has stayed, so that a later undo removes it.
-func forgetRemoval(node *corev1.Node, patch *nodePatch) error {
-	record, _ := topology.RecordOn(node)
-	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = node.ResourceVersion, map[string]*string{}
-	for _, name := range topology.Annotations {
-		patch.Metadata.Annotations[name] = nil
-	}
-	if record.Labelled {
-		patch.Metadata.Labels = map[string]*string{corev1.LabelNodeExcludeBalancers: nil}
-	}
-	if !record.Tainted {
-		return nil
-	}
-	stored, err := json.Marshal(topology.Record{Tainted: true})
-	patch.Metadata.Annotations[topology.RecordAnnotation] = new(string(stored))
-	return err
+	s.node.SetPhase(ctx, record.None, "")
+	return detail, s.node.Forget(ctx)
 }

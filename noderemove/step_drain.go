@@ -2,14 +2,11 @@ package noderemove
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
@@ -17,41 +14,72 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
+
+type drainStep struct {
+	baseStep
+	evicted int
+}
 
 func drainRights(v *survey) []kube.Right {
 	rights := drain.Permissions()
-	if v.cfg.disableEviction {
+	if v.cfg.On(option.DisableEviction) {
 		rights = append(rights, kube.Right{Verb: "delete", Resource: "pods"})
 	}
-	if v.cfg.surge {
+	if v.cfg.On(option.DrainSurge) {
 		rights = append(rights, drain.SurgePermissions()...)
 	}
-	// A swapped drainer may act by other means; the plan still looks ahead and reads back.
+	// The caller's drainer has its own connection. The plan still looks ahead and reads back.
 	return slices.DeleteFunc(rights, func(r kube.Right) bool { return v.cfg.drainer != nil && r.Verb != "get" && r.Verb != "list" })
 }
 
-func decideDrain(v *survey, t *target) (Status, string) {
+func restorePodsRights(*survey) []kube.Right { return []kube.Right{{Verb: "list", Resource: "pods"}} }
+
+// drainRequest is what the preview and every step about pods start from.
+func (t *target) drainRequest() drain.Request {
+	req := drain.Request{
+		Node: t.drainNode(), RequireCordon: true, NoWait: t.now().IsUnreachable() || t.cfg.On(option.PoweredOff),
+		Skip: t.cfg.Selector(option.DrainSkipSelector), Surge: t.cfg.On(option.DrainSurge),
+		WaitFor: t.cfg.Selector(option.DrainWaitSelector), HonorMarks: t.cfg.On(option.DrainHonorMarks),
+	}
+	if grace := t.cfg.Time(option.DrainGracePeriod); grace >= 0 {
+		req.GracePeriod = &grace
+	}
+	return req
+}
+
+func (s *drainStep) tries() int {
+	if s.cfg.On(option.AllowUngraceful) {
+		return 1
+	}
+	return 1 + s.cfg.Number(option.DrainRetries)
+}
+
+// escalates means that force is used once the attempts are used up.
+func (s *drainStep) escalates() bool {
+	return s.cfg.On(option.DisableEviction) || s.cfg.On(option.AllowUngraceful)
+}
+
+func (s *drainStep) decide() (Status, string) {
 	switch {
-	case v.cfg.poweredOff: // an earlier run may have gone on without the taint
+	case s.cfg.On(option.PoweredOff): // an earlier run may have gone on without the taint
 		return StatusPending, "add the out-of-service taint, evict once, do not wait for pods"
-	case t.machine.WasDrained():
+	case s.now().WasDrained():
 		return StatusAlreadyDone, "by an earlier run"
-	case t.machine.IsUnreachable():
+	case s.now().IsUnreachable():
 		return StatusPending, "evict once, do not wait for pods"
 	}
-	grace, tries := "their own grace period", "1 attempt"
-	if v.cfg.gracePeriod >= 0 {
-		grace = fmt.Sprintf("grace %.0fs", v.cfg.gracePeriod.Seconds())
+	grace, timeout, delay := "their own grace period", s.cfg.Time(option.DrainTimeout), s.cfg.Time(option.DrainRetryDelay)
+	if period := s.drainRequest().GracePeriod; period != nil {
+		grace = fmt.Sprintf("grace %.0fs", period.Seconds())
 	}
-	if v.cfg.drainTries() > 1 {
-		tries = fmt.Sprintf("%d attempts", v.cfg.drainTries())
-	}
-	detail := fmt.Sprintf("%s, %s of %gs", grace, tries, v.cfg.drainTimeout.Seconds())
-	if began, marked := t.machine.MarkedAt(topology.DrainStartedAnnotation); marked && (v.cfg.disableEviction || v.cfg.allowUngraceful) {
-		used := time.Since(began).Round(time.Second).String()
-		if time.Since(began) >= time.Duration(v.cfg.drainTries())*(v.cfg.drainTimeout+v.cfg.drainRetryDelay)-v.cfg.drainRetryDelay {
+	detail := fmt.Sprintf("%s, %s of %gs", grace, text.Count(s.tries(), "attempt"), timeout.Seconds())
+	if began, marked := record.DrainStarted.On(s.node.Node()); marked && s.escalates() {
+		spent := s.node.Clock.Since(began)
+		used := spent.Round(time.Second).String()
+		if spent >= time.Duration(s.tries())*(timeout+delay)-delay {
 			used = "all"
 		}
 		detail += "; earlier runs have used up " + used + " of that time (uncordon the Node to start again)"
@@ -59,172 +87,197 @@ func decideDrain(v *survey, t *target) (Status, string) {
 	return StatusPending, detail
 }
 
-func (c *config) drainTries() int {
-	if c.allowUngraceful {
-		return 1
+func (s *drainStep) check(out *verdict) {
+	m, ungraceful, poweredOff := s.now(), s.cfg.On(option.AllowUngraceful), s.cfg.On(option.PoweredOff)
+	if poweredOff {
+		out.refuse(checkPoweredOff(m.Node, m.HasHealthyMember(), s.isAnnounced()))
 	}
-	return 1 + c.drainRetries
+	switch {
+	case s.isPending():
+		if m.IsUnreachable() && !ungraceful && !poweredOff {
+			out.refuse(fmt.Errorf("%w, so its pods cannot be stopped and may still be running; restore its kubelet, or set "+
+				"allow_ungraceful_removal=true, or node_powered_off=true if the machine is powered off", ErrNodeUnreachable))
+		}
+		s.warnOfOptions(out)
+	case !s.will(logsIn | deletesNode):
+	case m.Node != nil && s.is(StatusSkipped) && !m.WasMarked():
+		out.warn(finding.New("not-drained", "the tags skip the drain: its pods are not evicted first").WithRemedy("include the tag pre-remove"))
+	case m.Node == nil && m.Host != nil && m.Host.KubeletActive:
+		out.warn(finding.New("not-drained", "it has no Node to drain, but its kubelet runs: its pods are stopped without eviction"))
+	}
 }
 
-func (v *survey) drainRequest(t *target) drain.Request {
-	req := drain.Request{Node: t.drainNode(), RequireCordon: true, NoWait: t.machine.IsUnreachable() || v.cfg.poweredOff}
-	if v.cfg.gracePeriod >= 0 {
-		req.GracePeriod = new(v.cfg.gracePeriod)
+func (s *drainStep) warnOfOptions(out *verdict) {
+	live, ungraceful, poweredOff := !s.now().IsUnreachable(), s.cfg.On(option.AllowUngraceful), s.cfg.On(option.PoweredOff)
+	warnIf := func(applies bool, code, message string) {
+		if applies {
+			out.warn(finding.New(code, "%s", message))
+		}
 	}
-	req.Skip, req.Surge = selector(v.cfg.skipSelector), v.cfg.surge
-	if !t.waitedOut {
-		req.WaitFor, req.HonorMarks = selector(v.cfg.waitSelector), v.cfg.honorMarks
-	}
-	return req
+	warnIf(live && s.cfg.Time(option.DrainGracePeriod) == 0, "no-grace-period", "drain_grace_period is 0: its pods are killed immediately")
+	warnIf(live && ungraceful, "ungraceful", "allow_ungraceful_removal: it is removed even if pods remain")
+	warnIf(live && s.cfg.On(option.DisableEviction), "budgets-bypassed",
+		"drain_disable_eviction: pods that PodDisruptionBudgets still block after the last attempt are deleted")
+	warnIf(!live && !poweredOff, "unreachable", "it is unreachable: its pods may still be running, even after their replacements start")
+	warnIf(poweredOff && ungraceful, "ungraceful",
+		"allow_ungraceful_removal does not wait for volumes, so the Node may be deleted, with its taint, before they are detached")
 }
 
-// selector returns nil for a blank one, which would otherwise select every pod.
-func selector(validated string) (s labels.Selector) {
-	if strings.TrimSpace(validated) != "" {
-		s, _ = labels.Parse(validated)
+// checkPoweredOff takes the caller's word only where nothing speaks against it.
+func checkPoweredOff(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
+	switch ready := kube.Readiness(node).Status; {
+	case ready == corev1.ConditionTrue:
+		return reason.Identity("node_powered_off is set, but its Node is Ready")
+	case ready == corev1.ConditionFalse:
+		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it was just powered off, try again in a minute")
+	case memberAnswers:
+		return reason.Identity("node_powered_off is set, but its etcd member answers")
+	case apiServerAnnounced:
+		return reason.Identity("node_powered_off is set, but its API server is still an endpoint of the Service kubernetes")
 	}
-	return s
+	return nil
 }
 
-func decideUndoDrain(_ *survey, t *target) (Status, string) {
+// guard looks for losses again if the target has had to wait since its cordon.
+func (s *drainStep) guard(ctx context.Context) error {
+	if time.Since(s.previewed) < previewLifetime {
+		return nil
+	}
+	return s.guardLosses(ctx)
+}
+
+func (s *drainStep) act(ctx context.Context) (_ string, err error) {
+	if s.cfg.On(option.PoweredOff) {
+		if err := s.taintIfStillOff(ctx); err != nil {
+			return "", err
+		}
+	}
+	req := s.drainRequest()
+	req.Progress = s.waitingFor("pod")
+	if s.cfg.On(option.AllowUngraceful) { // the pods that may finish have had their time
+		req.WaitFor, req.HonorMarks = nil, false
+	}
+	var spent time.Duration
+	if !req.NoWait && s.escalates() { // a caller who runs in short slices would otherwise never get there
+		if spent, err = s.node.Since(ctx, record.DrainStarted); err != nil {
+			return "", err
+		}
+	}
+	return s.drainWithRetries(ctx, req, spent)
+}
+
+func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spent time.Duration) (string, error) {
+	tries, whole, delay := s.tries(), s.cfg.Time(option.DrainTimeout), s.cfg.Time(option.DrainRetryDelay)
+	bypasses, ungraceful := s.cfg.On(option.DisableEviction), s.cfg.On(option.AllowUngraceful)
+	// Earlier runs have used up some of the tries, and a part of the next one.
+	try := min(1+int((spent+delay)/(whole+delay)), tries+1)
+	timeout := min(whole, time.Duration(try)*(whole+delay)-delay-spent)
+	for ; ; try, timeout = try+1, whole {
+		if timeout <= 0 || try > tries && !bypasses {
+			timeout, req.NoWait = whole, ungraceful
+		}
+		// One pass has no later try to save the bypass for.
+		req.BypassBudgets = bypasses && (try > tries || req.NoWait)
+		switch err := s.drainOnce(ctx, req, timeout); {
+		case err == nil:
+			return text.Count(s.evicted, "pod") + " evicted", nil
+		case ctx.Err() != nil || is(drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned, ErrLossNotAccepted)(err):
+			return "", err
+		case try < tries:
+			s.retrying(fmt.Errorf("attempt %d of %d: %w", try, tries, err))
+			if err := wait.Sleep(ctx, delay); err != nil {
+				return "", err
+			}
+		case try == tries && bypasses:
+			s.retrying(fmt.Errorf("deleting the pods that PodDisruptionBudgets block: %w", err))
+		case ungraceful:
+			s.warn(finding.New("pods-left", "continuing after a failed drain: %v", err))
+			return text.Count(s.evicted, "pod") + " evicted, others remain", nil
+		default:
+			return "", reason.Mark(err, ErrGaveUp)
+		}
+		if err := s.node.Refresh(ctx); err != nil { // a swapped drainer may not watch the cordon
+			return "", err
+		}
+	}
+}
+
+func (s *drainStep) drainOnce(ctx context.Context, req drain.Request, timeout time.Duration) error {
+	result, err := wait.Within(ctx, timeout, s.drainer.Drain, req)
+	s.evicted += result.Evicted
+	for _, pod := range result.EmptyDir {
+		if !slices.Contains(s.run.plan.confirmed[s.name].preview.EmptyDir, pod) {
+			s.warn(finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).About("Pod " + pod.String()))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if len(result.Left) > 0 {
+		s.warn(finding.New("pods-left", "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(text.Strings(result.Left), 20)))
+	}
+	if len(result.Returned) > 0 {
+		s.warn(finding.New("pods-returned", "these pods came back despite the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
+	}
+	if req.NoWait {
+		return nil
+	}
+	left, err := wait.Within(ctx, wait.CallTimeout, s.pods.Pods, req)
+	left = slices.DeleteFunc(left, func(p drain.Pod) bool { return slices.Contains(result.Returned, p) })
+	if err == nil && len(left) > 0 {
+		err = fmt.Errorf("the drainer reported success, but these pods remain: %s", text.Some(text.Strings(left), 5))
+	}
+	return err
+}
+
+// taintIfStillOff looks again, since the taint lets volumes be torn from a machine that may be back.
+func (s *drainStep) taintIfStillOff(ctx context.Context) error {
+	memberAnswers := false
+	for _, c := range s.facts.Etcd {
+		if planned, isMember := s.machine.Members[c.Name]; isMember {
+			state, err := c.Status(ctx)
+			if err != nil {
+				return err
+			}
+			member, _ := state.Member(planned.ID)
+			memberAnswers = memberAnswers || member.Healthy
+		}
+	}
+	return s.node.Taint(ctx, func(node *corev1.Node) error { return checkPoweredOff(node, memberAnswers, false) })
+}
+
+func (s *drainStep) summarize(out *summary) {
+	out.say(!s.node.IsGone() && s.holds(), "it is drained")
+	out.say(!s.node.IsGone() && s.is(StatusPending, StatusFailed), "it may still be running pods")
+	if s.did(wipesHost | deletesNode) {
+		out.leftToDo = append(out.leftToDo, s.run.plan.confirmed[s.name].preview.LeftToDo...)
+	}
+}
+
+// removesTaint is true only if a person asks for the undo, since the volumes may not be detached yet.
+func (s *drainStep) removesTaint() bool { return s.cfg.undo && s.node.Record().Tainted }
+
+func (s *drainStep) decideUndo() (Status, string) {
 	const stay = "evicted pods do not move back"
-	switch record, found := topology.RecordOn(t.machine.Node); {
-	case record.Tainted:
+	switch {
+	case s.removesTaint():
 		return StatusPending, "remove the taint " + corev1.TaintNodeOutOfService + "; " + stay
-	case found:
+	case s.node.HasRecord():
 		return StatusPending, "give any pods that a surge has detached back to their Deployments; " + stay
 	}
 	return StatusAlreadyDone, "no removal is in progress"
 }
 
-func undoDrainRights(*survey) []kube.Right { return []kube.Right{{Verb: "list", Resource: "pods"}} }
+func (s *drainStep) checkUndo(out *verdict) {
+	if node := s.node.Node(); record.IsOutOfService(node) && !s.removesTaint() {
+		out.warn(finding.New("out-of-service", "it keeps the taint %s", corev1.TaintNodeOutOfService).
+			WithRemedy("before the machine is started again, run kubectl taint node %s %s-", node.Name, corev1.TaintNodeOutOfService))
+	}
+}
 
-// undoDrain removes the taint only when a person asks: its volumes may not be detached yet.
-func undoDrain(ctx context.Context, r *run, t *target) (string, error) {
-	if err := wait.DoWithin(ctx, wait.CallTimeout, r.parts.pods.UndoSurge, t.drainNode()); err != nil || !t.machine.Record().Tainted {
+func (s *drainStep) undo(ctx context.Context) (string, error) {
+	if err := wait.DoWithin(ctx, wait.CallTimeout, s.pods.UndoSurge, s.drainNode()); err != nil || !s.removesTaint() {
 		return "", err
 	}
-	if !r.cfg.undo {
-		r.journal.warn(t.name, StepDrain, keepsTaint(t.machine.Node))
-		return "", nil
-	}
-	return "removed the taint", removeTaint(ctx, r, t)
-}
-
-// guardDrain comes after the cordon, so it sees every pod that has arrived since the plan was approved.
-func guardDrain(ctx context.Context, r *run, t *target) error {
-	if err := guardNode(ctx, r, t); err != nil || !r.cfg.isApproved() {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
-	defer cancel()
-	previews, err := r.parts.pods.PreviewLosses(ctx, r.survey.drainRequest(t))
-	if err != nil {
-		return err
-	}
-	// With serial, a pod may have moved here from an earlier target, under which the plan shows its loss.
-	var confirmed []string
-	for _, s := range r.plan.confirmed {
-		confirmed = append(confirmed, s.losses...)
-	}
-	return noFurtherLoss(losses(previews[0]), confirmed)
-}
-
-func drainNode(ctx context.Context, r *run, t *target) (string, error) {
-	if r.cfg.waitForReplacements {
-		if err := recordWorkloads(ctx, r, t); err != nil {
-			return "", err
-		}
-	}
-	if r.cfg.poweredOff {
-		if err := taintIfStillOff(ctx, r, t); err != nil {
-			return "", err
-		}
-	}
-	req := r.survey.drainRequest(t)
-	req.Progress = r.journal.waitingFor(t.name, StepDrain, "pod")
-	spent, err := timeSpent(ctx, r, t, topology.DrainStartedAnnotation, !req.NoWait && (r.cfg.disableEviction || r.cfg.allowUngraceful))
-	if err != nil {
-		return "", err
-	}
-	tries, period, evicted := r.cfg.drainTries(), r.cfg.drainTimeout+r.cfg.drainRetryDelay, 0
-	// Earlier runs have used up some of the tries, and a part of the next one.
-	try := min(1+int((spent+r.cfg.drainRetryDelay)/period), tries+1)
-	timeout := min(r.cfg.drainTimeout, time.Duration(try)*period-r.cfg.drainRetryDelay-spent)
-	for ; ; try, timeout = try+1, r.cfg.drainTimeout {
-		if timeout <= 0 || try > tries && !r.cfg.disableEviction {
-			timeout, req.NoWait = r.cfg.drainTimeout, r.cfg.allowUngraceful
-		}
-		// One pass has no later try to save the bypass for.
-		req.BypassBudgets = r.cfg.disableEviction && (try > tries || req.NoWait)
-		result, err := drainOnce(ctx, r, t, req, timeout)
-		evicted += result.Evicted
-		switch {
-		case err == nil:
-			return text.Count(evicted, "pod") + " evicted", nil
-		case ctx.Err() != nil || errors.Is(err, drain.ErrForbidden) || errors.Is(err, drain.ErrNodeReplaced) || errors.Is(err, drain.ErrUncordoned):
-			return "", err
-		case try < tries:
-			r.journal.retrying(t.name, StepDrain, fmt.Errorf("attempt %d of %d: %w", try, tries, err))
-			if err := wait.Sleep(ctx, r.cfg.drainRetryDelay); err != nil {
-				return "", err
-			}
-		case try == tries && r.cfg.disableEviction:
-			r.journal.retrying(t.name, StepDrain, fmt.Errorf("deleting the pods that PodDisruptionBudgets block: %w", err))
-		case r.cfg.allowUngraceful:
-			r.journal.warn(t.name, StepDrain, finding.New("pods-left", "continuing after a failed drain: %v", err))
-			return text.Count(evicted, "pod") + " evicted, others remain", nil
-		default:
-			return "", reason.Mark(err, ErrGaveUp)
-		}
-		if err := guardNode(ctx, r, t); err != nil { // a swapped drainer may not watch the cordon
-			return "", err
-		}
-	}
-}
-
-// timeSpent returns how long ago the first run began a wait that ends in an escalation, and notes
-// the time if this is the first. A caller who runs in short slices would otherwise never get there.
-func timeSpent(ctx context.Context, r *run, t *target, annotation string, escalates bool) (time.Duration, error) {
-	if !escalates {
-		return 0, nil
-	}
-	if began, marked := t.machine.MarkedAt(annotation); marked {
-		return max(0, time.Since(began)), nil
-	}
-	return 0, r.parts.setMetadata(ctx, t, nil, map[string]*string{annotation: new(time.Now().UTC().Format(time.RFC3339Nano))})
-}
-
-func drainOnce(ctx context.Context, r *run, t *target, req drain.Request, timeout time.Duration) (drain.Result, error) {
-	result, err := wait.Within(ctx, timeout, r.parts.drainer.Drain, req)
-	planned := r.plan.confirmed[t.name].preview
-	for _, pod := range result.Unmanaged {
-		if !slices.Contains(planned.Unmanaged, pod) {
-			r.journal.warn(t.name, StepDrain, finding.New("unplanned-loss", "%s arrived after the plan was made, and was evicted; it has no controller, so it will not be recreated", pod).
-				About("Pod "+pod.String()).WithRemedy("create it again if it is needed"))
-		}
-	}
-	for _, pod := range result.EmptyDir {
-		if !slices.Contains(planned.EmptyDir, pod) {
-			r.journal.warn(t.name, StepDrain, finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).About("Pod "+pod.String()))
-		}
-	}
-	if err != nil {
-		return result, err
-	}
-	if len(result.Left) > 0 {
-		r.journal.warn(t.name, StepDrain, finding.New("pods-left", "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(text.Strings(result.Left), 20)))
-	}
-	if len(result.Returned) > 0 {
-		r.journal.warn(t.name, StepDrain, finding.New("pods-returned", "these pods came back despite the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
-	}
-	if r.parts.drainer == drain.Drainer(r.parts.pods) || req.NoWait { // the library's own drainer ends with this very listing
-		return result, nil
-	}
-	left, err := wait.Within(ctx, wait.CallTimeout, r.parts.pods.Pods, req)
-	left = slices.DeleteFunc(left, func(p drain.Pod) bool { return slices.Contains(result.Returned, p) })
-	if err == nil && len(left) > 0 {
-		err = fmt.Errorf("the drainer reported success, but these pods remain: %s", text.Some(text.Strings(left), 5))
-	}
-	return result, err
+	return "removed the taint", s.node.Untaint(ctx)
 }

@@ -7,38 +7,48 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/hostedit"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
-func isControlPlaneOrEtcd(_ *survey, t *target) bool { return t.machine.IsControlPlaneOrEtcd() }
+// corrections are the references that a step has dealt with.
+type corrections []Reference
 
-func referenceRights(v *survey) (rights []kube.Right) {
-	for _, s := range hostedit.AlwaysCorrected {
-		if v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
-			rights = append(rights, kube.Right{Verb: "update", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
+func (t *target) corrects(ref topology.Reference) bool {
+	return hostedit.CanCorrect(t.facts, ref, t.cfg.On(option.UpdateSurvivors))
+}
+
+// correct corrects the references that the run is to correct, and notes all of them for the report.
+func (c *corrections) correct(ctx context.Context, t *target, refs []topology.Reference) (err error) {
+	for _, ref := range refs {
+		corrected := false
+		if t.corrects(ref) {
+			corrected, err = t.editor(ref).Correct(ctx, ref)
+		}
+		*c = append(*c, t.publicReference(ref, corrected))
+		if err != nil {
+			return fmt.Errorf("%s: %w", ref, err)
 		}
 	}
-	return rights
+	return nil
 }
 
-func (v *survey) corrects(ref topology.Reference) bool {
-	return hostedit.CanCorrect(v.facts, ref, v.cfg.updateSurvivors)
-}
-
-func decideReferences(v *survey, t *target) (Status, string) {
-	switch m := t.machine; {
-	case v.cfg.updateSurvivors:
-		refs := slices.DeleteFunc(v.facts.ReferencesTo(m), func(ref topology.Reference) bool {
-			return !v.corrects(ref) || ref.Change.Kind == references.KubeletConfig // the step StepRedirect names those
-		})
-		return StatusPending, "correct the ConfigMaps and the remaining hosts" + describeRestarts(refs)
-	case m.Node != nil || len(m.Members) > 0 || slices.ContainsFunc(v.facts.ReferencesTo(m), v.corrects):
-		return StatusPending, "correct the ConfigMaps, report the rest"
+func (t *target) editor(ref topology.Reference) hostedit.Editor {
+	return hostedit.Editor{
+		Session: t.session, Facts: t.facts, Gone: t.facts.Gone(ref.Host, t.machine), Guard: t.run.checkLock, Progress: t.progress,
 	}
-	return StatusAlreadyDone, ""
+}
+
+func (t *target) publicReference(ref topology.Reference, corrected bool) Reference {
+	p := Reference{Target: t.name, Place: ref.Change.Path, Edit: ref.Edit(), Corrected: corrected}
+	if ref.Host != nil {
+		p.Host = ref.Host.Name
+	}
+	return p
 }
 
 func describeRestarts(refs []topology.Reference) (description string) {
@@ -54,71 +64,129 @@ func describeRestarts(refs []topology.Reference) (description string) {
 	return description
 }
 
-// correctReferences finds what still points at t, corrects what it may, and reports the rest.
-func correctReferences(ctx context.Context, r *run, t *target) (string, error) {
-	facts, gone := r.survey.facts, r.survey.facts.Gone(nil, t.machine)
-	if err := correctAndRecord(ctx, r, t, StepReferences, topology.ClusterReferences(facts.Cluster, gone, facts.Successor)); err != nil {
+func (s *baseStep) warnThatSettingsStay(out *verdict) {
+	if s.isOnRecord() {
+		out.warn(finding.New("settings-stay", "settings that the removal has pointed at other servers are not changed back").
+			WithRemedy("to use this host again, add it to them, for example with Kubespray's cluster.yml"))
+	}
+}
+
+// redirectStep points the nodes that depend on the target at another API server, before the target's stops.
+type redirectStep struct {
+	baseStep
+	corrections
+}
+
+// redirected are the settings that the step changes.
+func (t *target) redirected() []topology.Reference {
+	if !t.cfg.On(option.UpdateSurvivors) || !t.cfg.runs(redirects) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(t.facts.Dependents), func(ref topology.Reference) bool {
+		return !t.facts.Names(ref, t.machine) || !hostedit.CanRedirect(t.facts, ref)
+	})
+}
+
+func (s *redirectStep) applies() bool { return len(s.redirected()) > 0 }
+
+func (s *redirectStep) decide() (Status, string) {
+	refs := s.redirected()
+	return StatusPending, "point " + text.Count(len(refs), "setting") + " at another API server" + describeRestarts(refs)
+}
+
+func (s *redirectStep) act(ctx context.Context) (string, error) {
+	if err := s.awaitSuccessor(ctx); err != nil {
 		return "", err
 	}
-	hosts, read := facts.MayName(topology.Machines{t.machine}), r.parts.session.HostsToRead(facts, topology.Machines{t.machine})
-	if len(read) > 0 {
-		r.journal.progress(t.name, StepReferences, "reading the settings of %s", text.Count(len(read), "host"))
+	s.findDependents(ctx)
+	refs := s.redirected()
+	for _, ref := range refs {
+		// All the targets go at once, so that no file is left naming only another of them.
+		gone := s.facts.Gone(ref.Host, s.facts.Targets.Where((*topology.Machine).IsControlPlane)...)
+		ref.Change = references.Redirect(ref.Change.File, gone, s.facts.Successor)
+		corrected, err := s.editor(ref).Correct(ctx, ref)
+		s.corrections = append(s.corrections, s.publicReference(ref, corrected))
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", ref, err)
+		}
 	}
-	r.parts.session.ReadAgain(ctx, facts, read)
-	if unread := hosts.Where(func(m *topology.Machine) bool { return m.Host == nil }); len(unread) > 0 {
-		r.journal.followUps = append(r.journal.followUps, fmt.Sprintf("The files of %s could not be read: search them for %s, in /etc/kubernetes, /etc/etcd.env and the local "+
-			"API proxy's settings.", text.Some(text.Strings(unread), 10), text.Some(gone, 3)))
+	return text.Count(len(refs), "setting") + " now point to " + s.facts.Successor, nil
+}
+
+func (s *redirectStep) summarize(out *summary) {
+	out.references = append(out.references, s.corrections...)
+}
+func (s *redirectStep) checkUndo(out *verdict) { s.warnThatSettingsStay(out) }
+
+// referencesStep finds what still points at the target, corrects what it may, and reports the rest.
+type referencesStep struct {
+	baseStep
+	corrections
+	unread topology.Machines
+}
+
+func referenceRights(v *survey) (rights []kube.Right) {
+	for _, s := range hostedit.AlwaysCorrected {
+		if v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
+			rights = append(rights, kube.Right{Verb: "update", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
+		}
 	}
-	onHosts := slices.DeleteFunc(facts.ReferencesTo(t.machine), func(ref topology.Reference) bool { return ref.Host == nil })
-	if err := correctAndRecord(ctx, r, t, StepReferences, onHosts); err != nil {
+	return rights
+}
+
+func (s *referencesStep) applies() bool { return s.machine.IsControlPlaneOrEtcd() }
+
+func (s *referencesStep) decide() (Status, string) {
+	switch m := s.machine; {
+	case s.cfg.On(option.UpdateSurvivors):
+		refs := slices.DeleteFunc(s.facts.ReferencesTo(m), func(ref topology.Reference) bool {
+			return !s.corrects(ref) || ref.Change.Kind == references.KubeletConfig // the redirect names those
+		})
+		return StatusPending, "correct the ConfigMaps and the remaining hosts" + describeRestarts(refs)
+	case m.Node != nil || len(m.Members) > 0 || slices.ContainsFunc(s.facts.ReferencesTo(m), s.corrects):
+		return StatusPending, "correct the ConfigMaps, report the rest"
+	}
+	return StatusAlreadyDone, ""
+}
+
+func (s *referencesStep) show(out *Target) {
+	if !s.isPending() || s.run != nil {
+		return
+	}
+	redirected := text.Strings(s.redirected())
+	for _, ref := range s.facts.ReferencesTo(s.machine) {
+		out.references = append(out.references, s.publicReference(ref, s.corrects(ref) || slices.Contains(redirected, ref.String())))
+	}
+}
+
+func (s *referencesStep) act(ctx context.Context) (string, error) {
+	inCluster := topology.ClusterReferences(s.facts.Cluster, s.facts.Gone(nil, s.machine), s.facts.Successor)
+	if err := s.correct(ctx, s.target, inCluster); err != nil {
+		return "", err
+	}
+	hosts := s.session.HostsToRead(s.facts, topology.Machines{s.machine})
+	if len(hosts) > 0 {
+		s.progress("reading the settings of %s", text.Count(len(hosts), "host"))
+	}
+	s.session.ReadAgain(ctx, s.facts, hosts)
+	s.unread = s.facts.MayName(topology.Machines{s.machine}).Where(func(m *topology.Machine) bool { return m.Host == nil })
+	onHosts := slices.DeleteFunc(s.facts.ReferencesTo(s.machine), func(ref topology.Reference) bool { return ref.Host == nil })
+	if err := s.correct(ctx, s.target, onHosts); err != nil {
 		return "", err
 	}
 	corrected := map[bool]int{}
-	for _, ref := range r.journal.references {
-		if ref.Target == t.name {
-			corrected[ref.Corrected]++
-		}
+	for _, ref := range s.corrections {
+		corrected[ref.Corrected]++
 	}
 	return fmt.Sprintf("%d corrected, %d left", corrected[true], corrected[false]), ctx.Err()
 }
 
-// correctEtcdManifests comes before the member leaves. The edit restarts another host's etcd, which
-// three members tolerate and the two that remain would not. A member with data ignores the setting.
-func correctEtcdManifests(ctx context.Context, r *run, t *target) error {
-	return correctAndRecord(ctx, r, t, StepEtcd, slices.DeleteFunc(r.survey.facts.ReferencesTo(t.machine), func(ref topology.Reference) bool {
-		return ref.Change.Kind != references.EtcdManifest
-	}))
-}
-
-// correctAndRecord corrects the references that the run is to correct, and notes them for the report. What an
-// earlier step leaves, the step StepReferences finds again.
-func correctAndRecord(ctx context.Context, r *run, t *target, step Step, refs []topology.Reference) (err error) {
-	for _, ref := range refs {
-		corrected := false
-		if r.survey.corrects(ref) {
-			corrected, err = r.editor(t, step, ref).Correct(ctx, ref)
-		}
-		if corrected || step == StepReferences {
-			r.journal.references = append(r.journal.references, publicReference(ref, t, corrected))
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", ref, err)
-		}
-	}
-	return nil
-}
-
-func (r *run) editor(t *target, step Step, ref topology.Reference) hostedit.Editor {
-	return hostedit.Editor{
-		Session: r.parts.session, Facts: r.survey.facts, Gone: r.survey.facts.Gone(ref.Host, t.machine), Guard: r.checkLock,
-		Progress: func(format string, args ...any) { r.journal.progress(t.name, step, format, args...) },
+func (s *referencesStep) summarize(out *summary) {
+	out.references = append(out.references, s.corrections...)
+	if len(s.unread) > 0 {
+		out.leave("The files of %s could not be read: search them for %s, in /etc/kubernetes, /etc/etcd.env and the local API proxy's settings.",
+			text.Some(text.Strings(s.unread), 10), text.Some(s.facts.Gone(nil, s.machine), 3))
 	}
 }
 
-func publicReference(ref topology.Reference, t *target, corrected bool) Reference {
-	p := Reference{Target: t.name, Place: ref.Change.Path, Edit: ref.Edit(), Corrected: corrected}
-	if ref.Host != nil {
-		p.Host = ref.Host.Name
-	}
-	return p
-}
+func (s *referencesStep) checkUndo(out *verdict) { s.warnThatSettingsStay(out) }

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
@@ -17,6 +15,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
@@ -39,20 +39,28 @@ func resetRights(v *survey) []kube.Right {
 	return []kube.Right{{Verb: "list", Resource: "persistentvolumes"}}
 }
 
-func decideReset(v *survey, t *target) (Status, string) {
-	switch {
-	case v.cfg.poweredOff:
-		return StatusSkipped, "node_powered_off"
-	case !v.cfg.resetNodes:
-		return StatusSkipped, "reset_nodes=false"
-	case t.machine.Unreached:
-		return StatusSkipped, "the host does not answer, and has no Node"
-	case t.machine.Clean && t.machine.Node != nil:
-		return StatusAlreadyDone, "by an earlier run"
-	case t.machine.Clean:
-		return StatusAlreadyDone, "the host has no CA of this cluster"
+type resetStep struct {
+	baseStep
+	inspection reset.Inspection
+	// isClean means that the resetter has found nothing to do.
+	isClean bool
+	// mayHaveActed is false as long as the host is known to be unchanged.
+	mayHaveActed bool
+}
+
+func (c *config) resetOptions(layout reset.Layout) reset.Options {
+	opts := reset.Options{
+		Layout: layout, Profile: reset.Profile(c.Text(option.ResetProfile)), SkipTags: resetTagsAmong(c.skipTags),
+		KeepPaths: c.List(option.ResetKeepPaths), KeepRuntime: c.On(option.ResetKeepRuntime),
+		KeepFirewall: !c.On(option.FlushIptables), KeepNetwork: !c.On(option.ResetRestartNetwork),
 	}
-	return StatusPending, "profile " + string(v.cfg.reset.Profile)
+	if c.IsSet(option.ResetGracePeriod) {
+		opts.GracePeriod = new(c.Time(option.ResetGracePeriod))
+	}
+	if !c.selects(tagReset) {
+		opts.Tags = resetTagsAmong(c.tags)
+	}
+	return opts
 }
 
 func (p *parts) volumePaths(ctx context.Context) (clusterfacts.Volumes, error) {
@@ -63,140 +71,177 @@ func (p *parts) volumePaths(ctx context.Context) (clusterfacts.Volumes, error) {
 	return volumes, nil
 }
 
-func (v *survey) resetRequest(p *parts, t *target) (req reset.Request, err error) {
-	m := t.machine
-	req = reset.Request{Host: t.name, Options: v.cfg.resetOptions(m.Layout), WipeEtcd: m.Has(topology.Etcd), EtcdCAs: v.facts.EtcdCAs()}
+func (s *resetStep) decide() (Status, string) {
+	switch m := s.machine; {
+	case s.cfg.On(option.PoweredOff):
+		return StatusSkipped, "node_powered_off"
+	case !s.cfg.On(option.ResetNodes):
+		return StatusSkipped, "reset_nodes=false"
+	case m.Unreached:
+		return StatusSkipped, "the host does not answer, and has no Node"
+	case m.Clean && m.Node != nil, s.isClean:
+		return StatusAlreadyDone, "by an earlier run"
+	case m.Clean:
+		return StatusAlreadyDone, "the host has no CA of this cluster"
+	}
+	return StatusPending, "profile " + s.cfg.Text(option.ResetProfile)
+}
+
+func (s *resetStep) request(volumes clusterfacts.Volumes) (req reset.Request, err error) {
+	m := s.machine
+	req = reset.Request{Host: s.name, Options: s.cfg.resetOptions(m.Layout), WipeEtcd: m.Has(topology.Etcd), EtcdCAs: s.facts.EtcdCAs()}
 	if m.Host != nil {
 		req.MachineID, req.BootID, req.WipeEtcd = m.Host.MachineID, m.Host.BootID, m.OwnsEtcd
 	}
 	// A Node stays Ready for a while after a reset has stopped its kubelet.
-	req.NodeAlive = m.IsReady() && !t.resetBegan && !m.WasMarked()
-	for _, volume := range t.volumes.On(m.Node) {
+	req.NodeAlive = m.IsReady() && !s.mayHaveActed && !m.WasMarked()
+	for _, volume := range volumes.On(m.Node) {
 		req.Volumes = append(req.Volumes, reset.Volume{Name: volume.Name, Path: volume.Path})
 	}
-	req.Executor, err = p.session.Hosts.Executor(m)
+	req.Executor, err = s.session.Hosts.Executor(m)
 	return req, err
 }
 
-func (v *survey) inspect(ctx context.Context, p *parts, t *target) (reset.Inspection, error) {
-	req, err := v.resetRequest(p, t)
+func (s *resetStep) inspect(ctx context.Context) error {
+	req, err := s.request(s.volumes)
 	if err != nil {
-		return reset.Inspection{}, err
-	}
-	return wait.Within(ctx, wait.CallTimeout, p.resetter.Inspect, req)
-}
-
-// guardReset asks etcd once more before its data is wiped, whatever the steps before it found.
-func guardReset(ctx context.Context, r *run, t *target) error {
-	if err := guardAfterDrain(ctx, r, t); err != nil {
 		return err
 	}
-	// The library's own resetter checks the machine in each command. The caller's code may not.
-	if t.machine.Host != nil && (r.cfg.resetter != nil || len(r.cfg.wrapResetter) > 0 || r.cfg.hasCallersCode()) {
-		if err := r.parts.session.ReadSameHost(ctx, r.survey.facts, t.machine); err != nil && !isDisconnection(err) {
+	s.inspection, err = wait.Within(ctx, wait.CallTimeout, s.resetter.Inspect, req)
+	// With no host to ask, the resetter's word is all there is.
+	s.isClean = s.machine.Node == nil && s.cfg.connector == nil && len(s.inspection.Leftovers) == 0
+	return err
+}
+
+func (s *resetStep) show(out *Target) { out.Reset = s.inspection }
+
+func (s *resetStep) check(out *verdict) {
+	m := s.machine
+	out.warn(s.inspection.Findings...)
+	if m.Clean && m.Host != nil && m.Host.HasEtcdState() {
+		out.warn(finding.New("foreign-etcd", "it has etcd files, but no CA that shows which cluster they belong to, so they are kept"))
+	}
+	if !s.is(StatusSkipped) || !s.will(deletesNode) {
+		return
+	}
+	when, what, how := "so", "its kubelet can register again", "run on the host: systemctl disable --now kubelet"
+	if m.IsUnreachable() {
+		when = "so if it comes back"
+	}
+	if m.IsControlPlane() {
+		what, how = what+" and its API server is still running", how+" && crictl rmp --all --force"
+	}
+	if m.Distribution() != nil {
+		how = m.Distribution().Cleanup
+	}
+	out.warn(finding.New("not-reset", "it is not reset, %s %s", when, what).WithRemedy("to prevent that, %s", how))
+}
+
+// guard identifies the host for the caller's hooks, and asks etcd once more before its data is wiped.
+func (s *resetStep) guard(ctx context.Context) error {
+	if len(s.cfg.before) > 0 {
+		if err := s.identifyHost(ctx); err != nil && !isDisconnection(err) {
 			return err
-		} else if err != nil {
-			t.mustBeRead = true
 		}
 	}
-	if !t.machine.Has(topology.Etcd) {
+	if !s.machine.Has(topology.Etcd) {
 		return nil
 	}
-	for _, c := range r.survey.facts.Etcd {
+	for _, c := range s.facts.Etcd {
 		state, err := c.SettledStatus(ctx)
 		if err != nil || !state.HasQuorum {
 			return cmp.Or(err, c.Wrap(etcdmember.ErrQuorumLost))
 		}
-		if i := slices.IndexFunc(state.Members, t.machine.EtcdHost().Runs); i >= 0 {
+		if i := slices.IndexFunc(state.Members, s.machine.EtcdHost().Runs); i >= 0 {
 			return outdated("it runs etcd member %s", state.Members[i])
 		}
 	}
 	return nil
 }
 
+func (s *resetStep) identifyHost(ctx context.Context) error {
+	if s.machine.Host == nil {
+		return nil
+	}
+	return s.session.ReadSameHost(ctx, s.facts, s.machine)
+}
+
 func isDisconnection(err error) bool {
 	return errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable) || errors.Is(err, pin.ErrChanged)
 }
 
-func resetHost(ctx context.Context, r *run, t *target) (_ string, err error) {
-	defer func() {
-		if err != nil {
-			withdrawReset(ctx, r, t)
+func (s *resetStep) act(ctx context.Context) (string, error) {
+	err := s.resetWithRetries(ctx)
+	if err == nil {
+		s.node.Require(func() error { return nil }) // no pod can start there any more, so the cordon no longer matters
+		if opts := s.cfg.resetOptions(s.machine.Layout); len(opts.Tags)+len(opts.SkipTags) == 0 {
+			err = s.node.Set(ctx, record.HostReset)
 		}
-	}()
+		return "", err
+	}
+	if earlier, _ := record.On(s.machine.Node); !s.mayHaveActed && !earlier.HasBegun(string(s.row.name)) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callerGracePeriod)
+		defer cancel()
+		_ = s.node.WithdrawStep(ctx, string(s.row.name)) // if this fails, an undo is refused, which is safe
+	}
+	return "", err
+}
+
+func (s *resetStep) resetWithRetries(ctx context.Context) error {
 	for try := 1; ; try++ {
-		err := resetOnce(ctx, r, t)
+		err := s.resetOnce(ctx)
 		switch {
-		case err == nil && t.machine.Node != nil && r.cfg.hasCallersCode() && r.cfg.resetsWhole():
-			if err := r.parts.setMetadata(ctx, t, nil, map[string]*string{topology.ResetAnnotation: now()}); !kube.IsGone(err) {
-				return "", err
-			}
-			return "", nil
 		case !isDisconnection(err) || ctx.Err() != nil:
-			return "", err
+			return err
 		case try == resetTries:
-			return "", reason.Mark(err, ErrGaveUp)
+			return reason.Mark(err, ErrGaveUp)
 		}
-		t.mustBeRead = true
-		r.journal.retrying(t.name, StepReset, err)
-		if err := cmp.Or(wait.Sleep(ctx, reconnectPause), r.checkLock(ctx)); err != nil {
-			return "", err
+		s.retrying(err)
+		if err := cmp.Or(wait.Sleep(ctx, reconnectPause), s.run.checkLock(ctx)); err != nil {
+			return err
 		}
 	}
 }
 
-func resetOnce(ctx context.Context, r *run, t *target) (err error) {
-	if t.mustBeRead && t.machine.Host != nil {
-		if err := r.parts.session.ReadSameHost(ctx, r.survey.facts, t.machine); err != nil {
-			return err
-		}
-	}
-	if t.volumes, err = r.parts.volumePaths(ctx); err != nil { // a volume may have been made during the drain
+func (s *resetStep) resetOnce(ctx context.Context) error {
+	if err := s.identifyHost(ctx); err != nil {
 		return err
 	}
-	req, err := r.survey.resetRequest(r.parts, t)
+	volumes, err := s.volumePaths(ctx) // a volume may have been made during the drain
 	if err != nil {
 		return err
 	}
-	t.resetBegan, req.Progress = true, func(action string) {
-		t.resetActed = true
-		r.journal.progress(t.name, StepReset, "%s", action)
-	}
-	grace := max(r.cfg.resetGrace, req.Options.Layout.StopGracePeriod)
-	result, err := wait.Within(ctx, resetTimeout+podGroups*grace, r.parts.resetter.Reset, req)
-	for _, f := range finding.Add(nil, t.name, result.Findings...) {
-		r.journal.warn(t.name, StepReset, f)
-	}
-	if _, own := r.parts.resetter.(*reset.Shell); own || err != nil { // the library's own resetter ends by reading the host back
+	req, err := s.request(volumes)
+	if err != nil {
 		return err
 	}
-	after, err := r.survey.inspect(ctx, r.parts, t)
+	req.Progress = func(action string) {
+		s.mayHaveActed = true
+		s.progress("%s", action)
+	}
+	grace := max(s.cfg.Time(option.ResetGracePeriod), req.Options.Layout.StopGracePeriod)
+	result, err := wait.Within(ctx, resetTimeout+podGroups*grace, s.resetter.Reset, req)
+	s.mayHaveActed = s.mayHaveActed || !errors.Is(err, reset.ErrRefused)
+	s.warn(result.Findings...)
+	if err != nil {
+		return err
+	}
+	req.NodeAlive, req.Progress = false, nil
+	after, err := wait.Within(ctx, wait.CallTimeout, s.resetter.Inspect, req)
 	if err == nil && len(after.Leftovers) > 0 {
 		return fmt.Errorf("the host still has: %s", text.Some(after.Leftovers, 10))
 	}
 	return err
 }
 
-// resetHasBegun goes by the kubelet where version 1.0 has left no record: a reset stops it first.
-func resetHasBegun(_ *survey, t *target) string {
-	switch m, record := t.machine, t.machine.Record(); {
-	case record.HasBegun(string(StepReset)):
-		return "the reset of its host has begun"
-	case record.Inherited && m.WentPastDrain() && (!m.IsReady() || m.Host != nil && !m.Host.KubeletActive):
-		return "its kubelet has stopped, so the reset of its host may have begun"
-	}
-	return ""
+func (s *resetStep) summarize(out *summary) {
+	out.say(s.holds(), "its host is reset")
+	out.say(!s.holds() && s.passed() != "", "its host is partly reset")
 }
 
-// withdrawReset keeps the undo possible after a reset that has not changed anything.
-func withdrawReset(ctx context.Context, r *run, t *target) {
-	if _, own := r.parts.resetter.(*reset.Shell); !own || t.resetActed || t.machine.Node == nil || t.machine.Record().HasBegun(string(StepReset)) {
-		return
+func (s *resetStep) passed() string {
+	if s.mayHaveActed || s.isOnRecord() {
+		return "the reset of its host has begun"
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callerGracePeriod)
-	defer cancel()
-	t.resetBegan = nil != r.editRecord(ctx, t, func(_ *corev1.Node, record *topology.Record, _ *nodePatch) error {
-		record.Began = slices.DeleteFunc(record.Began, func(name string) bool { return name == string(StepReset) })
-		return nil
-	})
+	return ""
 }

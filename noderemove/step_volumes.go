@@ -4,30 +4,40 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
-// decideVolumes waits behind a machine that is off, too: the taint that frees its volumes is read
+// volumesStep waits behind a machine that is off, too: the taint that frees its volumes is read
 // from the Node, and would be lost with it.
-func decideVolumes(v *survey, t *target) (Status, string) {
+type volumesStep struct{ baseStep }
+
+func (s *volumesStep) decide() (Status, string) {
 	switch {
-	case t.machine.WasDrained() && !v.cfg.poweredOff:
+	case s.now().WasDrained() && !s.cfg.On(option.PoweredOff):
 		return StatusAlreadyDone, "by an earlier run"
-	case v.cfg.allowUngraceful:
+	case s.cfg.On(option.AllowUngraceful):
 		return StatusSkipped, "allow_ungraceful_removal"
 	}
-	return StatusPending, fmt.Sprintf("wait up to %gs for them to detach", v.cfg.volumeTimeout.Seconds())
+	return StatusPending, fmt.Sprintf("wait up to %gs for them to detach", s.cfg.Time(option.VolumeDetachTimeout).Seconds())
 }
 
-func waitForVolumes(ctx context.Context, r *run, t *target) (string, error) {
-	req := r.survey.drainRequest(t)
-	req.NoWait, req.Progress = false, r.journal.waitingFor(t.name, StepVolumes, "volume")
-	if err := wait.DoWithin(ctx, r.cfg.volumeTimeout, r.parts.drainer.WaitForVolumes, req); err != nil || r.parts.drainer == drain.Drainer(r.parts.pods) {
+func (s *volumesStep) check(out *verdict) {
+	if !s.cfg.chooses(s.row) && s.will(evicts) && s.will(logsIn|deletesNode) {
+		out.warn(finding.New("not-drained", "the tags skip the wait for volumes: they may still be attached when it is removed").
+			WithRemedy("include the tag volumes"))
+	}
+}
+
+func (s *volumesStep) act(ctx context.Context) (string, error) {
+	req := s.drainRequest()
+	req.NoWait, req.Progress = false, s.waitingFor("volume")
+	if err := wait.DoWithin(ctx, s.cfg.Time(option.VolumeDetachTimeout), s.drainer.WaitForVolumes, req); err != nil {
 		return "", err
 	}
-	left, err := wait.Within(ctx, wait.CallTimeout, r.parts.pods.Volumes, req)
+	left, err := wait.Within(ctx, wait.CallTimeout, s.pods.Volumes, req)
 	if err == nil && len(left) > 0 {
 		err = fmt.Errorf("the drainer reported success, but these are still attached: %s", text.Some(left, 5))
 	}

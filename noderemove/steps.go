@@ -10,97 +10,186 @@ import (
 
 // steps is the order of a removal. The plan, the run, the tags, the rights, the report and the undo
 // are all read from it.
-var steps = []step{
+var steps = []stepRow{
+	{name: StepCordon, tag: tagPreRemove, new: stepOf[cordonStep], traits: onNode | allTargetsFirst, undoName: "uncordon"},
+	{name: StepWait, tag: tagPreRemove, new: stepOf[waitStep], traits: onNode | needsCordon},
 	{
-		name: StepCordon, tag: tagPreRemove, onNode: true, allTargetsFirst: true,
-		decide: decideCordon, guard: guardNode, act: cordon,
-		undo: reversal{decide: decideUncordon, act: uncordon},
-	}, {
-		name: StepWait, tag: tagPreRemove, onNode: true, applies: waitsForPods,
-		decide: decideWait, guard: guardNode, act: waitForPods,
-	}, {
-		name: StepDrain, tag: tagPreRemove, onNode: true, rights: drainRights,
-		decide: decideDrain, guard: guardDrain, act: drainNode,
-		undo: reversal{decide: decideUndoDrain, rights: undoDrainRights, act: undoDrain},
-	}, {
-		name: StepVolumes, tag: tagPreRemove, onNode: true,
-		decide: decideVolumes, guard: guardNode, act: waitForVolumes,
-	}, {
-		name: StepReplacements, tag: tagPreRemove, onNode: true, applies: waitsForReplacements,
-		decide: decideReplacements, guard: guardNode, act: waitForReplacements,
-	}, {
-		name: StepLoadBalancers, tag: tagPreRemove, onNode: true, applies: delaysForLoadBalancers,
-		decide: decideLoadBalancers, guard: guardNode, act: waitForLoadBalancers,
-	}, {
-		name: StepRedirect, tag: tagEtcd, applies: hasRedirects, recorded: true,
-		decide: decideRedirect, guard: guardNode, act: redirect,
-	}, {
-		name: StepAPIServer, tag: tagReset, applies: isControlPlane, recorded: true,
-		decide: decideAPIServer, guard: guardAPIServer, act: stopAPIServer, leftToDo: stoppedAPIServer,
-		undo: reversal{decide: decideStartAPIServer, act: startAPIServer},
-	}, {
-		name: StepEtcd, tag: tagEtcd, applies: runsEtcd, recorded: true, irreversible: true, passed: hasLeftEtcd,
-		decide: decideEtcd, guard: guardAfterDrain, act: leaveEtcd, leftToDo: evenEtcdHosts,
-	}, {
-		name: StepReferences, tag: tagEtcd, applies: isControlPlaneOrEtcd, rights: referenceRights, recorded: true, irreversible: true,
-		decide: decideReferences, guard: guardAfterDrain, act: correctReferences,
-	}, {
-		name: StepReset, tag: tagReset, rights: resetRights, recorded: true, irreversible: true, passed: resetHasBegun,
-		decide: decideReset, guard: guardReset, act: resetHost,
-	}, {
-		name: StepDelete, tag: tagPostRemove, onNode: true, rights: deleteRights, irreversible: true, passed: nodeIsDeleted,
-		decide: decideDelete, guard: guardAfterDrain, act: deleteNode,
+		name: StepDrain, tag: tagPreRemove, new: stepOf[drainStep], traits: onNode | needsCordon | evicts, rights: drainRights,
+		undoName: "restore-pods", undoRights: restorePodsRights,
 	},
+	{name: StepVolumes, tag: tagPreRemove, new: stepOf[volumesStep], traits: onNode | awaitsVolumes},
+	{name: StepReplacements, tag: tagPreRemove, new: stepOf[replacementsStep], traits: onNode},
+	{name: StepLoadBalancers, tag: tagPreRemove, new: stepOf[loadBalancersStep], traits: onNode | needsCordon},
+	{name: StepRedirect, tag: tagEtcd, new: stepOf[redirectStep], traits: recorded | redirects},
+	{
+		name: StepAPIServer, tag: tagReset, new: stepOf[apiServerStep], traits: recorded | afterDrain | logsIn | endsService,
+		undoName: "start-api-server",
+	},
+	{name: StepEtcd, tag: tagEtcd, new: stepOf[etcdStep], traits: recorded | afterDrain | endsService | leavesEtcd},
+	{name: StepReferences, tag: tagEtcd, new: stepOf[referencesStep], traits: recorded | afterDrain | needsNoMember, rights: referenceRights},
+	{
+		name: StepReset, tag: tagReset, new: stepOf[resetStep], rights: resetRights,
+		traits: recorded | afterDrain | logsIn | endsService | needsNoMember | wipesHost,
+	},
+	{name: StepDelete, tag: tagPostRemove, new: stepOf[deleteStep], traits: onNode | afterDrain | endsService | deletesNode, rights: deleteRights},
 }
 
-// step is a row of the table. It needs a name, a tag, decide, a guard and act.
-type step struct {
-	name Step
-	tag  string
+// The steps of each node, in their order.
+const (
+	StepCordon        Step = "cordon"
+	StepWait          Step = "wait"
+	StepDrain         Step = "drain"
+	StepVolumes       Step = "volumes"
+	StepReplacements  Step = "replacements"
+	StepLoadBalancers Step = "load-balancers"
+	StepRedirect      Step = "redirect"
+	StepAPIServer     Step = "api-server"
+	StepEtcd          Step = "etcd"
+	StepReferences    Step = "references"
+	StepReset         Step = "reset"
+	StepDelete        Step = "delete"
+)
+
+// stepRow is a row of the table. It needs a name, a tag and new.
+type stepRow struct {
+	name   Step
+	tag    string
+	new    func() step
+	traits trait
+	// undoName is what an undo calls the step. Empty means "undo-" and its name.
+	undoName           Step
+	rights, undoRights func(*survey) []kube.Right
 	// goesWith is the built-in step with which the tags choose a custom one, and empty for a built-in step.
 	goesWith Step
-	// onNode steps have nothing to do for a host without a Node.
-	onNode bool
-	// allTargetsFirst steps end on every target before a later step starts on any.
-	allTargetsFirst bool
-	// recorded steps are noted on the Node before they act, because an undo must know of them.
-	recorded bool
-	// irreversible steps end the time in which uncordon_on_failure applies.
-	irreversible bool
-	// applies says whether the step is listed for a target at all.
-	applies func(*survey, *target) bool
-	rights  func(*survey) []kube.Right
-	// decide says whether there is work to do, and describes it.
-	decide func(*survey, *target) (Status, string)
-	// guard looks again at the facts on which the step rests, before any hook and just before act.
-	guard func(context.Context, *run, *target) error
-	// act does the work, and says in a few words what came of it.
-	act  func(context.Context, *run, *target) (string, error)
-	undo reversal
-	// passed says how this step has taken a target past the point of no return, or returns "".
-	passed func(*survey, *target) string
-	// leftToDo returns a sentence for the report if the step has left something for a person to do.
-	leftToDo func(*survey, *target) string
 }
 
-func (v *survey) decideSteps(t *target) (states []StepState) {
-	for _, s := range v.cfg.steps {
-		state := StepState{Step: s.name, Status: StatusSkipped}
-		switch {
-		case s.applies != nil && !s.applies(v, t):
-			continue
-		case !v.cfg.chooses(s):
-			state.Detail = "skipped by tags"
-		case t.machine.Missing:
-			state.Status, state.Detail = StatusAlreadyDone, "it is gone"
-		case !s.onNode || t.machine.Node != nil:
-			state.Status, state.Detail = s.decide(v, t)
-		case slices.Equal(t.machine.Roles, []string{topology.Etcd}):
-			state.Detail = "the host is not a Node"
-		default:
-			state.Status, state.Detail = StatusAlreadyDone, "there is no Node "+t.machine.WantedNodeName()
-		}
-		states = append(states, state)
+// trait is a set of a step's properties. The runner, the checks and other steps ask for these, and
+// never for a step by its name.
+type trait int
+
+// How the runner treats a step.
+const (
+	// onNode steps have nothing to do for a host without a Node.
+	onNode trait = 1 << iota
+	// allTargetsFirst steps end on every target of a batch before a later step starts on any.
+	allTargetsFirst
+	// recorded steps are noted on the Node before they act, because an undo must know of them.
+	recorded
+	// afterDrain steps act only if the cluster can still do without the target, and nothing new would be lost.
+	afterDrain
+	// undoes marks the steps of an undo.
+	undoes
+
+	// What a step needs.
+	needsCordon
+	needsNoMember
+	logsIn
+
+	// What a step does to its target.
+	evicts
+	awaitsVolumes
+	redirects
+	endsService
+	leavesEtcd
+	wipesHost
+	deletesNode
+)
+
+// has reports whether the row has one of the traits.
+func (row stepRow) has(traits trait) bool { return row.traits&traits != 0 }
+
+// step is one step of one target, with all that it knows and has done. A step embeds [baseStep], which
+// has a default for every method but decide and act.
+type step interface {
+	base() *baseStep
+
+	// applies says whether the step is listed for the target at all.
+	applies() bool
+	// decide says from the facts whether there is work to do, and describes it.
+	decide() (Status, string)
+	// inspect asks a component what the step would do. It changes nothing.
+	inspect(context.Context) error
+	// check refuses or warns. It is also called for a step that the tags skip.
+	check(*verdict)
+	// show adds to the target in the plan.
+	show(*Target)
+
+	// prepare is called just after the cordon, for what must be done before the first eviction.
+	prepare(context.Context) error
+	// guard looks again at the facts on which the step rests, before any hook and just before act. It only reads.
+	guard(context.Context) error
+	// act does the work, and says in a few words what came of it.
+	act(context.Context) (string, error)
+	// summarize adds to the target in the report.
+	summarize(*summary)
+
+	// passed says how the step has taken the target past the point of no return, or returns "".
+	passed() string
+	// decideUndo, checkUndo and undo are decide, check and act for an undo. They go by the Node's record
+	// and the facts, since another process may have done the work.
+	decideUndo() (Status, string)
+	checkUndo(*verdict)
+	undo(context.Context) (string, error)
+}
+
+// stepOf makes the zero value of a type of step.
+func stepOf[Value any, Pointer interface {
+	*Value
+	step
+}]() step {
+	return Pointer(new(Value))
+}
+
+// unlisted is the status of a step that is no part of the plan.
+const unlisted Status = ""
+
+type baseStep struct {
+	*target
+	row   stepRow
+	state StepState
+	// begun means that this run has called act.
+	begun bool
+}
+
+func (s *baseStep) base() *baseStep                    { return s }
+func (*baseStep) applies() bool                        { return true }
+func (*baseStep) inspect(context.Context) error        { return nil }
+func (*baseStep) check(*verdict)                       {}
+func (*baseStep) show(*Target)                         {}
+func (*baseStep) prepare(context.Context) error        { return nil }
+func (*baseStep) guard(context.Context) error          { return nil }
+func (*baseStep) summarize(*summary)                   {}
+func (*baseStep) passed() string                       { return "" }
+func (*baseStep) decideUndo() (Status, string)         { return unlisted, "" }
+func (*baseStep) checkUndo(*verdict)                   {}
+func (*baseStep) undo(context.Context) (string, error) { return "", nil }
+
+func (s *baseStep) is(statuses ...Status) bool { return slices.Contains(statuses, s.state.Status) }
+func (s *baseStep) isPending() bool            { return s.is(StatusPending) }
+
+// holds reports whether the step's end state holds, by this run or an earlier one.
+func (s *baseStep) holds() bool { return s.is(StatusDone, StatusAlreadyDone) }
+
+// isOnRecord reports whether any run has noted on the Node that it began this step.
+func (s *baseStep) isOnRecord() bool { return s.node.Record().HasBegun(string(s.row.name)) }
+
+// decideStep answers for a step in the cases that are the same for all of them.
+func decideStep(s step) StepState {
+	b := s.base()
+	state := StepState{Step: b.row.name, Status: StatusSkipped}
+	switch {
+	case !s.applies():
+		state.Status = unlisted
+	case !b.cfg.chooses(b.row):
+		state.Detail = "skipped by tags"
+	case b.machine.Missing:
+		state.Status, state.Detail = StatusAlreadyDone, "it is gone"
+	case !b.row.has(onNode) || b.machine.Node != nil:
+		state.Status, state.Detail = s.decide()
+	case slices.Equal(b.machine.Roles, []string{topology.Etcd}):
+		state.Detail = "the host is not a Node"
+	default:
+		state.Status, state.Detail = StatusAlreadyDone, "there is no Node "+b.machine.WantedNodeName()
 	}
-	return states
+	return state
 }

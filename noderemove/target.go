@@ -1,72 +1,166 @@
 package noderemove
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/internal/announce"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
-	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// target is a machine that is to go, and what has been decided about it.
+// target is a machine that is to go, with its steps.
 type target struct {
+	*survey
 	name    string
 	machine *topology.Machine
-	steps   []StepState
-	// drains means that the run evicts its pods.
-	drains bool
+	node    *record.Keeper
+	// removal has every step of the table, and undoing those of an undo, if there is one.
+	removal, undoing []step
+	// preview is what the drain would do, and previewed when the cluster was last asked about its losses.
+	preview   drain.Preview
+	previewed time.Time
 
-	preview                   drain.Preview
-	inspection                reset.Inspection
-	volumes                   clusterfacts.Volumes
-	previewErr, inspectionErr error
-
-	// What a run has done to it so far.
-	cordonedHere, recorded, waitedOut, refreshed, marked, announced bool
-	phase                                                           announce.Phase
-	// resetBegan means that the resetter was called, and resetActed that it has reported an action.
-	resetBegan, resetActed bool
-	// uncordoned is somebody else's doing, and undone that of uncordon_on_failure.
-	uncordoned, undone bool
-	workloads          []drain.Workload
-	nodeHasGone        bool
-	// mustBeRead means that the connection to the host has failed since it was last identified.
-	mustBeRead bool
-	exit       apiServerExit
-	// irreversible means that a step has begun which cannot be undone.
-	irreversible, stopped bool
-	excludedAt            time.Time
+	// current is the step that runs. stopped means that no further one will.
+	current Step
+	stopped bool
+	// rereadHosts lets the remaining hosts be read once more after the drain.
+	rereadHosts sync.Once
 }
 
-func (t *target) state(step Step) *StepState {
-	if i := slices.IndexFunc(t.steps, func(s StepState) bool { return s.Step == step }); i >= 0 {
-		return &t.steps[i]
+func (v *survey) newTarget(m *topology.Machine) *target {
+	t := &target{survey: v, name: m.Name, machine: m, node: v.records.Keep(m.Node)}
+	for _, row := range v.cfg.steps {
+		s := row.new()
+		*s.base() = baseStep{target: t, row: row}
+		if !v.cfg.undo && v.cfg.includes(row) {
+			s.base().state = decideStep(s)
+		}
+		t.removal = append(t.removal, s)
 	}
-	return nil
+	if v.cfg.undo {
+		t.planUndo()
+	}
+	return t
 }
 
-func (t *target) is(step Step, status Status) bool {
-	s := t.state(step)
-	return s != nil && s.Status == status
+// steps are those that the plan lists.
+func (t *target) steps() []step {
+	if t.cfg.undo {
+		return listed(t.undoing)
+	}
+	return listed(t.removal)
 }
 
-func (t *target) pending(step Step) bool { return t.is(step, StatusPending) }
+func listed(steps []step) []step {
+	return slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return s.base().is(unlisted) })
+}
+
+func states(steps []step) (all []StepState) {
+	for _, s := range steps {
+		all = append(all, s.base().state)
+	}
+	return all
+}
+
+func areComplete(steps []step) bool {
+	return !slices.ContainsFunc(steps, func(s step) bool { return s.base().is(StatusPending, StatusFailed) })
+}
+
+// anyStep reports whether a step with one of the traits has one of the statuses.
+func (t *target) anyStep(traits trait, statuses ...Status) bool {
+	return slices.ContainsFunc(t.removal, func(s step) bool { return s.base().row.has(traits) && s.base().is(statuses...) })
+}
+
+func (t *target) will(traits trait) bool  { return t.anyStep(traits, StatusPending) }
+func (t *target) did(traits trait) bool   { return t.anyStep(traits, StatusDone) }
+func (t *target) skips(traits trait) bool { return t.anyStep(traits, StatusSkipped) }
+
+// hasBegun reports whether this run has begun a step with one of the traits.
+func (t *target) hasBegun(traits trait) bool {
+	return slices.ContainsFunc(t.removal, func(s step) bool { return s.base().row.has(traits) && s.base().begun })
+}
+
+// isTouched reports whether this run has begun any step.
+func (t *target) isTouched() bool {
+	return slices.ContainsFunc(t.steps(), func(s step) bool { return s.base().begun })
+}
+
+// now is the machine with its Node as it was last seen, for decisions that depend on the Node's state.
+func (t *target) now() *topology.Machine {
+	m := *t.machine
+	m.Node = t.node.Node()
+	return &m
+}
 
 func (t *target) drainNode() drain.Node {
 	return drain.Node{Name: t.machine.Node.Name, UID: t.machine.Node.UID}
 }
 
-func (t *target) public() Target {
-	p := Target{
-		Name: t.name, Address: t.machine.Address, Roles: hostOf(t.machine).Roles, Steps: slices.Clone(t.steps),
-		InProgress: inProgress(t.machine), Drain: t.preview, Reset: t.inspection,
+// writeNode lets a component change the very version of the Node that has just been judged.
+func (t *target) writeNode(ctx context.Context, write func(context.Context, drain.Node) error) error {
+	return wait.Until(ctx, wait.CallTimeout, wait.Pause, func(ctx context.Context) error {
+		if err := t.node.Refresh(ctx); err != nil {
+			return wait.Final{Err: err}
+		}
+		node := t.drainNode()
+		node.ResourceVersion = t.node.Node().ResourceVersion
+		err := write(ctx, node)
+		if errors.Is(err, drain.ErrNodeChanged) || apierrors.IsConflict(err) {
+			return err
+		}
+		return wait.Final{Err: err}
+	})
+}
+
+func (t *target) progress(format string, args ...any) {
+	t.run.journal.progress(t.name, t.current, format, args...)
+}
+
+func (t *target) retrying(err error) {
+	t.run.journal.emit(Event{Kind: EventRetrying, Node: t.name, Step: t.current, Message: err.Error(), Err: err})
+}
+
+func (t *target) warn(findings ...Finding) { t.run.journal.warn(t.name, t.current, findings...) }
+
+// waitingFor returns a function that reports the progress of a wait for pods, volumes or workloads.
+func (t *target) waitingFor(noun string) func(drain.Progress) {
+	step := t.current
+	return func(p drain.Progress) {
+		message := fmt.Sprintf("%d of %s left", p.Left, text.Count(p.Total, noun))
+		// What holds the drain up matters more than what is merely slow.
+		first := slices.IndexFunc(p.Blockers, func(b drain.Blocker) bool {
+			return b.Cause != drain.CauseTerminating && b.Cause != drain.CauseCritical
+		})
+		if len(p.Blockers) > 0 {
+			message += ": " + p.Blockers[max(0, first)].String()
+		}
+		if len(p.Blockers) > 1 {
+			message += fmt.Sprintf(", and %d more", len(p.Blockers)-1)
+		}
+		t.run.journal.emit(Event{Kind: EventProgress, Node: t.name, Step: step, Message: message, Progress: &p})
 	}
+}
+
+func (t *target) public() Target {
+	p := Target{Name: t.name, Address: t.machine.Address, Roles: hostOf(t.machine).Roles, Steps: states(t.steps()), Drain: t.preview}
 	if node := t.machine.Node; node != nil {
 		p.NodeName, p.NodeUID, p.ProviderID, p.Labels = node.Name, node.UID, node.Spec.ProviderID, maps.Clone(node.Labels)
+		if r, _ := record.On(node); r.IsCurrent(node) {
+			p.InProgress = &Origin{User: r.User, Reason: r.Reason, Started: r.Started}
+		}
+	}
+	for _, s := range t.removal {
+		s.show(&p)
 	}
 	return p
 }

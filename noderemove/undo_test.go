@@ -171,24 +171,27 @@ func TestUndoOfARemovalThatVersionOneLeft(t *testing.T) {
 	}
 	const excluded = `"kube-noderemove/excluded-from-load-balancers":"2000-01-01T00:00:00Z"`
 	const drained = excluded + `,"kube-noderemove/drained":"2000-01-01T00:00:00Z","kube-noderemove/roles":"worker"`
-	for name, annotations := range map[string]string{"in the drain": excluded, "after the drain": drained} {
-		simulate(t, name, usual, func(w *world) {
-			before := endState(w)
+	for name, annotations := range map[string]string{"with no annotation": "", "in the drain": excluded} {
+		simulate(t, name+", the cordon stays", usual, func(w *world) {
 			left(w, annotations)
-			wantList(w, "findings", codes(w.succeeds(w.undo("w1")).Findings), "unknown-history")
-			w.wantState("after the undo", before)
+			wantList(w, "findings", codes(w.succeeds(w.undo("w1")).Findings), "stays-cordoned")
+			wantList(w, "writes", w.writes())
 		})
 	}
-	simulate(t, "with no annotation, the cordon stays", usual, func(w *world) {
-		left(w, "")
-		wantList(w, "findings", codes(w.succeeds(w.undo("w1")).Findings), "stays-cordoned")
-		wantList(w, "writes", w.writes())
-	})
-	simulate(t, "with its kubelet stopped, it is refused", usual, func(w *world) {
+	simulate(t, "after the drain, it is refused, and the removal can be finished", usual, func(w *world) {
 		left(w, drained)
-		w.Host("w1").PowerOff()
-		time.Sleep(time.Minute)
-		w.refuses(w.undo("w1"), noderemove.ErrCannotUndo, "may have begun")
+		w.refuses(w.undo("w1"), noderemove.ErrCannotUndo, "version 1.0")
+		w.fails(stopAt(w.plan("w1"), noderemove.StepReset), io.EOF)
+		w.refuses(w.undo("w1"), noderemove.ErrCannotUndo, "version 1.0")
+		w.succeeds(w.plan("w1"))
+		w.gone("w1")
+	})
+	simulate(t, "a Node that was put back in service by hand can be drained and undone", usual, func(w *world) {
+		left(w, drained)
+		w.patchNode("w1", `{"spec":{"unschedulable":false}}`)
+		w.succeeds(w.plan("w1").DrainOnly(true))
+		w.succeeds(w.undo("w1"))
+		w.wantCordoned("w1", false)
 	})
 }
 
@@ -196,7 +199,7 @@ func TestUndoIsRefusedIfVersionOneWentOnUnderOurRecord(t *testing.T) {
 	for why, end := range map[string]struct {
 		target string
 		step   noderemove.Step
-	}{"it has left etcd": {"cp3", noderemove.StepReferences}, "may have begun": {"w1", noderemove.StepDelete}} {
+	}{"it has left etcd": {"cp3", noderemove.StepReferences}, "its host is reset": {"w1", noderemove.StepDelete}} {
 		simulate(t, why, usual, func(w *world) {
 			const key = "kube-noderemove/removal"
 			w.succeeds(w.plan(end.target).DrainOnly(true))
@@ -204,7 +207,7 @@ func TestUndoIsRefusedIfVersionOneWentOnUnderOurRecord(t *testing.T) {
 			// Version 1.0 writes the same marks, but never touches the record.
 			w.fails(stopAt(w.plan(end.target), end.step), io.EOF)
 			w.patchNode(end.target, fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, key, record))
-			w.refuses(w.undo(end.target), noderemove.ErrCannotUndo, why)
+			w.refuses(w.undo(end.target), noderemove.ErrCannotUndo, "version 1.0")
 		})
 	}
 }

@@ -9,66 +9,71 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// validate finds what is wrong before any connection is made.
-func (c *config) validate() error {
+// complete adds the caller's steps to the table, and finds what is wrong before any connection is made.
+func (c *config) complete() error {
 	var p problems
 	if len(c.names) == 0 && !c.hasSelector || slices.ContainsFunc(c.names, func(name string) bool { return strings.TrimSpace(name) == "" }) {
 		p.refuse("", reason.Invalid("the name of a node to remove is missing or blank"))
 		return p.err()
 	}
-	stepErrs := append(c.addCustomSteps(), c.badTags(), c.badOperation())
-	c.chooseSteps()
-	for _, err := range slices.Concat(c.badNumbers(), c.badHosts(), c.badExpectations(), stepErrs, []error{c.badSelector(), c.badFailingCodes(), c.missingPart(), c.badSnapshotPath()}) {
+	errs := slices.Concat(c.badOptions(), c.badHosts(), c.badExpectations(), c.addCustomSteps())
+	for _, err := range append(errs, c.badTags(), c.badOperation(), c.badSelector(), c.missingPart(), c.badSnapshotPath()) {
 		if err != nil {
 			p.refuse("", reason.Invalid("%w", err))
 		}
 	}
-	if _, err := labels.Parse(c.skipSelector); err != nil {
-		p.refuse("", reason.Invalid("drain_skip_selector: %w", err))
-	}
-	if _, err := labels.Parse(c.waitSelector); err != nil {
-		p.refuse("", reason.Invalid("drain_wait_selector: %w", err))
-	}
-	if err := c.reset.Validate(); err != nil {
-		p.refuse("", reason.Invalid("%w", err))
-	}
 	return p.err()
 }
 
-func (c *config) badNumbers() (errs []error) {
-	positive := map[string]bool{
-		"drain_timeout": c.drainTimeout > 0, "volume_detach_timeout": c.volumeTimeout > 0, "forks": c.forks > 0,
-		"drain_wait_timeout": c.waitTimeout > 0, "HookTimeout": c.hookTimeout > 0,
+func (c *config) badOptions() []error {
+	errs := c.Errors()
+	if len(errs) == 0 {
+		errs = append(errs, c.resetOptions(c.layout).Validate())
 	}
-	for _, name := range slices.Sorted(maps.Keys(positive)) {
-		if !positive[name] {
-			errs = append(errs, fmt.Errorf("%s must be more than zero", name))
-		}
+	for _, name := range c.unknownOptions {
+		errs = append(errs, fmt.Errorf("there is no option %q", name))
 	}
-	notNegative := map[string]bool{
-		"drain_retries": c.drainRetries >= 0, "drain_retry_delay_seconds": c.drainRetryDelay >= 0,
-		"delete_node_retries": c.deleteRetries >= 0, "delete_node_delay_seconds": c.deleteDelay >= 0,
-		"load_balancer_delay": c.loadBalancerDelay >= 0, "lock_timeout": c.lockTimeout >= 0, "serial": c.serial >= 0,
+	if c.forks <= 0 {
+		errs = append(errs, errors.New("forks must be more than zero"))
 	}
-	for _, name := range slices.Sorted(maps.Keys(notNegative)) {
-		if !notNegative[name] {
-			errs = append(errs, fmt.Errorf("%s must not be negative", name))
-		}
-	}
-	// DrainGracePeriod(300) is 300 ns, which would kill every pod at once.
-	if c.gracePeriod > 0 && c.gracePeriod < time.Second {
-		errs = append(errs, fmt.Errorf("drain_grace_period is %s, but it must be a whole number of seconds", c.gracePeriod))
+	if c.hookTimeout <= 0 {
+		errs = append(errs, errors.New("HookTimeout must be more than zero"))
 	}
 	return errs
+}
+
+func (c *config) badTags() error {
+	known := []string{tagAll, tagPreRemove, tagEtcd, tagReset, tagPostRemove}
+	for _, row := range steps {
+		if !slices.Contains(known, string(row.name)) {
+			known = append(known, string(row.name))
+		}
+	}
+	known = append(known, reset.Tags()...)
+	for _, tag := range slices.Concat(c.tags, c.skipTags) {
+		if !slices.Contains(known, tag) {
+			return fmt.Errorf("unknown tag %q; the tags are %s", tag, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}
+
+func (c *config) badOperation() error {
+	switch {
+	case c.undo && c.drainOnly:
+		return errors.New("a plan cannot both drain and undo: choose one of the two")
+	case !c.removes() && len(c.tags)+len(c.skipTags) > 0:
+		return fmt.Errorf("tags select the steps of a removal; do not use them to %s", c.operation())
+	}
+	return nil
 }
 
 // badExpectations refuses one that could never fail, since the caller relies on it.
@@ -104,7 +109,7 @@ func (c *config) badHosts() (errs []error) {
 			}
 		}
 		if c.resets() && h.machine().IsAmong(c.names) {
-			if err := c.resetOptions(h.Layout).Validate(); err != nil && c.reset.Validate() == nil {
+			if err := c.resetOptions(h.Layout).Validate(); err != nil && c.resetOptions(c.layout).Validate() == nil {
 				errs = append(errs, fmt.Errorf("%s: %w", h.Name, err))
 			}
 		}
@@ -115,12 +120,13 @@ func (c *config) badHosts() (errs []error) {
 func (c *config) missingPart() error {
 	switch {
 	case c.client == nil && c.restConfig == nil && (c.connector == nil || len(c.hosts) == 0):
-		return errors.New("there is no way to connect to the cluster: call WithRESTConfig or WithKubeClient, or WithSSH and WithHosts with a control plane")
+		return errors.New("there is no way to connect to the cluster: call WithRESTConfig or WithKubeClient, " +
+			"or WithSSH and WithHosts with a control plane")
 	case c.client == nil && c.restConfig == nil && !c.described().Any((*topology.Machine).IsControlPlane):
 		return errors.New("no host in the inventory is a control plane: add one to kube_control_plane, or give a kubeconfig (WithRESTConfig)")
 	case c.resets() && c.connector == nil && c.resetter == nil:
 		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
-	case c.removes() && c.updateSurvivors && c.connector == nil:
+	case c.removes() && c.On(option.UpdateSurvivors) && c.connector == nil:
 		return errors.New("update_survivors needs a way to reach hosts: call WithSSH or WithConnector")
 	case len(c.memberships)+len(c.etcdConfigs) > len(gather.EtcdNames):
 		return errors.New("give at most two etcd clusters: the main one, then the one for events")
@@ -135,14 +141,15 @@ func (c *config) missingPart() error {
 }
 
 func (c *config) badSnapshotPath() error {
-	if c.snapshotPath == "" {
+	path := c.Text(option.EtcdSnapshotPath)
+	if path == "" {
 		return nil
 	}
-	if info, err := os.Stat(c.snapshotPath); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("etcd_snapshot_path: %s is not a regular file", c.snapshotPath)
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("etcd_snapshot_path: %s is not a regular file", path)
 	}
-	if info, err := os.Stat(filepath.Dir(c.snapshotPath)); err != nil || !info.IsDir() {
-		return fmt.Errorf("etcd_snapshot_path: there is no directory %s", filepath.Dir(c.snapshotPath))
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return fmt.Errorf("etcd_snapshot_path: there is no directory %s", filepath.Dir(path))
 	}
 	return nil
 }

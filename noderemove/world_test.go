@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"maps"
 	"net"
@@ -85,6 +86,11 @@ func (w *world) waive(promises ...simcluster.Promise) { w.waived = append(w.waiv
 // plan has a kubeconfig that names cp1, and no inventory.
 func (w *world) plan(names ...string) *noderemove.Builder {
 	return w.unconnected(names...).WithRESTConfig(w.RESTConfig("cp1"))
+}
+
+// asking is plan for a person who has yet to see it, so Build shows losses and does not refuse them.
+func (w *world) asking(names ...string) *noderemove.Builder {
+	return w.plan(names...).SkipConfirmation(false).WithConfirmer(noderemove.Prompt(strings.NewReader("yes\n"), io.Discard))
 }
 
 // described has an inventory as well.

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // All accepts every loss.
@@ -47,13 +45,13 @@ type LossError struct{ Losses []Finding }
 
 func (e *LossError) Unwrap() error { return ErrNotAccepted }
 
+// Error gives each loss with the remedy that avoids it, and then the flag that accepts them.
 func (e *LossError) Error() string {
 	var losses []string
-	for _, f := range e.Losses {
-		losses = append(losses, "["+f.Code+"] "+f.String())
+	for _, group := range ByCode(e.Losses) {
+		losses = append(losses, "["+group[0].Code+"] "+Fold(group))
 	}
-	return fmt.Sprintf("nobody has accepted %s: %s. To go on in spite of that, add %s",
-		text.Count(len(losses), "finding")+" of a loss", strings.Join(losses, ". "), e.Flag())
+	return fmt.Sprintf("nobody has accepted these losses: %s. To accept them, add %s", strings.Join(losses, ". "), e.Flag())
 }
 
 // Flag returns the flag that accepts exactly these losses, ready for a shell.

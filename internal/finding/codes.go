@@ -43,6 +43,15 @@ func (k Kind) Has(t Trait) bool { return k.Traits&t != 0 }
 // Kinds returns the whole table.
 func Kinds() []Kind { return slices.Concat(drainKinds, removalKinds, controlPlaneKinds, resetKinds) }
 
+// Codes returns every code, sorted.
+func Codes() (codes []string) {
+	for _, kind := range Kinds() {
+		codes = append(codes, kind.Code)
+	}
+	slices.Sort(codes)
+	return codes
+}
+
 // KindOf returns a code's row. The code of a replaced component has none, and is a notice.
 func KindOf(code string) Kind {
 	for _, kind := range Kinds() {

@@ -18,8 +18,7 @@ var removalKinds = []Kind{
 	{"address-differs", Notice, 0, "The inventory and the Node have different addresses for a host."},
 	{"hook-failed", Notice, 0, "A step is done, but your hook after it failed."},
 	{"caller", Notice, 0, "A warning about the inventory, or one from `WithWarning`."},
-	{"uncordoned", Notice, 0, "`uncordon_on_failure` put the Node back in service."},
+	{"uncordoned", Notice, 0, "The run stopped, and put the Node back in service."},
 	{"out-of-service", Notice, 0, "The Node keeps the `out-of-service` taint."},
 	{"stays-cordoned", Notice, 0, "Nothing shows that a run cordoned the Node, so it is not uncordoned."},
-	{"unknown-history", Notice, 0, "Version 1.0 did a part of the removal, and did not record the Node's earlier state."},
 }

@@ -61,6 +61,11 @@ func (f Finding) AsNotice() Finding {
 // IsLoss reports whether the finding needs to be accepted.
 func (f Finding) IsLoss() bool { return f.Severity == Loss }
 
+// IsSameAs reports whether two findings say the same. The numbers in the message of a loss may change.
+func (f Finding) IsSameAs(other Finding) bool {
+	return f == other || f.IsLoss() && other.IsLoss() && f.Node == other.Node && f.Code == other.Code && f.Object == other.Object
+}
+
 // String returns the message and the remedy as one line.
 func (f Finding) String() string { return text.Line(strings.TrimSuffix(f.Message+"; "+f.Remedy, "; ")) }
 

@@ -17,11 +17,14 @@ type Skipped struct {
 	Reason string
 }
 
+// LacksPermission is false for a check that got no answer.
+func (s Skipped) LacksPermission() bool { return len(s.Permissions) > 0 }
+
 // OfSkipped returns one finding that names all the skipped checks, or none if there are none.
 func OfSkipped(checks []Skipped) []Finding {
 	var refused, failed, permissions, messages, remedies []string
 	for _, check := range checks {
-		if len(check.Permissions) > 0 {
+		if check.LacksPermission() {
 			refused = append(refused, check.Subject)
 			permissions = append(permissions, check.Permissions...)
 		} else {

@@ -91,7 +91,7 @@ func (s *Session) Serves(ctx context.Context, f *Facts, m *topology.Machine) err
 	switch {
 	case err != nil:
 		return err
-	case topology.Readiness(node).Status != corev1.ConditionTrue:
+	case kube.Readiness(node).Status != corev1.ConditionTrue:
 		return errors.New("its Node is not Ready")
 	case len(announced) > 0 && !m.Own.HasAny(announced...):
 		return errors.New("it is not among the endpoints of the Service kubernetes")

@@ -13,6 +13,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
@@ -96,7 +97,7 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 // asksEtcdForDrain opens no SSH connection for a drain that has none.
 func (s *Session) asksEtcdForDrain(f *Facts) bool {
 	if s.cfg.Purpose == ToUndo {
-		return f.Targets.Any(func(t *topology.Machine) bool { return t.Has(topology.Etcd) && t.WentPastDrain() })
+		return f.Targets.Any(func(t *topology.Machine) bool { return t.Has(topology.Etcd) && record.WentPastDrain(t.Node) })
 	}
 	return len(f.Targets) > 0 && (s.tunnelled || len(s.cfg.Memberships)+len(s.cfg.EtcdConfigs) > 0)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -27,8 +28,7 @@ func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 		}
 	}
 	asked := f.Targets.Where(func(t *topology.Machine) bool {
-		record := t.Record()
-		needed := s.cfg.Purpose == ToRemove || t.Node != nil && t.WentPastDrain() && (t.IsControlPlane() || record.Inherited)
+		needed := s.cfg.Purpose == ToRemove || t.Node != nil && record.WentPastDrain(t.Node) && t.IsControlPlane()
 		return s.cfg.LogInToTargets && needed && !t.Missing && (s.cfg.AnyDistribution || t.Distribution() == nil)
 	})
 	wait.ForEach(MaxLogins, asked, func(t *topology.Machine) { _, _ = s.Hosts.Facts(ctx, t) })
@@ -40,7 +40,7 @@ func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 		f.identify(t, host, err)
 		t.Clean = t.Node == nil && t.Host != nil && t.Host.ClusterOwner(f.Cluster.CA) == hostfacts.Nobody
 		// The caller's code may have destroyed the machine after its reset.
-		_, wasReset := t.MarkedAt(topology.ResetAnnotation)
+		_, wasReset := record.HostReset.On(t.Node)
 		switch unreachable := errors.Is(t.Problem, executor.ErrUnreachable); {
 		case wasReset && (unreachable || errors.Is(t.Problem, reason.ErrIdentity)):
 			t.Clean, t.Problem = true, nil

@@ -24,13 +24,13 @@ func (e Editor) heartbeat(ctx context.Context, ref topology.Reference) (time.Tim
 		return time.Time{}, nil
 	}
 	node, err := e.Session.Node(ctx, ref.Host.Node.Name)
-	return topology.Readiness(node).LastHeartbeatTime.Time, err
+	return kube.Readiness(node).LastHeartbeatTime.Time, err
 }
 
 // kubeletIsBack waits for a restarted kubelet to post the Node's status, which it does when it starts.
 func (e Editor) kubeletIsBack(ctx context.Context, m *topology.Machine, before time.Time) error {
 	node, err := e.Session.Node(ctx, m.Node.Name)
-	if ready := topology.Readiness(node); err == nil && (ready.Status != corev1.ConditionTrue || !ready.LastHeartbeatTime.After(before)) {
+	if ready := kube.Readiness(node); err == nil && (ready.Status != corev1.ConditionTrue || !ready.LastHeartbeatTime.After(before)) {
 		return errors.New("its kubelet has not reported since its restart")
 	}
 	return err
@@ -62,7 +62,7 @@ func (e Editor) kubeletHasReported(ctx context.Context, m *topology.Machine, kin
 		return errors.New("its kubelet has not renewed its Lease since the restart")
 	}
 	node, err := e.Session.Node(ctx, m.Node.Name)
-	if err == nil && topology.Readiness(node).Status != corev1.ConditionTrue {
+	if err == nil && kube.Readiness(node).Status != corev1.ConditionTrue {
 		return errors.New("its Node is not Ready")
 	}
 	return err

@@ -10,14 +10,17 @@ const FieldManager = "kube-noderemove"
 
 const module = "github.com/kubenoderemove/kube-noderemove"
 
-// UserAgent has the version of this module, also in a program that embeds it.
-func UserAgent() string {
+// Version is that of this module, also in a program that embeds it.
+func Version() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append(info.Deps, &info.Main) {
 			if m.Path == module && strings.HasPrefix(m.Version, "v") {
-				return FieldManager + "/" + m.Version
+				return m.Version
 			}
 		}
 	}
-	return FieldManager + "/devel"
+	return "devel"
 }
+
+// UserAgent names the program to the API server.
+func UserAgent() string { return FieldManager + "/" + Version() }

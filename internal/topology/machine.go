@@ -12,8 +12,10 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -139,20 +141,22 @@ func (m *Machine) NodeAddresses() (set address.Set) {
 	return set
 }
 
-// Readiness returns a Node's Ready condition, which is zero if there is none.
-func Readiness(node *corev1.Node) corev1.NodeCondition {
-	if node != nil {
-		for _, c := range node.Status.Conditions {
-			if c.Type == corev1.NodeReady {
-				return c
-			}
-		}
-	}
-	return corev1.NodeCondition{}
-}
-
 // IsReady reports whether its Node is Ready.
-func (m *Machine) IsReady() bool { return Readiness(m.Node).Status == corev1.ConditionTrue }
+func (m *Machine) IsReady() bool { return kube.Readiness(m.Node).Status == corev1.ConditionTrue }
 
 // IsUnreachable is the node controller's verdict. Ready=False comes from a kubelet that still reports.
-func (m *Machine) IsUnreachable() bool { return Readiness(m.Node).Status == corev1.ConditionUnknown }
+func (m *Machine) IsUnreachable() bool {
+	return kube.Readiness(m.Node).Status == corev1.ConditionUnknown
+}
+
+// WasMarked means that a run went past the drain here, and nobody has uncordoned the Node since.
+func (m *Machine) WasMarked() bool {
+	_, marked := record.PastDrain.On(m.Node)
+	return marked
+}
+
+// WasDrained is WasMarked for a Node that no longer has a kubelet. With a
+// kubelet, draining again costs nothing.
+func (m *Machine) WasDrained() bool {
+	return m.WasMarked() && (!m.IsReady() || m.Host != nil && !m.Host.KubeletActive)
+}

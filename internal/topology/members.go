@@ -6,13 +6,13 @@ import (
 	"net"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
@@ -110,7 +110,7 @@ func (m *Machine) JudgeEtcdFiles(etcdCA *x509.CertPool, members []etcdmember.Mem
 	// settings next and the CA last, so each of these holds at some point of one that was interrupted.
 	byCA := owner == hostfacts.Ours && m.Has(Etcd)
 	byPeers := owner != hostfacts.Another && slices.ContainsFunc(members, etcdmember.Host{PeerURLs: m.Host.EtcdInitialPeers()}.Runs)
-	byMark := owner == hostfacts.Nobody && m.Node != nil && m.Host.HasEtcdSettings() && strings.Contains(m.Node.Annotations[RolesAnnotation], Etcd)
+	byMark := owner == hostfacts.Nobody && m.Node != nil && m.Host.HasEtcdSettings() && slices.Contains(record.Roles(m.Node), Etcd)
 	if m.OwnsEtcd = len(m.Members) > 0 || byCA || byPeers || byMark; m.OwnsEtcd {
 		m.addRole(Etcd)
 	}

@@ -3,13 +3,13 @@ package topology
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -90,7 +90,7 @@ func (m *Machine) learnFromNode(cluster *clusterfacts.Facts) {
 			m.addRole(ControlPlane)
 		}
 	}
-	for role := range strings.SplitSeq(m.Node.Annotations[RolesAnnotation], ",") {
+	for _, role := range record.Roles(m.Node) {
 		m.addRole(role)
 	}
 	m.learnFromPods(cluster.APIServers[m.Node.Name], cluster.Etcds[m.Node.Name])

@@ -33,7 +33,7 @@ func TestAnyEvidenceGivesARole(t *testing.T) {
 			node("announced", "192.0.2.3", nil),
 			node("mirrored", "192.0.2.4", nil),
 			node("endpoint", "192.0.2.1", nil),
-			node("marked", "192.0.2.6", func(n *corev1.Node) { n.Annotations = map[string]string{topology.RolesAnnotation: "etcd,boss"} }),
+			node("marked", "192.0.2.6", func(n *corev1.Node) { n.Annotations = map[string]string{"kube-noderemove/roles": "etcd,boss"} }),
 		},
 		APIEndpoints: []string{"192.0.2.3:6443"},
 		Etcds:        map[string]staticpod.Flags{"mirrored": {}},
@@ -71,7 +71,7 @@ func TestAMarkHoldsOnlyUnderItsOwnCordon(t *testing.T) {
 		"a later cordon":  {true, marked.Add(time.Hour), false},
 	} {
 		n := node("w1", "192.0.2.1", nil)
-		n.Annotations, n.Spec.Unschedulable = map[string]string{topology.DrainedAnnotation: marked.Format(time.RFC3339)}, c.cordoned
+		n.Annotations, n.Spec.Unschedulable = map[string]string{"kube-noderemove/drained": marked.Format(time.RFC3339)}, c.cordoned
 		n.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, TimeAdded: new(metav1.NewTime(c.taintedAt))}}
 		if got := (&topology.Machine{Node: &n}).WasMarked(); got != c.want {
 			t.Errorf("%s: got %t", name, got)

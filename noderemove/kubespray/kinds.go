@@ -2,17 +2,14 @@ package kubespray
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
-	"github.com/kubenoderemove/kube-noderemove/noderemove"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
 // kind checks a value and gives it its type: bool, int, string or []string. Nil means unset. The
@@ -29,33 +26,6 @@ func boolean(raw any) (any, error) {
 		return b, nil
 	}
 	return nil, errors.New("true or false")
-}
-
-func count(raw any) (any, error) {
-	if n, err := strconv.ParseUint(strings.TrimSuffix(trimmed(raw), ".0"), 10, 31); err == nil {
-		return int(n), nil
-	}
-	return nil, errors.New("a whole number, 0 or more")
-}
-
-// batchSize is text, since Ansible also takes a percentage of the hosts.
-func batchSize(raw any) (any, error) {
-	s := trimmed(raw)
-	if _, err := count(strings.TrimSuffix(s, "%")); err != nil && s != "all" {
-		return nil, errors.New("a whole number, a percentage such as 20%, or all")
-	}
-	return s, nil
-}
-
-// batchOf returns how many of so many hosts a batchSize stands for. Zero means all.
-func batchOf(size string, hosts int) int {
-	number, isPercentage := strings.CutSuffix(size, "%")
-	parsed, _ := count(number)
-	n, _ := parsed.(int)
-	if isPercentage {
-		return max(1, hosts*min(n, 100)/100)
-	}
-	return n
 }
 
 func port(raw any) (any, error) {
@@ -92,17 +62,9 @@ func periodFrom(least time.Duration, want string) kind {
 }
 
 var (
-	period      = periodFrom(0, "seconds, or a time such as 90s or 6m")
-	deadline    = periodFrom(1, "seconds above 0, or a time such as 90s or 6m")
-	gracePeriod = periodFrom(-time.Second, "seconds, or -1 for each pod's own")
+	period   = periodFrom(0, "seconds, or a time such as 90s or 6m")
+	deadline = periodFrom(1, "seconds above 0, or a time such as 90s or 6m")
 )
-
-func periodOrOff(raw any) (any, error) {
-	if on, ok := data.Bool(raw); ok && !on || raw == nil || raw == "" {
-		return nil, nil
-	}
-	return period(raw)
-}
 
 var toBlanks = strings.NewReplacer("\n", " ", "\t", " ")
 
@@ -160,14 +122,6 @@ func oneOf(choices ...string) kind {
 	}
 }
 
-func selector(raw any) (any, error) {
-	value, err := line(raw)
-	if _, parseErr := labels.Parse(trimmed(value)); parseErr != nil {
-		return nil, fmt.Errorf("a label selector such as app=agent (%w)", parseErr)
-	}
-	return value, err
-}
-
 func absolutePath(raw any) (any, error) {
 	if s := trimmed(raw); !strings.HasPrefix(s, "/") || strings.Contains(s, "\n") {
 		return nil, errors.New("an absolute path")
@@ -191,35 +145,38 @@ func itemsOf(raw any) []any {
 	return items
 }
 
-func findingCodes(raw any) (any, error) {
-	if on, ok := data.Bool(raw); ok {
-		return on, nil
+// optionKind has the option's own row judge a value, and gives it the type that a template expects.
+func optionKind(o *option.Row) kind {
+	plain := uncommented
+	if o.NotInInventory {
+		plain = line
 	}
-	var codes []string
-	known := noderemove.FindingCodes()
-	for _, item := range itemsOf(raw) {
-		if !slices.Contains(known, trimmed(item)) {
-			return nil, fmt.Errorf("true, false or a list of codes; %s is not one of %s", quote(item), strings.Join(known, ", "))
+	item := func(raw any) (any, error) {
+		if _, err := o.Kind.Parse(trimmed(raw)); err != nil {
+			return nil, err
 		}
-		codes = append(codes, trimmed(item))
-	}
-	if codes == nil {
-		return nil, nil
-	}
-	return codes, nil
-}
-
-func pathList(raw any) (any, error) {
-	var paths []string
-	for _, item := range itemsOf(raw) {
-		path, err := absolutePath(item)
-		if err != nil {
-			return nil, errors.New("a list of absolute paths")
+		if o.Kind.Word == "" {
+			return boolean(raw)
 		}
-		paths = append(paths, trimmed(path))
+		if n, err := strconv.Atoi(strings.TrimSuffix(trimmed(raw), ".0")); err == nil && !o.NotInInventory {
+			return n, nil
+		}
+		return plain(raw)
 	}
-	if paths == nil {
-		return nil, nil
+	if !o.Kind.IsList {
+		return item
 	}
-	return paths, nil
+	return func(raw any) (any, error) {
+		var items []string
+		for _, raw := range itemsOf(raw) {
+			if _, err := item(raw); err != nil {
+				return nil, err
+			}
+			items = append(items, trimmed(raw))
+		}
+		if items == nil {
+			return nil, nil
+		}
+		return items, nil
+	}
 }

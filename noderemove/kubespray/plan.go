@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -40,7 +41,6 @@ func (inv *Inventory) builder() (*noderemove.Builder, error) {
 		WithHosts(hosts...).
 		WithLayout(inv.commonLayout()).
 		WithConnector(connector{inv}).
-		Serial(batchOf(options.text(serialVar), len(inv.targets))).
 		Tags(inv.cfg.Tags...).
 		SkipTags(inv.cfg.SkipTags...)
 	if inv.cfg.Forks != 0 {
@@ -53,54 +53,17 @@ func (inv *Inventory) builder() (*noderemove.Builder, error) {
 	if err := inv.budget.Err(); err != nil {
 		return nil, invalid(err)
 	}
-	return applyOptions(b, options), nil
-}
-
-func applyOptions(b *noderemove.Builder, v values) *noderemove.Builder {
-	if codes := typed[[]string](v, "fail_on_warnings"); codes != nil || v.flag("fail_on_warnings") {
-		b.FailOnWarnings(true, codes...)
+	for _, o := range option.Rows() {
+		b.Option(o.Name, options.given(o)...)
 	}
-	if v["reset_grace_period"].Value != nil {
-		b.ResetGracePeriod(v.duration("reset_grace_period"))
-	}
-	return b.
-		DrainSurge(v.flag("drain_surge")).
-		DrainWaitSelector(v.text("drain_wait_selector")).
-		DrainHonorMarks(v.flag("drain_honor_marks")).
-		DrainWaitTimeout(v.duration("drain_wait_timeout")).
-		WaitForReplacements(v.flag("wait_for_replacements")).
-		Reason(v.text(reasonVar)).
-		IgnoreMissing(v.flag("ignore_missing")).
-		SkipConfirmation(v.flag("skip_confirmation")).
-		ResetNodes(v.flag("reset_nodes")).
-		AllowUngracefulRemoval(v.flag("allow_ungraceful_removal")).
-		DrainGracePeriod(v.duration("drain_grace_period")).
-		DrainTimeout(v.duration("drain_timeout")).
-		DrainRetries(v.number("drain_retries")).
-		DrainRetryDelay(v.duration("drain_retry_delay_seconds")).
-		DeleteNodeRetries(v.number("delete_node_retries")).
-		DeleteNodeDelay(v.duration("delete_node_delay_seconds")).
-		FlushIptables(v.flag("flush_iptables")).
-		ResetRestartNetwork(v.flag("reset_restart_network")).
-		AnyErrorsFatal(v.flag("any_errors_fatal")).
-		ResetProfile(reset.Profile(v.text("reset_profile"))).
-		ResetKeepPaths(typed[[]string](v, "reset_keep_paths")...).
-		ResetKeepRuntime(v.flag("reset_keep_runtime")).
-		VolumeDetachTimeout(v.duration("volume_detach_timeout")).
-		UncordonOnFailure(v.flag("uncordon_on_failure")).
-		DrainSkipSelector(v.text("drain_skip_selector")).
-		DrainDisableEviction(v.flag("drain_disable_eviction")).
-		LoadBalancerDelay(v.duration("load_balancer_delay")).
-		NodePoweredOff(v.flag("node_powered_off")).
-		LockTimeout(v.duration("lock_timeout")).
-		UpdateSurvivors(v.flag("update_survivors")).
-		EtcdSnapshotPath(data.ExpandHome(v.text("etcd_snapshot_path")))
+	return b, nil
 }
 
 // options reads the run's options on each target. A plan has one value of each, so they must agree.
 func (inv *Inventory) options() (values, error) {
 	if len(inv.targets) == 0 { // a selector has yet to choose them
-		return inv.read("", optionVars), nil
+		v := inv.read("", optionVars)
+		return v, v.needTypes(optionVars)
 	}
 	first := inv.read(inv.targets[0], optionVars)
 	for _, target := range inv.targets {
@@ -108,17 +71,31 @@ func (inv *Inventory) options() (values, error) {
 		if err := v.need(optionVars); err != nil {
 			return nil, err
 		}
-		for _, row := range optionVars {
-			name := row.names[0]
-			a, aIsPeriod := duration(first[name].Value)
-			b, bIsPeriod := duration(v[name].Value)
-			if !reflect.DeepEqual(first[name].Value, v[name].Value) && (!aIsPeriod || !bIsPeriod || a != b) {
+		for _, o := range option.Rows() {
+			if !slices.Equal(first.meaning(o), v.meaning(o)) {
 				return nil, fmt.Errorf("%s is %s for %s but %s for %s; remove them in separate runs, or set one value with -e %[1]s=VALUE",
-					name, first[name], inv.targets[0], v[name], target)
+					o.Name, first[o.Name], inv.targets[0], v[o.Name], target)
 			}
 		}
 	}
 	return first, nil
+}
+
+// given returns an option's value as the builder takes it, or nil if the builder's default is to apply.
+func (v values) given(o *option.Row) []string {
+	value := v[o.Name].Value
+	if items, isList := value.([]string); isList || value == nil || o.IfUnset != "" && !v.chosen(o.Name) {
+		return items
+	}
+	if o.Kind.Word == "FILE" {
+		return []string{data.ExpandHome(trimmed(value))}
+	}
+	return []string{trimmed(value)}
+}
+
+// meaning is the same for two spellings of a value.
+func (v values) meaning(o *option.Row) []string {
+	return option.Values{}.With(o, v.given(o)...).List(o)
 }
 
 // describeAll describes the targets and the cluster's other hosts. resetting says whether the

@@ -63,7 +63,7 @@ func TestEachOptionReachesItsMethod(t *testing.T) {
 		"drain_wait_timeout=2h":          plan().DrainWaitTimeout(2 * time.Hour),
 		"wait_for_replacements=true":     plan().WaitForReplacements(true),
 		"serial=2":                       plan().Serial(2),
-		"serial=20%":                     plan().Serial(1),
+		"serial=20%":                     plan().Option("serial", "20%"),
 		"reset_grace_period=0":           plan().ResetGracePeriod(0),
 		"ignore_missing=true":            plan().IgnoreMissing(true),
 		"etcd_snapshot_path=etcd.db":     plan().EtcdSnapshotPath("etcd.db"),

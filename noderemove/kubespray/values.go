@@ -9,6 +9,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
 // values are one host's checked variables, each under the first of its names.
@@ -47,8 +48,8 @@ func (inv *Inventory) readInto(v values, host string, tables [][]variable) value
 
 func (inv *Inventory) readOne(host, name string, row variable) value {
 	raw, err := inv.ansible.Var(host, name)
-	if usual, onlyInExtraVars := extraVarsOnly[name]; onlyInExtraVars && raw.Origin > ansible.FromDefaults && raw.Origin != ansible.FromExtraVars {
-		raw, err = ansible.Var{Value: usual, Origin: ansible.FromDefaults}, nil
+	if o := option.Named(name); o != nil && o.NotInInventory && raw.Origin > ansible.FromDefaults && raw.Origin != ansible.FromExtraVars {
+		raw, err = ansible.Var{Value: o.Default, Origin: ansible.FromDefaults}, nil
 	}
 	// An optional variable with no value is unset. As in Ansible, a flag or ansible.cfg then stands in for it.
 	optional := row.usual == nil

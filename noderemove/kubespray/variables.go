@@ -2,10 +2,10 @@ package kubespray
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -16,85 +16,21 @@ type variable struct {
 	kind  kind
 	// usual is the default, which may be a template. Nil means none.
 	usual any
-	// help and unset are for [Options]. unset describes the default, if usual does not.
-	help, unset string
 }
 
-func row(name string, k kind, usual any) variable { return option(name, k, usual, "") }
-func aliases(k kind, names ...string) variable    { return variable{names: names, kind: k} }
-
-func option(name string, k kind, usual any, help string) variable {
-	return variable{names: []string{name}, kind: k, usual: usual, help: help}
+func row(name string, k kind, usual any) variable {
+	return variable{names: []string{name}, kind: k, usual: usual}
 }
+func aliases(k kind, names ...string) variable { return variable{names: names, kind: k} }
 
-func (v variable) ifUnset(meaning string) variable {
-	v.unset = meaning
-	return v
-}
-
-// serialVar counts only in -e, as it does for Kubespray's playbooks. In an inventory the name often
-// stands for a machine's serial number.
-const serialVar, allAtOnce = "serial", "all"
-
-// reasonVar counts only in -e too: a reason belongs to one run, and an inventory may use the name for its own ends.
-const reasonVar = "reason"
-
-// extraVarsOnly has the defaults of those two.
-var extraVarsOnly = map[string]string{serialVar: allAtOnce, reasonVar: ""}
-
-// optionGroups hold the variables that shape the run as a whole, the common ones first.
-var optionGroups = []struct {
-	title string
-	vars  []variable
-}{
-	{"Common variables", []variable{
-		option("skip_confirmation", boolean, false, "do not ask for confirmation"),
-		option("reset_nodes", boolean, true, "reset the host; with false, do not log in to it"),
-		option("allow_ungraceful_removal", boolean, false, "continue after a failed drain, as for a dead node"),
-		option("drain_timeout", deadline, "360s", "how long each drain attempt may take"),
-	}},
-	{"Variables for the drain", []variable{
-		option("drain_grace_period", gracePeriod, 300, "replaces each pod's grace period; -1 keeps it"),
-		option("drain_retries", count, 3, "how many times to retry the drain"),
-		option("drain_retry_delay_seconds", period, 10, "the pause between drain attempts"),
-		option("drain_surge", boolean, false, "start a pod's replacement first, if evicting the pod would cause an outage or be blocked"),
-		option("drain_skip_selector", selector, nil, "label selector for pods to leave in place"),
-		option("drain_wait_selector", selector, nil, "label selector for pods that are allowed to finish first"),
-		option("drain_honor_marks", boolean, false, "also wait for pods that are marked as do-not-evict"),
-		option("drain_wait_timeout", deadline, "3600s", "how long to wait for such pods"),
-		option("drain_disable_eviction", boolean, false, "after the last attempt, delete the pods that a PodDisruptionBudget still blocks"),
-		option("wait_for_replacements", boolean, false, "wait until the evicted pods' replacements are ready"),
-		option("volume_detach_timeout", deadline, "900s", "how long to wait for volumes to detach"),
-		option("node_powered_off", boolean, false, "confirm that the machine is powered off, so that its volumes are detached by force"),
-		option("load_balancer_delay", periodOrOff, nil, "exclude the Node from external load balancers, and wait this long before the reset"),
-		option("uncordon_on_failure", boolean, false, "after a failure, undo the changes to the Node if that is still possible"),
-	}},
-	{"Variables for the reset", []variable{
-		option("reset_profile", oneOf(string(reset.ProfileKubespray), string(reset.ProfileKubeadm)), string(reset.ProfileKubeadm),
-			"what a reset removes").ifUnset("kubespray with an inventory, else kubeadm"),
-		option("reset_keep_paths", pathList, nil, "paths that a reset must keep, as /a,/b"),
-		option("reset_keep_runtime", boolean, false, "keep the container runtime and other containers"),
-		option("reset_grace_period", period, nil, "the longest time that a pod left on the host gets to stop").ifUnset("15s"),
-		option("flush_iptables", boolean, true, "flush the firewall, in the kubespray profile"),
-		option("reset_restart_network", boolean, true, "restart the network, in the kubespray profile"),
-	}},
-	{"Variables for the whole run", []variable{
-		option("fail_on_warnings", findingCodes, nil, "refuse a plan that has a finding: true, or a list of codes"),
-		option(reasonVar, line, nil, "why the nodes are removed, for Events and the Node's conditions; only with -e"),
-		option(serialVar, batchSize, allAtOnce, "how many targets to cordon and remove at a time, as a number or a percentage; only with -e"),
-		option("any_errors_fatal", boolean, true, "after one node fails, start no further steps on the others"),
-		option("ignore_missing", boolean, false, "treat a name that matches nothing as already removed"),
-		option("lock_timeout", period, "600s", "how long to wait for another run"),
-		option("etcd_snapshot_path", uncommented, nil, "save a snapshot of etcd here before a member leaves"),
-		option("update_survivors", boolean, false, "remove the host's address from the settings of the remaining hosts"),
-		option("delete_node_retries", count, 10, "how many times to retry deleting the Node"),
-		option("delete_node_delay_seconds", period, 3, "the pause between those attempts"),
-	}},
-}
-
+// optionVars shape the run as a whole. Their defaults are here only for templates to use.
 var optionVars = func() (vars []variable) {
-	for _, group := range optionGroups {
-		vars = append(vars, group.vars...)
+	for _, o := range option.Rows() {
+		v := row(o.Name, optionKind(o), nil)
+		if o.Default != "" {
+			v.usual, _ = v.kind(o.Default)
+		}
+		vars = append(vars, v)
 	}
 	return vars
 }()
@@ -111,14 +47,8 @@ type Option struct {
 
 // Options lists the variables that configure a run, the common ones first.
 func Options() (options []Option) {
-	for _, group := range optionGroups {
-		for _, v := range group.vars {
-			usual := ""
-			if v.usual != nil {
-				usual = fmt.Sprint(v.usual)
-			}
-			options = append(options, Option{Group: group.title, Name: v.names[0], Default: cmp.Or(v.unset, usual), Help: v.help})
-		}
+	for _, o := range option.Rows() {
+		options = append(options, Option{Group: o.Group, Name: o.Name, Default: cmp.Or(o.IfUnset, o.Default), Help: o.Help})
 	}
 	return options
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
 // Warnings report input that Ansible accepts but is probably a mistake. A plan
@@ -49,7 +50,7 @@ func (inv *Inventory) misspeltVars() (warnings []string) {
 	for _, d := range inv.ansible.Definitions() {
 		var meant []string
 		switch lower := strings.ToLower(d.Name); {
-		case d.Name == serialVar && d.Origin != ansible.FromExtraVars && len(inv.targets) > 1:
+		case d.Name == option.Serial.Name && d.Origin != ansible.FromExtraVars && len(inv.targets) > 1:
 			if !slices.ContainsFunc(warnings, func(w string) bool { return strings.HasSuffix(w, "-e serial=N") }) {
 				warnings = append(warnings, fmt.Sprintf("%s: serial has no effect in an inventory; to remove some hosts at a time, give -e serial=N", d.Pos))
 			}

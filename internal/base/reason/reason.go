@@ -15,6 +15,9 @@ var (
 	ErrDependedOn       = errors.New("the target is still needed")
 	ErrGaveUp           = errors.New("the run reached its retry limit or timeout")
 	ErrPermanent        = errors.New("trying again does not help")
+	ErrPlanOutdated     = errors.New("the plan is out of date")
+	ErrNodeReplaced     = fmt.Errorf("%w: another Node has registered under its name", ErrPlanOutdated)
+	ErrUncordoned       = fmt.Errorf("%w: somebody has uncordoned its Node", ErrPlanOutdated)
 )
 
 type marked struct {
