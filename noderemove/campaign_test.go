@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -83,11 +84,16 @@ type fault struct {
 	nth  int
 	// after lets the call take effect first. fatal is the death of the run: nothing more is heard of it.
 	after, fatal bool
+	// bare404 is the answer of a gateway that has lost its route. Every call to the API gets it.
+	bare404 bool
 	// variant chooses among the ways in which a call can fail, and the pauses before the next run.
 	variant int
 }
 
 func (f fault) String() string {
+	if f.bare404 {
+		return fmt.Sprintf("bare 404 for %s no. %d", f.call, f.nth)
+	}
 	return fmt.Sprintf("%s %s %s no. %d", map[bool]string{false: "failure", true: "death"}[f.fatal],
 		map[bool]string{false: "before", true: "after"}[f.after], f.call, f.nth)
 }
@@ -112,10 +118,20 @@ func (f fault) err(part simcluster.Part) error {
 		return executor.ErrUnreachable
 	case part == simcluster.PartHost:
 		return executor.ErrConnectionLost
-	case part == simcluster.PartAPI && f.variant%2 == 0:
-		return apierrors.NewInternalError(errors.New("etcdserver: leader changed"))
+	case f.bare404:
+		return simcluster.GatewayError(http.StatusNotFound)
+	case part == simcluster.PartAPI:
+		return apiFailures[f.variant/3%len(apiFailures)]
 	}
 	return errors.New("connection reset by peer")
+}
+
+var apiFailures = []error{
+	errors.New("connection reset by peer"),
+	apierrors.NewInternalError(errors.New("etcdserver: leader changed")),
+	simcluster.GatewayError(http.StatusForbidden),
+	simcluster.GatewayError(http.StatusConflict),
+	simcluster.GatewayError(http.StatusTooManyRequests),
 }
 
 // TestCampaign fails every call of a removal before it takes effect and after, kills the run at every
@@ -139,7 +155,7 @@ func TestCampaign(t *testing.T) {
 				}
 			})
 			for _, f := range faults {
-				if !f.after && !f.fatal {
+				if !f.after && !f.fatal && !f.bare404 {
 					calls.Add(1)
 				}
 				if random.IntN(oneIn()) != 0 {
@@ -202,7 +218,12 @@ func faultsAt(calls []simcluster.Call, random *rand.Rand) (faults []fault) {
 				continue
 			}
 			// A death at a read leaves what a death at the write before it does.
-			if f := (fault{call: call, nth: i/4 + 1, after: i&1 != 0, fatal: i&2 != 0, variant: random.IntN(6)}); !f.fatal || writes[call] {
+			f := fault{call: call, nth: i/4 + 1, after: i&1 != 0, fatal: i&2 != 0, variant: random.IntN(6 * len(apiFailures))}
+			if !f.fatal || writes[call] {
+				faults = append(faults, f)
+			}
+			if i%4 == 0 && strings.HasPrefix(call, string(simcluster.PartAPI)) {
+				f.bare404 = true
 				faults = append(faults, f)
 			}
 		}
@@ -269,6 +290,11 @@ func (r removal) disturbed(w *world, f fault, want map[string]string) bool {
 	}
 
 	time.Sleep(f.pause())
+	r.rerun(w)
+	return injected
+}
+
+func (r removal) rerun(w *world) {
 	plan, err := r.command(w).Build(w.Context())
 	// Without an inventory, nothing knows the name of a Node that has gone.
 	if _, unknown := errors.AsType[*noderemove.UnknownNameError](err); !unknown {
@@ -276,7 +302,6 @@ func (r removal) disturbed(w *world, f fault, want map[string]string) bool {
 		_, err = plan.Run(w.Context())
 		w.must(err)
 	}
-	return injected
 }
 
 // endState leaves open which surviving API server has taken a target's place.

@@ -82,6 +82,11 @@ func (h *Host) serving() bool {
 	return h.running(APIServerManifest) != "" && main.hasQuorum() && (!h.cluster.cfg.Stacked || main.runs(h.Name))
 }
 
+// GatewayError is a status with which something in front of the API server answers, in plain text.
+type GatewayError int
+
+func (e GatewayError) Error() string { return http.StatusText(int(e)) }
+
 // serveAPI holds each answer back until the hooks have had their say.
 func (c *Cluster) serveAPI(w http.ResponseWriter, req simapi.Request, serve func(http.ResponseWriter)) {
 	h := c.at(req.Host)
@@ -105,7 +110,10 @@ func (c *Cluster) serveAPI(w http.ResponseWriter, req simapi.Request, serve func
 		}
 		return nil
 	})
+	gateway, isGateway := errors.AsType[GatewayError](err)
 	switch _, isAnswer := errors.AsType[*apierrors.StatusError](err); {
+	case isGateway:
+		http.Error(w, gateway.Error(), int(gateway))
 	case isAnswer:
 		simapi.Fail(w, err)
 	case err != nil:

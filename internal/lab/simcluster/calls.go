@@ -29,7 +29,7 @@ func (c Call) String() string { return fmt.Sprintf("%s %s: %s", c.Part, c.To, c.
 
 // Hook stands between a call and its effect. If it returns an error, the caller gets that in place
 // of the answer, whether or not do was called. For the API, an error that is no
-// *apierrors.StatusError cuts the connection. Hooks run concurrently.
+// *apierrors.StatusError or [GatewayError] cuts the connection. Hooks run concurrently.
 type Hook func(call Call, do func() error) error
 
 // Intercept adds a hook. The latest runs first.
