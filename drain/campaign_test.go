@@ -82,7 +82,7 @@ type call struct {
 func (w *world) disturbedSurge(giveUp bool, at call, f fate) (calls []call, err error) {
 	w.Behave(simapi.Behavior{StartDelay: 700 * time.Millisecond, StopDelay: 250 * time.Millisecond, ControllerDelay: 30 * time.Millisecond, EndpointDelay: 170 * time.Millisecond})
 	w.AddDeployment("single", "w1")
-	w.AddDeployment("pair", "w1", "w1")
+	w.Deploy(allAtOnce("pair"), "w1", "w1")
 	w.Add(simapi.Budget("single", 0))
 	limit := time.Minute
 	if giveUp {

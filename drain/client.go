@@ -2,55 +2,40 @@ package drain
 
 import (
 	"context"
-	"fmt"
 	"sync"
-	"time"
 
-	"github.com/go-logr/logr"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
-)
-
-const (
-	// maxInFlight bounds a Client's requests, over all its drains. An open watch does not count.
-	maxInFlight = 32
-	// requestTimeout ends a request whose answer was lost. A webhook may take 30 s.
-	requestTimeout = 40 * time.Second
-	// retryTimeout is how long a call that is not itself a wait retries temporary errors.
-	retryTimeout = 30 * time.Second
-	// startUp is how long after an outage a 403 is not believed: an API server that has just started
-	// refuses everyone until it has read its roles.
-	startUp = 10 * time.Second
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/surge"
 )
 
 // Client is the [Drainer] that talks to an API server. Use one for all the
-// nodes of a cluster: its drains share their watches of PodDisruptionBudgets,
-// and one limit on concurrent requests.
+// nodes of a cluster: its drains share their watches and one limit on
+// concurrent requests, and take turns where their nodes share a workload.
 type Client struct {
-	kube        kubernetes.Interface
-	fake        bool
-	watches     openWatches
-	slots       chan struct{}
-	budgets     pool[*budget]
-	attachments pool[attachment]
-	replicas    pool[replica]
+	cluster     *pods.Cluster
+	budgets     api.Pool[*pods.Budget]
+	attachments api.Pool[attachment]
+	replicas    api.Pool[*pods.Replica]
 
-	mu          sync.Mutex
-	pausedUntil time.Time
-	lastOutage  time.Time
+	mu         sync.Mutex
+	surgeTurns map[pods.Controller]api.Lock
+	lastOut    map[pods.Controller]lastOut
 }
 
 var _ Drainer = (*Client)(nil)
 
 // New returns a Client. The rate limits of client apply to it.
 func New(client kubernetes.Interface) *Client {
-	if isFake(client) {
-		return &Client{kube: client, fake: true, slots: make(chan struct{}, 1)}
+	return &Client{
+		cluster:    &pods.Cluster{Client: api.New(client)},
+		surgeTurns: map[pods.Controller]api.Lock{}, lastOut: map[pods.Controller]lastOut{},
 	}
-	return &Client{kube: client, slots: make(chan struct{}, maxInFlight)}
 }
 
 // Permissions lists what a [Client] must be allowed to do, in all namespaces.
@@ -72,78 +57,61 @@ func Permissions() []authorizationv1.ResourceAttributes {
 	return all
 }
 
-// send makes one request, once it is its turn.
-func (c *Client) send(ctx context.Context, request func(context.Context) error) error {
-	select {
-	case c.slots <- struct{}{}:
-		defer func() { <-c.slots }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	c.mu.Lock()
-	pause := time.Until(c.pausedUntil)
-	c.mu.Unlock()
-	if wait.Sleep(ctx, pause) != nil {
-		return ctx.Err()
-	}
-	if c.fake {
-		c.watches.catchUp()
-	}
-	limited, cancel := context.WithTimeout(quiet(ctx), requestTimeout)
-	defer cancel()
-	err := request(limited)
-	if err == nil {
-		return nil
-	}
+// SurgePermissions lists what a surge needs in addition to [Permissions], in all namespaces.
+func SurgePermissions() []authorizationv1.ResourceAttributes { return surge.Permissions() }
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch answer := classify(err); {
-	case answer == overloaded:
-		c.pausedUntil = time.Now().Add(max(retryAfter(err), time.Until(c.pausedUntil)))
-	case connectionFailed(err) && ctx.Err() == nil:
-		c.lastOutage = time.Now()
-	case answer == forbidden && time.Since(c.lastOutage) > startUp:
-		return fmt.Errorf("%w: %w", ErrForbidden, err)
+// Pods returns the pods that a drain would evict now, including terminating
+// ones. It changes nothing.
+func (c *Client) Pods(ctx context.Context, req Request) ([]Pod, error) {
+	found, err := c.survey(ctx, req)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	return pods.Names(found.Leaving), nil
 }
 
-// retry sends a request until it gets a lasting answer, or retryTimeout or ctx runs out.
-func (c *Client) retry(ctx context.Context, request func(context.Context) error) error {
-	start := time.Now()
-	for failures := 1; ; failures++ {
-		err := c.send(ctx, request)
-		if err == nil || ctx.Err() != nil || !isTemporary(err) || time.Since(start) > retryTimeout {
-			return err
-		}
-		if wait.Sleep(ctx, backoff(failures)) != nil {
-			return ended(ctx, err)
-		}
+// nodeSurvey is a Node with its classified pods.
+type nodeSurvey struct {
+	*pods.Survey
+	reader *pods.Reader
+	node   *corev1.Node // nil if it has gone
+}
+
+func (c *Client) survey(ctx context.Context, req Request) (found nodeSurvey, err error) {
+	if req.Node.Name == "" {
+		return found, errNoNode
 	}
-}
-
-// read is retry for a call of client-go that takes only options.
-func read[O, R any](ctx context.Context, c *Client, call func(context.Context, O) (R, error), options O) (result R, err error) {
-	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		result, err = call(ctx, options)
-		return err
-	})
-	return result, err
-}
-
-// quiet keeps client-go from falling back on its global logger, which writes to standard error.
-func quiet(ctx context.Context) context.Context {
-	if _, err := logr.FromContext(ctx); err != nil {
-		return logr.NewContext(ctx, logr.Discard())
+	found.reader = c.readerFor(req)
+	if found.Survey, err = found.reader.Survey(ctx, req.policy()); err != nil {
+		return found, err
 	}
-	return ctx
+	// The Node is read second, so its UID confirms that the listed pods are its own.
+	found.node, err = c.getNode(ctx, req.Node)
+	return found, err
 }
 
-// backoff is the pause after so many failures in a row: from 0.1 s to 3.2 s.
-func backoff(failures int) time.Duration { return 50 * time.Millisecond << min(failures, 6) }
+// surveyToEvict fails where a preview would only say that it could not read the Jobs, so that a passing
+// fault does not make a drain wait for a Job that can retry.
+func (c *Client) surveyToEvict(ctx context.Context, req Request) (nodeSurvey, error) {
+	found, err := c.survey(ctx, req)
+	if err == nil && !apierrors.IsForbidden(found.JobsErr) {
+		err = found.JobsErr
+	}
+	return found, err
+}
 
-func retryAfter(err error) time.Duration {
-	seconds, _ := apierrors.SuggestsClientDelay(err)
-	return time.Duration(seconds) * time.Second
+func (c *Client) readerFor(reqs ...Request) *pods.Reader {
+	var leaving []string
+	for _, req := range reqs {
+		leaving = append(append(leaving, req.Node.Name), req.AlsoLeaving...)
+	}
+	return c.cluster.NewReader(leaving...)
+}
+
+func (r Request) policy() pods.Policy {
+	return pods.Policy{
+		Node: r.Node.Name, Skip: r.Skip, WaitFor: r.WaitFor, HonorMarks: r.HonorMarks, Accepts: r.Accepts,
+		GracePeriod: r.GracePeriod, MinGracePeriod: r.MinGracePeriod, NoWait: r.NoWait,
+		Surge: r.Surge, SafeSurge: r.SafeSurge, Stranded: r.Stranded, Temporary: r.Temporary,
+	}
 }

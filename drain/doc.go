@@ -18,10 +18,11 @@
 // PodDisruptionBudgets are respected. Each eviction includes the pod's UID, so
 // that a new pod with the same name is not evicted. The drain watches pods and
 // PodDisruptionBudgets, and requests an eviction as soon as one is allowed.
-// System-critical pods, and those that serve admission webhooks, are evicted
-// last.
+// System-critical pods, and those that serve volumes or admission webhooks, are
+// evicted last.
 //
-// Three options help to avoid downtime. [Request.Surge] starts a pod's
+// Package noderemove turns on what avoids losses and downtime. Here you ask for
+// it. [Request.Accepts] refuses losses. [Request.SafeSurge] starts a pod's
 // replacement before evicting it. [Client.WaitForPods], before the drain, lets
 // Jobs finish. [Client.WaitForReplacements], after it, waits until the evicted
 // workloads are ready again.

@@ -4,10 +4,11 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
 )
 
 // Drainer empties a node. Each call is one attempt that can be repeated, and
@@ -33,13 +34,21 @@ type Node struct {
 	ResourceVersion string
 }
 
-// Request describes one attempt. With only Node set, it respects
-// PodDisruptionBudgets and each pod's grace period.
+// Request describes one attempt. With only Node set, it evicts what `kubectl
+// drain --force` would, and respects PodDisruptionBudgets and each pod's grace period.
 type Request struct {
 	Node Node
+	// AlsoLeaving names other nodes that are being removed. They count as gone.
+	AlsoLeaving []string
+	// Temporary says that the node will return to service, so a preview reports
+	// nothing as lost that only waits for it.
+	Temporary bool
+
 	// GracePeriod overrides each pod's termination grace period. Nil or a negative
 	// value keeps the pod's own.
 	GracePeriod *time.Duration
+	// MinGracePeriod lengthens the shorter ones, unless GracePeriod overrides them.
+	MinGracePeriod time.Duration
 	// Skip selects pods to leave in place. Nil selects none.
 	Skip labels.Selector
 	// NoWait requests each eviction once and does not wait. Use it for a node whose
@@ -49,19 +58,37 @@ type Request struct {
 	// BypassBudgets deletes the pods whose eviction a PodDisruptionBudget refuses.
 	// They still get their grace period.
 	BypassBudgets bool
+
 	// RequireCordon ends the drain with [ErrUncordoned] as soon as the Node is seen to be schedulable.
 	RequireCordon bool
+	// Guard, if set, sees the latest Node before each change and during each wait.
+	// Its error ends the call. It must be quick, and safe for concurrent use.
+	Guard func(*corev1.Node) error
+	// Accepts says whether a loss may happen. Nil accepts all. A pod whose work would
+	// be lost is otherwise left to finish, and any other loss ends the drain before
+	// its pod is evicted. It must be quick, and safe for concurrent use.
+	Accepts func(Finding) bool
+	// WaitFor selects pods that are left to finish in any case. They are never
+	// evicted while they run; see [Client.WaitForPods]. Nil selects none.
+	WaitFor labels.Selector
+	// HonorMarks does the same for pods that have a do-not-evict annotation or
+	// label of Karpenter, the Cluster Autoscaler or Cluster API.
+	HonorMarks bool
+
 	// Surge starts the replacement of a Deployment's pod before evicting it, where
 	// the eviction would otherwise leave no ready pod or be blocked by a
 	// PodDisruptionBudget. It needs [SurgePermissions], and does nothing with
 	// NoWait.
 	Surge bool
-	// WaitFor selects pods that are allowed to finish, such as those of Jobs. They
-	// are never evicted while they run; see [Client.WaitForPods]. Nil selects none.
-	WaitFor labels.Selector
-	// HonorMarks does the same for pods that have a do-not-evict annotation or
-	// label of Karpenter, the Cluster Autoscaler or Cluster API.
-	HonorMarks bool
+	// SafeSurge does that only where a rollout would do the same. It evicts plainly
+	// if it lacks the permissions, or if a quota refuses the extra pod.
+	SafeSurge bool
+	// Workloads is the result of [Client.Workloads]. The ready pods of each
+	// StatefulSet in it that has no PodDisruptionBudget leave one at a time.
+	Workloads []Workload
+	// Stranded names workloads whose replacements nothing waits for, except Surge.
+	// See [Preview.Stranded] and [Result.Unready].
+	Stranded []string
 
 	// Progress, if set, is called when the things that are waited for change. Calls
 	// never overlap, and changes that follow each other closely are merged.
@@ -92,16 +119,17 @@ type Result struct {
 	EmptyDir []Pod
 	// Surged are the evicted pods whose replacement was started first.
 	Surged []Pod
+	// Pods are all the pods that were running, and have left or are stopping.
+	Pods []Pod
+	// Unready names the workloads whose surge had a replacement that ran and was
+	// not ready when the attempt ended. It may be waiting for the old pod to stop.
+	Unready []string
+	// Findings are the notices that a preview could not give.
+	Findings []Finding
 }
 
-// Pod names a pod.
-type Pod struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	UID       types.UID `json:"uid,omitempty"`
-}
-
-func (p Pod) String() string { return p.Namespace + "/" + p.Name }
+// Pod names a pod by its Namespace, Name and UID.
+type Pod = pods.Name
 
 // Cause is why a pod or volume is still on the node. Later versions may add
 // causes.
@@ -119,6 +147,8 @@ const (
 	CauseVolume         Cause = "volume"         // still attached
 	CauseCritical       Cause = "critical"       // a system-critical pod, which is evicted after the others
 	CauseWebhook        Cause = "webhook"        // it serves an admission webhook, and is evicted last
+	CauseVolumeServer   Cause = "volume-server"  // other pods mount a volume from it, and are evicted first
+	CauseLoss           Cause = "loss"           // its eviction is a loss that has not been accepted
 	CauseSurge          Cause = "surge"          // its replacement is not serving yet
 	CauseUnfinished     Cause = "unfinished"     // it is allowed to finish
 	CauseReplacement    Cause = "replacement"    // a workload has fewer ready pods than before
@@ -136,27 +166,4 @@ type Blocker struct {
 	Detail string `json:"detail"`
 	// Workload is a kind and a name, such as "Deployment default/web".
 	Workload string `json:"workload,omitempty"`
-}
-
-// Preview is what a drain of one node would do.
-type Preview struct {
-	// Pods are the pods that would be evicted.
-	Pods []Pod `json:"pods,omitempty"`
-	// Unmanaged are the Pods that no controller recreates.
-	Unmanaged []Pod `json:"unmanaged,omitempty"`
-	// EmptyDir are the Pods whose emptyDir data would be lost.
-	EmptyDir []Pod `json:"emptyDir,omitempty"`
-	// Surge are the Pods whose replacement is started first. A finding with
-	// [CodeCannotSurge] reports the pods for which this is needed but not possible.
-	Surge []Pod `json:"surge,omitempty"`
-	// Awaited are the Pods that are allowed to finish first.
-	Awaited []Pod `json:"awaited,omitempty"`
-	// Findings report what may block the drain, and what the drain may leave
-	// unusable.
-	Findings []Finding `json:"findings,omitempty"`
-	// LeftToDo lists what needs manual cleanup if the node never returns, with the
-	// commands for it.
-	LeftToDo []string `json:"leftToDo,omitempty"`
-	// Skipped are the checks that lacked a permission or an answer. Only the first Preview of a call has them.
-	Skipped []finding.Skipped `json:"-"`
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
@@ -13,7 +14,7 @@ var (
 	// ErrForbidden means that the client lacks a permission, so retrying does not
 	// help. A refusal by a webhook or an admission policy is not this error, but a
 	// [CauseAdmission].
-	ErrForbidden = errors.New("permission denied")
+	ErrForbidden = api.ErrForbidden
 	// ErrNodeReplaced means that the name now belongs to a Node with another UID,
 	// which was not changed.
 	ErrNodeReplaced = errors.New("the Node was replaced by another Node with the same name")

@@ -9,28 +9,33 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/surge"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // An eviction sees a fixed set of pods off one node. One goroutine, in run, owns its state.
 type eviction struct {
 	client *Client
 	req    Request
-	grace  *int64
+	found  nodeSurvey
 
-	view    *view
-	node    *mirror[*corev1.Node]
-	pods    *mirror[*corev1.Pod]
-	budgets map[string]*mirror[*budget] // by scope
+	view     *api.View
+	node     *api.Mirror[*corev1.Node]
+	pods     *api.Mirror[*corev1.Pod]
+	budgets  map[string]*api.Mirror[*pods.Budget] // by namespace
+	surges   map[pods.Controller]*surge.Surge
+	recovery *recovery // of the StatefulSets that take turns
 
-	found    nodePods
-	surges   map[controller]*surge
-	waiting  []*departure
-	inFlight int
-	replies  chan reply
-	requests sync.WaitGroup
+	all, waiting []*departure
+	inFlight     int
+	replies      chan reply
+	requests     sync.WaitGroup
 }
 
 // errWithdrawn is the reply to a request that was not sent, because its pod had to wait again by its turn.
@@ -41,45 +46,40 @@ type reply struct {
 	err error
 }
 
-func (c *Client) newEviction(ctx context.Context, req Request, found nodePods, plan surgePlan, hooks []webhook) *eviction {
+func (c *Client) newEviction(ctx context.Context, req Request, found nodeSurvey, plan surge.Plan, ranks ranking) *eviction {
 	e := &eviction{
-		client: c, req: req, grace: req.graceSeconds(), view: newView(), found: found,
-		budgets: map[string]*mirror[*budget]{}, surges: map[controller]*surge{}, replies: make(chan reply, maxInFlight),
+		client: c, req: req, found: found, view: api.NewView(), replies: make(chan reply, api.MaxInFlight),
+		surges: map[pods.Controller]*surge.Surge{},
 	}
-	e.node = attach(e.view, c.nodeSource(req.Node.Name).follow(ctx, nil))
-	e.pods = attach(e.view, c.podSource(req.Node.Name).follow(ctx, found.listing))
-	for _, scope := range scopes(namespacesOf(found.leaving)) {
-		e.budgets[scope] = c.budgets.share(ctx, e.view, scope, c.budgetSource(scope))
-	}
-	for owner, record := range plan.deployments {
-		e.surges[owner] = &surge{eviction: e, owner: owner, record: record, pods: sets.New[Pod](), released: sets.New[Pod]()}
-	}
-	for _, pod := range found.leaving {
-		d := &departure{pod: pod, surge: e.surges[plan.pods[nameOf(pod)]], awaited: req.awaits(pod) != ""}
-		if d.surge != nil {
-			d.surge.pods.Insert(nameOf(pod))
+	e.node = c.nodeSource(req.Node.Name).Watch(ctx, e.view, nil)
+	e.pods = c.cluster.OnNode(req.Node.Name).Watch(ctx, e.view, found.Listing)
+	e.budgets = c.budgets.Share(ctx, e.view, c.cluster.BudgetsIn, api.Scopes(pods.NamespacesOf(found.Leaving))...)
+	e.recovery = c.newRecovery(ctx, e.view, e.takingTurns())
+	for owner, record := range plan.Deployments {
+		e.surges[owner] = &surge.Surge{
+			Cluster: c.cluster, Owner: owner, Record: record, Pods: sets.New[Pod](), Insists: req.Surge,
+			Turn: c.surgeTurn(owner), MayRelease: e.mayEvict, Guard: e.guard, Changed: e.view.Changed,
 		}
-		switch {
-		case slices.ContainsFunc(hooks, func(h webhook) bool { return h.servedBy(pod) }):
-			d.rank = webhookPod
-		case critical(pod):
-			d.rank = criticalPod
-		}
-		e.waiting = append(e.waiting, d)
 	}
+	for _, pod := range found.Leaving {
+		d := &departure{Pod: pod, wasFinished: pods.IsFinished(pod.Pod), rank: ranks.of(pod), mounts: ranks.isClient(pod)}
+		if plan.Pods.Has(pod.ID()) {
+			d.surge = e.surges[pod.Owner]
+			d.surge.Pods.Insert(pod.ID())
+		}
+		e.all = append(e.all, d)
+	}
+	e.waiting = slices.Clone(e.all)
 	return e
 }
 
-// graceSeconds rounds up, so that a short grace period never becomes none.
-func (r Request) graceSeconds() *int64 {
-	if r.GracePeriod == nil || *r.GracePeriod < 0 {
-		return nil
+func (c *Client) surgeTurn(deployment pods.Controller) api.Lock {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.surgeTurns[deployment] == nil {
+		c.surgeTurns[deployment] = make(api.Lock, 1)
 	}
-	seconds := int64(*r.GracePeriod / time.Second)
-	if *r.GracePeriod%time.Second > 0 {
-		seconds++
-	}
-	return &seconds
+	return c.surgeTurns[deployment]
 }
 
 // run returns nil once the pods have left or, with NoWait, once each has had its answer.
@@ -89,26 +89,23 @@ func (e *eviction) run(ctx context.Context, progress *reporter, total int) error
 	defer cancel()
 	startSurges := sync.OnceFunc(func() {
 		for _, s := range e.surges {
-			e.requests.Go(func() { s.run(ctx) })
+			e.requests.Go(func() { s.Run(ctx) })
 		}
 	})
 	for {
-		started, fault := e.view.state()
-		if err := cmp.Or(e.req.allows(e.latestNode()), fault); final(err) {
-			return err
+		started, fault := e.view.State()
+		if started {
+			e.observe(e.pods.Get)
 		}
-		for _, s := range e.surges {
-			if err := s.fault(); final(err) {
-				return err
-			}
+		if err := e.mustStop(fault); err != nil {
+			return err
 		}
 		pause := time.Second
 		if started {
-			startSurges()
-			e.observe(e.pods.get)
 			if e.inFlight == 0 && !slices.ContainsFunc(e.waiting, e.outstanding) || len(e.waiting) == 0 {
 				return nil
 			}
+			startSurges()
 			pause = min(e.dispatch(ctx), progress.offer(func() Progress {
 				unexplained := func(b Blocker) bool { return b.Detail == noAnswerYet }
 				return Progress{Left: len(e.waiting), Total: total, Blockers: slices.DeleteFunc(e.blockers(), unexplained)}
@@ -116,50 +113,81 @@ func (e *eviction) run(ctx context.Context, progress *reporter, total int) error
 		}
 		select {
 		case <-ctx.Done():
-			return ended(ctx, fault)
+			return kube.Ended(ctx, fault)
 		case r := <-e.replies:
 			if err := e.receive(ctx, r); err != nil {
 				return err
 			}
-		case <-e.view.changed:
+		case <-e.view.Changed:
 		case <-time.After(pause):
 		}
 	}
+}
+
+// mustStop returns what ends the drain before its deadline, if anything.
+func (e *eviction) mustStop(watchErr error) error {
+	faults := []error{e.req.allows(e.latestNode()), watchErr}
+	for _, s := range e.surges {
+		faults = append(faults, s.State().Err)
+	}
+	if i := slices.IndexFunc(faults, api.IsFinal); i >= 0 {
+		return faults[i]
+	}
+	var losses []Finding
+	for _, d := range e.waiting {
+		if d.Fate == pods.Refused && !d.accepted() {
+			loss := d.Harm
+			loss.Message = d.ID().String() + ": " + loss.Message
+			losses = append(losses, loss)
+		}
+	}
+	if len(losses) > 0 {
+		return &finding.LossError{Losses: losses}
+	}
+	return nil
 }
 
 // observe brings the departures up to date, and drops those that are over. A pod whose name now has
 // another UID has left.
 func (e *eviction) observe(current func(namespace, name string) *corev1.Pod) {
 	e.waiting = slices.DeleteFunc(e.waiting, func(d *departure) bool {
-		pod := current(d.pod.Namespace, d.pod.Name)
-		if pod == nil || pod.UID != d.pod.UID {
+		pod := current(d.Namespace, d.Name)
+		if pod == nil || pod.UID != d.UID {
 			return true
 		}
-		d.pod, d.budgets, d.awaited, d.cleared = pod, e.budgetsOf(pod), e.req.awaits(pod) != "", true
+		if pod != d.Pod.Pod || d.Mark != "" { // Time alone can end a mark.
+			d.Pod = e.found.Classify(pod)
+		}
+		d.budgets, d.cleared = e.budgetsOf(pod), true
 		if d.surge != nil {
-			d.cleared, d.surgeWait = d.surge.state(nameOf(pod))
+			d.cleared, d.surgeWait = d.surge.State().Verdict(d.ID())
 		}
 		return false
 	})
 }
 
-func (e *eviction) budgetsOf(pod *corev1.Pod) budgets {
-	scope := cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll])
-	return budgets(scope.in(pod.Namespace, func(b *budget) bool { return b.governs(pod) })).sorted()
+func (e *eviction) budgetsOf(pod *corev1.Pod) pods.Budgets {
+	return pods.Governing(cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).In(pod.Namespace, nil), pod)
+}
+
+// mayEvict classifies a pod as it is now. Unlike the departures, it is safe for any goroutine.
+func (e *eviction) mayEvict(name Pod) bool {
+	pod := e.pods.Get(name.Namespace, name.Name)
+	return pod != nil && pod.UID == name.UID && e.found.Classify(pod).Fate == pods.Evicted
 }
 
 // lookAgain ends a pass that waits for nothing with a listing.
 func (e *eviction) lookAgain(ctx context.Context) error {
-	now, err := retryRead(ctx, func() (*listing[*corev1.Pod], error) { return e.pods.source.read(ctx) })
+	now, err := persist(ctx, func() (*api.Listing[*corev1.Pod], error) { return e.client.cluster.OnNode(e.req.Node.Name).Read(ctx) })
 	if err == nil {
-		e.observe(func(namespace, name string) *corev1.Pod { return now.items[namespace][name] })
+		e.observe(now.Get)
 	}
 	return err
 }
 
 // outstanding reports whether the try still has to wait for this pod.
 func (e *eviction) outstanding(d *departure) bool {
-	return !e.req.NoWait || d.asking || !d.awaited && !d.stopping(e.grace) && !d.answered()
+	return !e.req.NoWait || d.asking || d.Fate == pods.Evicted && !d.stopping() && !d.answered()
 }
 
 // eager reports whether pods are offered for eviction without waiting for their budgets.
@@ -170,25 +198,28 @@ func (e *eviction) dispatch(ctx context.Context) time.Duration {
 	now, pause := time.Now(), time.Second
 	eager, waits := e.eager(), e.order()
 	for _, d := range e.waiting {
-		if e.inFlight == maxInFlight {
+		if e.inFlight == api.MaxInFlight {
 			break
 		}
-		if d.asking || d.awaited || !d.cleared || d.stopping(e.grace) || !e.outstanding(d) || waits[d.rank] {
+		if d.asking || d.Fate != pods.Evicted || !d.cleared || d.stopping() || !e.outstanding(d) || waits[d.rank] {
 			continue
 		}
 		if due := d.due(eager); due.After(now) {
 			pause = min(pause, due.Sub(now))
 			continue
 		}
-		if !eager && len(d.budgets) == 1 && d.budgets[0].charges(d.pod) && !d.budgets.hold(d.pod) {
-			if !d.budgets[0].claim(now) {
+		if d.siblingWait = e.takeTurn(ctx, d); d.siblingWait != "" {
+			continue
+		}
+		if !eager && len(d.budgets) == 1 && d.budgets[0].Charges(d.Pod.Pod) && !d.isHeld() {
+			if !d.budgets[0].Claim(now) {
 				continue
 			}
 			d.claimed = d.budgets[0]
 		}
 		d.asking, d.askedFor = true, d.budgets
 		e.inFlight++
-		pod, charged := nameOf(d.pod), d.claimed
+		pod, charged := d.Pod, d.claimed
 		e.requests.Go(func() { e.replies <- reply{d, e.ask(ctx, pod, charged, d.surge)} })
 	}
 	return pause
@@ -199,8 +230,8 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 	d := r.to
 	e.inFlight--
 	d.asking = false
-	if d.claimed != nil && r.err != nil && classify(r.err) != heldByBudget {
-		d.claimed.release()
+	if d.claimed != nil && r.err != nil && api.Classify(r.err) != api.HeldByBudget {
+		d.claimed.Release()
 	}
 	d.claimed = nil
 	if r.err != nil && ctx.Err() != nil {
@@ -211,11 +242,11 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 		return nil
 	}
 	d.tries++
-	d.askedAt, d.answer, d.err = time.Now(), classify(r.err), r.err
-	if d.answer == outdated {
-		e.pods.relist.raise()
+	d.askedAt, d.answer, d.err = time.Now(), api.Classify(r.err), r.err
+	if d.answer == api.Outdated {
+		e.pods.Relist()
 	}
-	if final(r.err) {
+	if api.IsFinal(r.err) {
 		return r.err
 	}
 	return nil
@@ -223,40 +254,31 @@ func (e *eviction) receive(ctx context.Context, r reply) error {
 
 func (e *eviction) blockers() []Blocker {
 	var blockers []Blocker
-	node, waits, now := e.latestNode(), e.order(), time.Now()
+	node, waits := e.latestNode(), e.order()
 	for _, d := range e.waiting {
-		cause, detail := d.why(e.req, node, waits, now)
-		blockers = append(blockers, Blocker{Pod: nameOf(d.pod), Cause: cause, Detail: detail})
+		cause, detail := d.why(node, waits)
+		blockers = append(blockers, Blocker{Pod: d.ID(), Cause: cause, Detail: detail})
 	}
 	return blockers
 }
 
-// evicted returns the pods that were running and have left or are stopping, as they were before.
-func (e *eviction) evicted() []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(e.found.leaving), func(pod *corev1.Pod) bool {
-		return finished(pod) || slices.ContainsFunc(e.waiting, func(d *departure) bool {
-			return nameOf(d.pod) == nameOf(pod) && !d.stopping(nil)
-		})
-	})
-}
-
 // latestNode returns nil only for a Node that is known to have gone.
 func (e *eviction) latestNode() *corev1.Node {
-	if started, _ := e.node.state(); !started {
+	if started, _ := e.node.State(); !started {
 		return e.found.node
 	}
-	return e.node.get("", e.req.Node.Name)
+	return e.node.Get("", e.req.Node.Name)
 }
 
 // guard comes just before each change to a pod. It runs in that request's turn, which may have been
 // long in coming, and asks the server if the Node is not being watched.
 func (e *eviction) guard(ctx context.Context) error {
-	if !e.req.RequireCordon || e.node.current() {
+	if !e.req.RequireCordon && e.req.Guard == nil || e.node.IsCurrent() {
 		return e.req.allows(e.latestNode())
 	}
-	node, err := e.client.kube.CoreV1().Nodes().Get(ctx, e.req.Node.Name, metav1.GetOptions{})
+	node, err := e.client.cluster.CoreV1().Nodes().Get(ctx, e.req.Node.Name, metav1.GetOptions{})
 	switch {
-	case absent(err):
+	case kube.IsGone(err):
 		return nil
 	case err != nil:
 		return err
@@ -266,54 +288,47 @@ func (e *eviction) guard(ctx context.Context) error {
 
 // ask evicts one pod, or deletes it if budgets refuse and may be bypassed. Charged is the budget whose
 // status the eviction will change, and s the pod's surge, if any.
-func (e *eviction) ask(ctx context.Context, pod Pod, charged *budget, s *surge) error {
+func (e *eviction) ask(ctx context.Context, pod pods.Pod, charged *pods.Budget, s *surge.Surge) error {
 	if charged != nil {
-		done, err := charged.turns.take(ctx)
+		done, err := charged.TakeTurn(ctx)
 		if err != nil {
 			return err
 		}
 		defer done()
 	}
-	options := metav1.DeleteOptions{GracePeriodSeconds: e.grace}
+	cluster, options := e.client.cluster, metav1.DeleteOptions{GracePeriodSeconds: pod.Grace}
 	if pod.UID != "" {
-		options.Preconditions = &metav1.Preconditions{UID: &pod.UID}
+		options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
 	}
 	send := func(remove func(context.Context) error) error {
-		return e.client.send(ctx, func(ctx context.Context) error {
+		return cluster.Send(ctx, func(ctx context.Context) error {
 			// The request may have queued for long, and the server charges a budget before it checks the UID.
-			now := e.pods.get(pod.Namespace, pod.Name)
+			now := e.pods.Get(pod.Namespace, pod.Name)
 			if now == nil || now.UID != pod.UID {
 				return nil
 			}
-			if e.req.awaits(now) != "" || charged != nil && e.budgetsOf(now).hold(now) || s != nil && s.holds(pod) {
+			if !e.mayEvict(pod.ID()) || charged != nil && e.budgetsOf(now).Hold(now) {
 				return errWithdrawn
 			}
 			if err := e.guard(ctx); err != nil {
 				return err
 			}
-			if s != nil {
-				longer, cancel := untilAnswered(ctx)
-				defer cancel()
-				return remove(longer)
+			if s == nil {
+				return remove(ctx)
 			}
-			return remove(ctx)
+			if _, waitsFor := s.State().Verdict(pod.ID()); waitsFor != "" {
+				return errWithdrawn
+			}
+			longer, cancel := surge.UntilAnswered(ctx)
+			defer cancel()
+			return remove(longer)
 		})
 	}
-	err := send(func(ctx context.Context) error { return e.client.evict(ctx, pod, options) })
-	if answer := classify(err); !e.req.BypassBudgets || answer != heldByBudget && answer != heldBySeveralBudgets {
+	err := send(func(ctx context.Context) error { return cluster.Evict(ctx, pod.Namespace, pod.Name, options) })
+	if !e.req.BypassBudgets || !api.Classify(err).IsFromBudget() {
 		return err
 	}
 	return send(func(ctx context.Context) error {
-		return e.client.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)
+		return cluster.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)
 	})
-}
-
-func (c *Client) evict(ctx context.Context, pod Pod, options metav1.DeleteOptions) error {
-	body := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
-	if c.fake {
-		return c.kube.PolicyV1().Evictions(pod.Namespace).Evict(ctx, body)
-	}
-	// The typed call would sit out a budget's Retry-After of 10 s, however soon the budget is ready.
-	return c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-		MaxRetries(0).Body(body).Do(ctx).Error()
 }

@@ -87,6 +87,5 @@ func ExampleClient_Preview() {
 		fmt.Println(finding.Code, finding.Message)
 	}
 	// Output:
-	// all-replicas default/web-1: ReplicaSet default/web will have no ready pod until a replacement starts
 	// no-room default/web-1: no remaining node would accept a replacement
 }

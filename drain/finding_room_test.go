@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
@@ -50,7 +51,7 @@ func (w *world) wantRoomFinding(words string, reqs ...drain.Request) {
 	var got []string
 	for _, preview := range previews {
 		for _, f := range preview.Findings {
-			if f.Code == drain.CodeNoRoom || f.Code == drain.CodeNotChecked {
+			if f.Code == finding.NoRoom || f.Code == finding.NotChecked {
 				got = append(got, f.Code+" "+f.Message)
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
@@ -29,9 +30,9 @@ func onHost(local bool, hosts ...string) (*corev1.Pod, *corev1.PersistentVolumeC
 }
 
 func TestLastCopyInAPersistentVolume(t *testing.T) {
-	foresees(t, drain.CodeLastCopy, map[string]foreseen{
+	foresees(t, finding.LastCopy, map[string]foreseen{
 		"local": {func(w *world, _ *drain.Request) { w.Add(onHost(true, "w1")) },
-			[]string{"no remaining node can use PersistentVolume data (claim default/data), so the replacement of default/db-0 will stay Pending"}},
+			[]string{"no remaining node can use PersistentVolume data (claim default/data), whose data is in /mnt/my data on w1, so the replacement of default/db-0 will stay Pending"}},
 		"hostPath without affinity":        {func(w *world, _ *drain.Request) { w.Add(onHost(false)) }, []string{"is the directory /mnt/my data on this node"}},
 		"local, with too wide an affinity": {func(w *world, _ *drain.Request) { w.Add(onHost(true, "w1", "w2")) }, []string{"will not find its data"}},
 		"hostPath of a pod that the drain skips": {func(w *world, req *drain.Request) {
@@ -82,7 +83,7 @@ func TestWhatIsLeftToDo(t *testing.T) {
 			pod, _, pv := onHost(true, "w1")
 			c.edit(pod, pv)
 			w.Add(pod, pv)
-			left := w.wantFindings(drain.CodeLastCopy, []drain.Request{w1}, "data")[0].LeftToDo
+			left := w.wantFindings(finding.LastCopy, []drain.Request{w1}, "data")[0].LeftToDo
 			if len(left) != 1 || !strings.HasSuffix(left[0], "run: "+c.want) {
 				w.Errorf("got %q", left)
 			}
@@ -93,13 +94,13 @@ func TestWhatIsLeftToDo(t *testing.T) {
 func TestAdviceWarnsOfStorageThatIsNotOnTheNode(t *testing.T) {
 	simulate(t, "a disk in a zone that has no other node", func(w *world) {
 		w.Add(localVolume("data", "w1"))
-		if left := w.wantFindings(drain.CodeLastCopy, []drain.Request{w1}, "data")[0].LeftToDo; !strings.Contains(left[0], "add a node") {
+		if left := w.wantFindings(finding.LastCopy, []drain.Request{w1}, "data")[0].LeftToDo; !strings.Contains(left[0], "add a node") {
 			w.Errorf("got %q", left)
 		}
 	})
 	simulate(t, "a directory that may be shared", func(w *world) {
 		w.Add(onHost(false))
-		left := w.wantFindings(drain.CodeLastCopy, []drain.Request{w1}, "data")[0].LeftToDo
+		left := w.wantFindings(finding.LastCopy, []drain.Request{w1}, "data")[0].LeftToDo
 		if !strings.Contains(left[0], "shared storage") || !strings.Contains(left[0], " -xkf ") {
 			w.Errorf("got %q", left)
 		}
@@ -146,19 +147,21 @@ func TestLastCopyInLonghorn(t *testing.T) {
 			w.addLonghorn(replicaOf("data", "w1", here), replicaOf("other", "w2", healthy), replicaOf("data", node, there))
 		}, want}
 	}
-	foresees(t, drain.CodeLastCopy, map[string]foreseen{
-		"the other has failed":            with(healthy, "w2", broken, lost),
-		"the other is being rebuilt":      with(healthy, "w2", rebuilding, lost),
-		"the other is on a dead node":     with(healthy, "dead", healthy, lost),
-		"silent with another healthy one": with(healthy, "w2", healthy),
-		"silent if this one has failed":   with(broken, "w2", broken),
+	foresees(t, finding.LastCopy, map[string]foreseen{
+		"the other has failed":                                  with(healthy, "w2", broken, lost),
+		"the other is being rebuilt":                            with(healthy, "w2", rebuilding, lost),
+		"the other is on a dead node":                           with(healthy, "dead", healthy, lost),
+		"silent with another healthy one":                       with(healthy, "w2", healthy),
+		"the only one has failed with its node":                 with(broken, "w2", rebuilding, lost),
+		"silent if this one has failed, and another is healthy": with(broken, "w2", healthy),
+		"silent if this one has never had the data":             with(rebuilding, "w2", broken),
 	})
 	simulate(t, "two targets hold both", func(w *world) {
 		w.addLonghorn(replicaOf("data", "w1", healthy), replicaOf("data", "w2", healthy))
-		w.wantFindings(drain.CodeLastCopy, []drain.Request{w1, w2}, "patch nodes.longhorn.io w1", "patch nodes.longhorn.io w2")
+		w.wantFindings(finding.LastCopy, []drain.Request{w1, w2}, "patch nodes.longhorn.io w1", "patch nodes.longhorn.io w2")
 	})
 	simulate(t, "without its API, nothing is listed", func(w *world) {
-		if w.wantFindings(drain.CodeLastCopy, []drain.Request{w1}); w.count(is("list", "replicas")) > 0 {
+		if w.wantFindings(finding.LastCopy, []drain.Request{w1}); w.count(is("list", "replicas")) > 0 {
 			w.Error("the replicas were listed")
 		}
 	})
@@ -174,7 +177,7 @@ func TestLastCopyInRook(t *testing.T) {
 			w.Add(pod)
 		}, want}
 	}
-	foresees(t, drain.CodeLastCopy, map[string]foreseen{
+	foresees(t, finding.LastCopy, map[string]foreseen{
 		"an OSD":                       daemon("w1", "app=rook-ceph-osd,ceph-osd-id=3,portable=false", "kubectl rook-ceph -n default ceph osd out osd.3"),
 		"an OSD that has been evicted": daemon("", "app=rook-ceph-osd,ceph-osd-id=3", "Ceph OSD default/3"),
 		"a monitor":                    daemon("w1", "app=rook-ceph-mon,mon=b", "Ceph monitor default/b"),

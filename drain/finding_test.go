@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
@@ -47,7 +48,7 @@ func (w *world) wantFindings(code string, reqs []drain.Request, want ...string) 
 	var got []string
 	for _, p := range previews {
 		for _, f := range p.Findings {
-			if f.Code == code || f.Code == drain.CodeNotChecked {
+			if f.Code == code || f.Code == finding.NotChecked {
 				got = append(got, fmt.Sprintf("%s: %s", f.Object, f))
 			}
 			if f.Remedy == "" {
@@ -63,7 +64,7 @@ func (w *world) wantFindings(code string, reqs []drain.Request, want ...string) 
 
 // withoutAllReplicas is for a test that is about the other findings.
 func withoutAllReplicas(findings []drain.Finding) []drain.Finding {
-	return slices.DeleteFunc(slices.Clone(findings), func(f drain.Finding) bool { return f.Code == drain.CodeAllReplicas })
+	return slices.DeleteFunc(slices.Clone(findings), func(f drain.Finding) bool { return f.Code == finding.AllReplicas })
 }
 
 // addService adds the pods, and a Service that has them as endpoints in both IP families.
@@ -89,7 +90,7 @@ func unready(pod *corev1.Pod) *corev1.Pod {
 }
 
 func TestAllReplicas(t *testing.T) {
-	foresees(t, drain.CodeAllReplicas, map[string]foreseen{
+	foresees(t, finding.AllReplicas, map[string]foreseen{
 		"both replicas, and their Service": {func(w *world, _ *drain.Request) { w.AddDeployment("web", "w1", "w1") },
 			[]string{"Deployment default/web will have no ready pod until a replacement starts, and neither will Service default/web; set drain_surge=true"}},
 		"the other replica is not ready": {func(w *world, _ *drain.Request) {
@@ -113,8 +114,8 @@ func TestAllReplicas(t *testing.T) {
 	})
 	simulate(t, "two targets that are harmless alone", func(w *world) {
 		w.Add(simapi.Node("w3"), simapi.Pod("a", "w1", "web"), simapi.Pod("b", "w2", "web"))
-		w.wantFindings(drain.CodeAllReplicas, []drain.Request{w2})
-		w.wantFindings(drain.CodeAllReplicas, []drain.Request{w1, w2}, "default/a: ", "default/b: ")
+		w.wantFindings(finding.AllReplicas, []drain.Request{w2})
+		w.wantFindings(finding.AllReplicas, []drain.Request{w1, w2}, "default/a: ", "default/b: ")
 	})
 	simulate(t, "many namespaces", func(w *world) {
 		for i := range 6 {
@@ -122,7 +123,7 @@ func TestAllReplicas(t *testing.T) {
 			here.Namespace, there.Namespace = fmt.Sprint("team-", i), fmt.Sprint("team-", i+1)
 			w.Add(here, there)
 		}
-		w.wantFindings(drain.CodeAllReplicas, []drain.Request{w1}, "team-0/web")
+		w.wantFindings(finding.AllReplicas, []drain.Request{w1}, "team-0/web")
 	})
 }
 
@@ -160,7 +161,7 @@ func TestJobLosesWork(t *testing.T) {
 			j.Spec.Template.Spec.InitContainers = []corev1.Container{{Name: "setup"}, {Name: "sidecar", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
 		}
 	}
-	foresees(t, drain.CodeJobLosesWork, map[string]foreseen{
+	foresees(t, finding.JobLosesWork, map[string]foreseen{
 		"a try is left":                  job(1, retried, func(*batchv1.Job) {}),
 		"no try is allowed":              job(1, fails, func(j *batchv1.Job) { j.Spec.BackoffLimit = new(int32(0)) }),
 		"the last try":                   job(1, fails, func(j *batchv1.Job) { j.Status.Failed = 1 }),
@@ -180,9 +181,9 @@ func TestJobLosesWork(t *testing.T) {
 		}, nil},
 		"silent if it has ended or not begun": {func(w *world, _ *drain.Request) {
 			for _, phase := range []corev1.PodPhase{corev1.PodPending, corev1.PodSucceeded} {
-				pod := simapi.Pod(string(phase), "w1", "report")
-				pod.OwnerReferences[0].Kind, pod.Status.Phase = "Job", phase
-				w.Add(pod)
+				job, pod := simapi.JobPod(string(phase), "w1", 6)
+				pod.Status.Phase = phase
+				w.Add(job, pod)
 			}
 		}, nil},
 	})
@@ -195,7 +196,7 @@ func (w *world) editW1(edit func(*corev1.Node)) {
 }
 
 func TestDoNotDisrupt(t *testing.T) {
-	marked := func(key, value string, honour bool, want ...string) foreseen {
+	withMark := func(key, value string, honour bool, want ...string) foreseen {
 		return foreseen{func(w *world, req *drain.Request) {
 			pod := simapi.Pod("train", "w1", "train")
 			pod.Labels[key], pod.Annotations, req.HonorMarks = value, map[string]string{key: value}, honour
@@ -208,18 +209,20 @@ func TestDoNotDisrupt(t *testing.T) {
 		}, want}
 	}
 	const karpenter, autoscaler = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/"
-	foresees(t, drain.CodeDoNotDisrupt, map[string]foreseen{
-		"Karpenter's mark":              marked(karpenter, "true", false, "default/train: the mark "+karpenter),
-		"Karpenter's, for a time":       marked(karpenter, "30m", false, karpenter+"=30m"),
-		"silent for no time":            marked(karpenter, "0s", false),
-		"silent for other text":         marked(karpenter, "false", false),
-		"the autoscaler's mark":         marked(autoscaler+"safe-to-evict", "false", false, "safe-to-evict=false"),
-		"Cluster API's mark":            marked("cluster.x-k8s.io/drain", "skip", false, "drain=skip"),
-		"Karpenter's on the Node":       node(karpenter, "true", "kubectl annotate node w1 "+karpenter+"-"),
-		"the autoscaler's on the Node":  node(autoscaler+"scale-down-disabled", "true", "Node w1 is marked"),
-		"silent if it is honoured":      marked(karpenter, "true", true),
-		"silent if it permits eviction": marked(autoscaler+"safe-to-evict", "true", false),
-		"silent if the Node's is off":   node(karpenter, "false"),
+	foresees(t, finding.DoNotDisrupt, map[string]foreseen{
+		"Karpenter's mark":                     withMark(karpenter, "true", false, "default/train: it is marked "+karpenter),
+		"Karpenter's, for a time":              withMark(karpenter, "30m", false, karpenter+"=30m"),
+		"silent for no time":                   withMark(karpenter, "0s", false),
+		"silent for other text":                withMark(karpenter, "false", false),
+		"the autoscaler's mark":                withMark(autoscaler+"safe-to-evict", "false", false, "safe-to-evict=false"),
+		"Cluster API's mark":                   withMark("cluster.x-k8s.io/drain", "skip", false, "drain=skip"),
+		"the autoscaler's, until completion":   withMark(autoscaler+"safe-to-evict", "on-completion", false, "safe-to-evict=on-completion"),
+		"Cluster API's, in its other spelling": withMark("cluster.x-k8s.io/drain", "WaitCompleted", false, "label pod train cluster.x-k8s.io/drain-"),
+		"Karpenter's on the Node":              node(karpenter, "true", "kubectl annotate node w1 "+karpenter+"-"),
+		"the autoscaler's on the Node":         node(autoscaler+"scale-down-disabled", "true", "Node w1 is marked"),
+		"silent if it is honoured":             withMark(karpenter, "true", true),
+		"silent if it permits eviction":        withMark(autoscaler+"safe-to-evict", "true", false),
+		"silent if the Node's is off":          node(karpenter, "false"),
 	})
 }
 
@@ -227,15 +230,18 @@ func TestWhatTheNodeSays(t *testing.T) {
 	sick := func(n *corev1.Node) {
 		n.Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "container runtime is down"}
 	}
-	foresees(t, drain.CodeNotReady, map[string]foreseen{
+	foresees(t, finding.NotReady, map[string]foreseen{
 		"not Ready":                     {func(w *world, _ *drain.Request) { w.editW1(sick) }, []string{"Node w1 is not Ready (container runtime is down)"}},
 		"silent if nothing is awaited":  {func(w *world, req *drain.Request) { w.editW1(sick); req.NoWait = true }, nil},
 		"silent about a remaining node": {func(w *world, _ *drain.Request) { w.Add(simapi.DeadNode("w2")) }, nil},
 	})
-	foresees(t, drain.CodeNodeFinalizer, map[string]foreseen{
+	foresees(t, finding.NodeFinalizer, map[string]foreseen{
 		"a finalizer": {func(w *world, _ *drain.Request) {
 			w.editW1(func(n *corev1.Node) { n.Finalizers = []string{"example.com/hold"} })
 		}, []string{"the finalizer example.com/hold will block the deletion of Node w1"}},
+		"silent for those of k3s": {func(w *world, _ *drain.Request) {
+			w.editW1(func(n *corev1.Node) { n.Finalizers = []string{"wrangler.cattle.io/node"} })
+		}, nil},
 		"silent without one": {func(*world, *drain.Request) {}, nil},
 	})
 }
@@ -254,7 +260,7 @@ func TestStaleAttachment(t *testing.T) {
 			w.Add(simapi.Attachment("data", "w1"), simapi.Attachment("other", "w2"))
 		}, want}
 	}
-	foresees(t, drain.CodeStaleAttachment, map[string]foreseen{
+	foresees(t, finding.StaleAttachment, map[string]foreseen{
 		"its volume has gone": {func(w *world, _ *drain.Request) { w.Add(simapi.Attachment("data", "w1")) },
 			[]string{"VolumeAttachment data-w1 will delay the wait for volumes, because its PersistentVolume data no longer exists"}},
 		"its pod has moved":         usedOn("w2", "no pod on the node uses PersistentVolume data"),
@@ -276,7 +282,7 @@ func TestChecksThatCannotReadShareOneFinding(t *testing.T) {
 		crowded(w)
 		w.allowOnly(drain.Permissions()...)
 		w.refuse(is("list", "replicas"), always, apierrors.NewForbidden(schema.GroupResource{Resource: "replicas"}, "", errors.New("no")))
-		previews := w.wantFindings(drain.CodeNotChecked, batch, "grant this user: list endpointslices.discovery.k8s.io, list jobs.batch, "+
+		previews := w.wantFindings(finding.NotChecked, batch, "grant this user: list endpointslices.discovery.k8s.io, list jobs.batch, "+
 			"list mutatingwebhookconfigurations.admissionregistration.k8s.io, list replicas.longhorn.io, list validating")
 		if got := fmt.Sprint(previews[0].Findings); !strings.Contains(got, "may make the Job fail permanently") || !strings.Contains(got, "will have no ready pod") {
 			w.Errorf("what needs no further permission is missing from %s", got)
@@ -286,7 +292,7 @@ func TestChecksThatCannotReadShareOneFinding(t *testing.T) {
 		crowded(w)
 		w.on(is("list", "jobs"), always, func(http.ResponseWriter, func(http.ResponseWriter)) { w.stall(time.Hour) })
 		w.refuse(is("list", "replicas"), always, apierrors.NewBadRequest("broken"))
-		w.wantFindings(drain.CodeNotChecked, batch, "Longhorn's replicas (broken), whether an eviction makes a Job fail permanently (it took more than 10s)")
+		w.wantFindings(finding.NotChecked, batch, "Longhorn's replicas (broken), whether an eviction makes a Job fail permanently (it took more than 10s)")
 		if took := time.Since(w.began); took != 10*time.Second {
 			w.Errorf("took %v", took)
 		}

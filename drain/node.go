@@ -3,15 +3,14 @@ package drain
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	kubectl "k8s.io/kubectl/pkg/drain"
 
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
@@ -31,7 +30,7 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 	if node.Name == "" {
 		return errNoNode
 	}
-	nodes := c.kube.CoreV1().Nodes()
+	nodes := c.cluster.CoreV1().Nodes()
 	attempt := func(ctx context.Context) error {
 		found, err := nodes.Get(ctx, node.Name, metav1.GetOptions{})
 		if err != nil {
@@ -41,21 +40,22 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 			return err
 		}
 		if node.ResourceVersion != "" && node.ResourceVersion != found.ResourceVersion {
-			return ErrNodeChanged
+			return api.Final(ErrNodeChanged)
 		}
 		// The helper's own patch goes by name alone. With the UID in it, a newer Node refuses it.
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"resourceVersion":%q},"spec":{"unschedulable":%t}}`,
 			found.UID, found.ResourceVersion, unschedulable)
 		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 		if err == nil && stored.Spec.Unschedulable != unschedulable {
-			return fmt.Errorf("the API server accepted spec.unschedulable=%t for Node %q but did not store it; check the mutating admission webhooks", unschedulable, node.Name)
+			return api.Final(fmt.Errorf("the API server accepted spec.unschedulable=%t for Node %q but did not store it; "+
+				"check the mutating admission webhooks", unschedulable, node.Name))
 		}
 		return err
 	}
-	err := c.retry(ctx, attempt)
+	err := c.cluster.Retry(ctx, attempt)
 	if apierrors.IsInvalid(err) {
 		// A second look tells a replaced Node from any other reason.
-		return c.retry(ctx, attempt)
+		return c.cluster.Retry(ctx, attempt)
 	}
 	return err
 }
@@ -63,7 +63,7 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 // is checks that found, which is nil for a Node that has gone, is not a successor of n.
 func (n Node) is(found *corev1.Node) error {
 	if found != nil && n.UID != "" && found.UID != n.UID {
-		return fmt.Errorf("%w: %q has UID %s, not %s", ErrNodeReplaced, n.Name, found.UID, n.UID)
+		return api.Final(fmt.Errorf("%w: %q has UID %s, not %s", ErrNodeReplaced, n.Name, found.UID, n.UID))
 	}
 	return nil
 }
@@ -74,7 +74,10 @@ func (r Request) allows(found *corev1.Node) error {
 		return err
 	}
 	if r.RequireCordon && found != nil && !found.Spec.Unschedulable {
-		return ErrUncordoned
+		return api.Final(ErrUncordoned)
+	}
+	if r.Guard != nil && found != nil {
+		return api.Final(r.Guard(found))
 	}
 	return nil
 }
@@ -84,54 +87,16 @@ func (c *Client) getNode(ctx context.Context, node Node) (*corev1.Node, error) {
 	if node.Name == "" {
 		return nil, errNoNode
 	}
-	found, err := getIfExists(ctx, c, c.kube.CoreV1().Nodes().Get, node.Name)
+	found, err := api.Find(ctx, c.cluster.Client, c.cluster.CoreV1().Nodes().Get, node.Name)
 	if err != nil {
 		return nil, err
 	}
 	return found, node.is(found)
 }
 
-func getIfExists[T any](ctx context.Context, c *Client, get func(context.Context, string, metav1.GetOptions) (*T, error), name string) (*T, error) {
-	found, err := read(ctx, c, func(ctx context.Context, options metav1.GetOptions) (*T, error) {
-		return get(ctx, name, options)
-	}, metav1.GetOptions{})
-	if absent(err) {
-		return nil, nil
-	}
-	return found, err
-}
-
 // nodeSource yields the Node of this name.
-func (c *Client) nodeSource(name string) source[*corev1.Node] {
-	selector := fields.OneTermEqualSelector("metadata.name", name).String()
-	return newSource(c, c.kube.CoreV1().Nodes(), selector, func(node *corev1.Node) (*corev1.Node, bool) {
-		return slimNode(node), node.Name == name
-	})
-}
-
-// readNodes returns all Nodes by name.
-func (c *Client) readNodes(ctx context.Context) (map[string]*corev1.Node, error) {
-	nodes := map[string]*corev1.Node{}
-	return nodes, readPages(ctx, c, c.kube.CoreV1().Nodes().List, metav1.ListOptions{}, func(page *corev1.NodeList) bool {
-		for i := range page.Items {
-			nodes[page.Items[i].Name] = slimNode(&page.Items[i])
-		}
-		return true
-	})
-}
-
-func slimNode(node *corev1.Node) *corev1.Node {
-	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels, Finalizers: node.Finalizers, Annotations: marksOf(node)},
-		Spec:       node.Spec,
-		Status: corev1.NodeStatus{
-			Conditions: node.Status.Conditions, VolumesAttached: node.Status.VolumesAttached, Allocatable: node.Status.Allocatable,
-		},
-	}
-}
-
-func nodeReady(node *corev1.Node) bool {
-	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
+func (c *Client) nodeSource(name string) api.Source[*corev1.Node] {
+	return api.NewSource(c.cluster.Client, c.cluster.CoreV1().Nodes(), func(node *corev1.Node) (*corev1.Node, bool) {
+		return node, node.Name == name
+	}).WithField("metadata.name", name)
 }

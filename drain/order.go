@@ -1,13 +1,52 @@
 package drain
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
+)
+
 // A rank is a pod's place in the order of evictions. Pods that others depend on go later.
 type rank int
 
 const (
 	ordinaryPod rank = iota
 	criticalPod
-	webhookPod // evictions, or the creation of replacements, fail without it
+	volumeServer // its clients would hang in unmount without it
+	webhookPod   // evictions, or the creation of replacements, fail without it
 )
+
+// ranking is who depends on which pod.
+type ranking struct {
+	hooks  []pods.Webhook
+	mounts map[Pod][]Pod // the clients of each server
+}
+
+func (r ranking) of(pod pods.Pod) rank {
+	switch {
+	case slices.ContainsFunc(r.hooks, func(h pods.Webhook) bool { return h.IsServedBy(pod) }):
+		return webhookPod
+	case len(r.mounts[pod.ID()]) > 0:
+		return volumeServer
+	case pod.IsCritical():
+		return criticalPod
+	}
+	return ordinaryPod
+}
+
+func (r ranking) isClient(pod pods.Pod) bool {
+	for _, clients := range r.mounts {
+		if slices.Contains(clients, pod.ID()) {
+			return true
+		}
+	}
+	return false
+}
 
 // order tells which ranks have to wait for other pods.
 type order [webhookPod + 1]bool
@@ -22,8 +61,11 @@ func (e *eviction) order() (waits order) {
 		if d.rank < criticalPod && !held {
 			waits[criticalPod] = true
 		}
+		if d.rank < volumeServer && (!held || d.mounts) {
+			waits[volumeServer] = true
+		}
 		// A held pod needs the webhook when its turn comes, which is soon if its budget is recovering.
-		if d.rank < webhookPod && (!held || len(d.budgets) == 1 && d.budgets[0].recovering()) {
+		if d.rank < webhookPod && (!held || len(d.budgets) == 1 && d.budgets[0].IsRecovering()) {
 			waits[webhookPod] = true
 		}
 	}
@@ -31,6 +73,47 @@ func (e *eviction) order() (waits order) {
 }
 
 func (d *departure) onlyHeldByBudget() bool {
-	return !d.asking && !d.accepted() && d.pod.DeletionTimestamp == nil && !d.awaited && d.surgeWait == "" &&
-		d.answer != refusedByAdmission && d.answer != webhookDown && d.budgets.hold(d.pod)
+	return !d.asking && !d.accepted() && d.DeletionTimestamp == nil && d.Fate == pods.Evicted && d.surgeWait == "" &&
+		d.answer != api.RefusedByAdmission && d.answer != api.WebhookDown && d.isHeld()
+}
+
+// lastOut is the pod of a StatefulSet that one of the Client's drains has last offered for eviction.
+type lastOut struct {
+	pod Pod
+	at  time.Time
+	// ready is how many ready pods the StatefulSet had then. Another node's drain may have counted later.
+	ready int
+}
+
+// takingTurns returns the StatefulSets whose pods leave one at a time, unless they have a budget.
+func (e *eviction) takingTurns() []Workload {
+	return slices.DeleteFunc(e.req.expected(e.req.Workloads), func(w Workload) bool {
+		return e.eager() || w.Kind != pods.StatefulSet ||
+			!slices.ContainsFunc(e.found.Leaving, func(p pods.Pod) bool { return p.Owner == w.controller() })
+	})
+}
+
+// takeTurn returns nothing if the pod may go now, and otherwise what its StatefulSet lacks.
+func (e *eviction) takeTurn(ctx context.Context, d *departure) string {
+	w, takesTurns := e.recovery.workloads[d.Owner]
+	if !takesTurns || len(d.budgets) > 0 || !pods.IsServing(d.Pod.Pod) {
+		return ""
+	}
+	c := e.client
+	c.mu.Lock()
+	last := c.lastOut[d.Owner]
+	c.mu.Unlock()
+	if last.pod == d.ID() {
+		return ""
+	}
+	w.Ready = max(w.Ready, last.ready)
+	// The watch may not show yet that the last pod is leaving.
+	lacks := e.recovery.lacks(ctx, w, func(r *pods.Replica) bool { return r.Name != last.pod || time.Since(last.at) > 2*time.Minute })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if lacks != "" || c.lastOut[d.Owner] != last {
+		return fmt.Sprintf("the pods of %s leave one at a time: %s", w, cmp.Or(lacks, "another is leaving"))
+	}
+	c.lastOut[d.Owner] = lastOut{d.ID(), time.Now(), w.Ready}
+	return ""
 }

@@ -1,11 +1,56 @@
 package drain
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"math"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/preview"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
+
+// Finding is a loss or a notice. A loss is identified by its code and its object, which is a workload
+// or a claim wherever the pod has one.
+type Finding = finding.Finding
+
+// Preview is what a drain of one node would do.
+type Preview struct {
+	// Pods are the pods that would be evicted.
+	Pods []Pod `json:"pods,omitempty"`
+	// Unmanaged are the Pods that no controller recreates.
+	Unmanaged []Pod `json:"unmanaged,omitempty"`
+	// EmptyDir are the Pods whose emptyDir data would be lost.
+	EmptyDir []Pod `json:"emptyDir,omitempty"`
+	// Surge are the Pods whose replacement is started first.
+	Surge []Pod `json:"surge,omitempty"`
+	// Awaited are the Pods that are allowed to finish first.
+	Awaited []Pod `json:"awaited,omitempty"`
+	// Findings report what the drain would lose, and what may block it.
+	Findings []Finding `json:"findings,omitempty"`
+	// LeftToDo lists what needs manual cleanup if the node never returns, with the
+	// commands for it.
+	LeftToDo []string `json:"leftToDo,omitempty"`
+	// Stranded are the workloads that have a loss, or whose replacements cannot start while the Node is
+	// cordoned. Pass them on in [Request.Stranded].
+	Stranded []string `json:"-"`
+	// LongestGracePeriod is how long the slowest pod may take to stop.
+	LongestGracePeriod time.Duration `json:"-"`
+	// Skipped are the checks that lacked a permission or an answer. Only the first Preview of a call has them.
+	Skipped []finding.Skipped `json:"-"`
+}
+
+// PreviewOptions make a preview cheaper.
+type PreviewOptions struct {
+	// Nodes and Volumes are all those of the cluster, if the caller has just listed them.
+	Nodes   []corev1.Node
+	Volumes []corev1.PersistentVolume
+	// OnlyLosses leaves out the checks that can find no loss, and [Preview.Surge].
+	OnlyLosses bool
+}
 
 // Preview reports what draining these nodes together would do, with one result
 // for each request. None of these nodes counts as a destination for evicted
@@ -13,74 +58,56 @@ import (
 //
 // It needs only [Permissions]. A check that lacks an additional permission, or
 // gets no answer in time, is skipped. The first result then has one finding
-// with [CodeNotChecked] for all such checks.
+// with the code "not-checked" for all such checks.
 func (c *Client) Preview(ctx context.Context, reqs ...Request) ([]Preview, error) {
-	return c.preview(ctx, reqs, slices.Concat(lossChecks, serviceChecks))
+	return c.PreviewWith(ctx, PreviewOptions{}, reqs...)
 }
 
-// PreviewLosses is a cheaper [Client.Preview], for a final check before a
-// drain. Its only findings are those with [CodeLastCopy], [CodeJobLosesWork],
-// [CodeDoNotDisrupt] and [CodeNotChecked].
+// PreviewLosses is [Client.Preview] with [PreviewOptions.OnlyLosses], for a final check before a drain.
 func (c *Client) PreviewLosses(ctx context.Context, reqs ...Request) ([]Preview, error) {
-	return c.preview(ctx, reqs, lossChecks)
+	return c.PreviewWith(ctx, PreviewOptions{OnlyLosses: true}, reqs...)
 }
 
-// previewCheck starts the optional reads that a check needs, and returns its judge. The judge is called
-// for each target once all reads have ended.
-type previewCheck func(*Client, *previewFacts, *optionalReads) judge
-
-type judge func(*findings, *target)
-
-// lossChecks find what a drain destroys. serviceChecks find what it interrupts, and what holds it up.
-var (
-	lossChecks    = []previewCheck{checkVolumes, checkLonghorn, checkRook, checkJobs, checkMarks}
-	serviceChecks = []previewCheck{checkReplicas, checkRoom, checkEvictions, checkWebhooks, checkAttachments, checkNode}
-)
-
-func (c *Client) preview(ctx context.Context, reqs []Request, checks []previewCheck) ([]Preview, error) {
+// PreviewWith is [Client.Preview] with options.
+func (c *Client) PreviewWith(ctx context.Context, options PreviewOptions, reqs ...Request) ([]Preview, error) {
 	if len(reqs) == 0 {
 		return nil, nil
 	}
-	if slices.ContainsFunc(reqs, func(req Request) bool { return req.Node.Name == "" }) {
-		return nil, errNoNode
+	in := preview.Input{Nodes: options.Nodes, Volumes: options.Volumes, OnlyLosses: options.OnlyLosses}
+	for _, req := range reqs {
+		if req.Node.Name == "" {
+			return nil, errNoNode
+		}
+		in.Policies = append(in.Policies, req.policy())
 	}
-	o, err := c.readPreviewFacts(ctx, reqs)
+	targets, skipped, err := preview.Run(ctx, c.readerFor(reqs...), in)
 	if err != nil {
 		return nil, err
 	}
-	reads := &optionalReads{ctx: ctx}
-	var judges []judge
-	for _, check := range checks {
-		judges = append(judges, check(c, o, reads))
-	}
-	unchecked := reads.wait()
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
 	previews := make([]Preview, len(reqs))
-	for i, t := range o.targets {
-		var found findings
-		for _, judge := range judges {
-			judge(&found, t)
+	for i, t := range targets {
+		if err := reqs[i].Node.is(t.Object); err != nil {
+			return nil, err
 		}
-		previews[i] = t.preview()
-		previews[i].Findings = found.about(t.name)
-		previews[i].LeftToDo = found.leftToDo
+		previews[i] = previewOf(t)
 	}
-	previews[0].Skipped = unchecked
-	previews[0].Findings = append(previews[0].Findings, finding.OfSkipped(unchecked)...)
+	previews[0].Skipped = skipped
+	previews[0].Findings = append(previews[0].Findings, finding.OfSkipped(skipped)...)
 	return previews, nil
 }
 
-func (t *target) preview() Preview {
-	p := Preview{Pods: namesOf(t.leaving), Surge: namesOf(t.surging), Awaited: namesOf(t.awaited)}
-	for _, pod := range t.evicted {
-		if unmanaged(pod) {
-			p.Unmanaged = append(p.Unmanaged, nameOf(pod))
-		}
-		if hasEmptyDir(pod) {
-			p.EmptyDir = append(p.EmptyDir, nameOf(pod))
-		}
+func previewOf(t *preview.Target) Preview {
+	p := Preview{
+		Pods:      pods.Names(t.Leaving),
+		Unmanaged: pods.Names(pods.Where(t.Evicted, func(p pods.Pod) bool { return !p.HasController() })),
+		EmptyDir:  pods.Names(pods.Where(t.Evicted, pods.Pod.HasEmptyDir)),
+		Surge:     pods.Names(pods.Where(t.Evicted, t.Surges)),
+		Awaited:   pods.Names(pods.Where(t.Leaving, func(p pods.Pod) bool { return p.Fate == pods.Awaited })),
+		Findings:  t.Findings(), LeftToDo: t.LeftToDo, Stranded: t.Stranded,
+	}
+	for _, pod := range t.Evicted {
+		seconds := *cmp.Or(pod.Grace, pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds, new(int64(0)))
+		p.LongestGracePeriod = max(p.LongestGracePeriod, time.Duration(min(seconds, math.MaxInt32))*time.Second)
 	}
 	return p
 }

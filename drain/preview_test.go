@@ -70,8 +70,8 @@ func TestPreviewWarns(t *testing.T) {
 			[]string{"grace-period-cut ReplicaSet default/web: default/web: the grace period of 3600s is shortened to 300s"}},
 		"of pinned volumes, in use or not": {func(w *world, _ *corev1.Pod) { w.Add(localVolume("a", "w1"), localVolume("b", "w1", "w9")) },
 			[]string{
-				"last-copy PersistentVolume a: no remaining node can use PersistentVolume a (claim default/for-a)",
-				"last-copy PersistentVolume b: no remaining node can use PersistentVolume b (claim default/for-b)",
+				"last-copy PersistentVolumeClaim default/for-a: no remaining node can use PersistentVolume a (claim default/for-a)",
+				"last-copy PersistentVolumeClaim default/for-b: no remaining node can use PersistentVolume b (claim default/for-b)",
 			}},
 		"of a Node that does not exist": {func(w *world, _ *corev1.Pod) { w.Remove(simapi.Node("w1")) },
 			[]string{"not-checked Node w1: there is no Node named w1, so the PersistentVolumes that depend on it are unknown"}},
@@ -117,7 +117,7 @@ func TestPreviewNamesWhatWillNotComeBack(t *testing.T) {
 		w.Add(simapi.DaemonPod("daemon", "w1"))
 		previews, err := w.drainer.Preview(w.ctx(), w1)
 		w.must(err)
-		if got := fmt.Sprint(previews[0].Pods, previews[0].Unmanaged, previews[0].EmptyDir, previews[0].Findings); got != "[default/bare default/done default/scratch] [default/bare] [default/scratch] []" {
+		if got := fmt.Sprint(previews[0].Pods, previews[0].Unmanaged, previews[0].EmptyDir, losses(previews...)); got != "[default/bare default/done default/scratch] [default/bare] [default/scratch] [bare-pod:default/bare]" {
 			w.Errorf("got %s", got)
 		}
 	})

@@ -1,15 +1,22 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Workload is the controller of evicted pods. For a Deployment's pods it is the Deployment.
@@ -21,59 +28,55 @@ type Workload struct {
 	Ready int `json:"ready"`
 }
 
-func (w Workload) controller() controller { return controller{w.Kind, w.Namespace, w.Name} }
+func (w Workload) controller() pods.Controller {
+	return pods.Controller{Kind: w.Kind, Namespace: w.Namespace, Name: w.Name}
+}
 
 func (w Workload) String() string { return w.controller().String() }
 
-// Workloads returns the controllers of the pods that a drain would evict, with
-// their ready pods as they are now. Pods that remain on the node or run to
-// completion do not count. It changes nothing. Call it before [Client.Drain],
-// and keep the result for [Client.WaitForReplacements].
+// expected leaves out the workloads that nothing should wait for.
+func (r Request) expected(workloads []Workload) []Workload {
+	return slices.DeleteFunc(slices.Clone(workloads), func(w Workload) bool { return slices.Contains(r.Stranded, w.String()) })
+}
+
+// Workloads returns the controllers of the ready pods that a drain would evict,
+// with their ready pods as they are now. Pods that remain on the node or run to
+// completion do not count, and [Request.Stranded] is left out. It changes
+// nothing. Call it before [Client.Drain], and keep the result for
+// [Request.Workloads] and [Client.WaitForReplacements].
 func (c *Client) Workloads(ctx context.Context, req Request) ([]Workload, error) {
 	found, err := c.survey(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	node, leaving := req.Node.Name, found.leaving
-	replicas := remember(func(ctx context.Context, namespace string) ([]replica, error) {
-		return c.replicaSource(namespace, "").all(ctx)
-	})
-	going := sets.New(namesOf(leaving)...)
 	var workloads []Workload
-	for _, pod := range leaving {
-		owner := controllerOf(pod)
-		if finished(pod) || !replicated(pod) || slices.ContainsFunc(workloads, func(w Workload) bool { return w.controller() == owner }) {
-			continue
+	for _, pod := range found.Leaving {
+		w := Workload{Kind: pod.Owner.Kind, Namespace: pod.Namespace, Name: pod.Owner.Name}
+		if pod.IsReplicated() && (pods.IsServing(pod.Pod) || pods.IsReleased(pod.Pod)) && !slices.Contains(workloads, w) {
+			workloads = append(workloads, w)
 		}
-		all, err := replicas.get(ctx, pod.Namespace)
-		if err != nil {
-			return nil, err
-		}
+	}
+	workloads = req.expected(workloads)
+	v := api.NewView()
+	defer v.Close()
+	r := c.newRecovery(ctx, v, workloads)
+	if err := v.AwaitStart(ctx); err != nil {
+		return nil, err
+	}
+	going := sets.New(pods.Names(found.Leaving)...)
+	for i, w := range workloads {
 		ready, beforeSurge := 0, 0
-		for _, r := range all {
+		for _, replica := range r.replicasOf(w) {
 			switch {
-			case r.controller != owner:
-			case r.release != nil:
-				beforeSurge = max(beforeSurge, r.release.Ready)
-			case r.ready && (r.node != node || going.Has(r.Pod)):
+			case replica.Release != nil:
+				beforeSurge = max(beforeSurge, replica.Release.Ready)
+			case replica.Ready && (replica.Node != req.Node.Name || going.Has(replica.Name)):
 				ready++
 			}
 		}
-		workloads = append(workloads, Workload{Kind: owner.kind, Namespace: owner.namespace, Name: owner.name, Ready: max(ready, beforeSurge)})
+		workloads[i].Ready = cmp.Or(beforeSurge, ready)
 	}
 	return workloads, nil
-}
-
-// merged names each workload once, with its highest count.
-func merged(workloads []Workload) (distinct []Workload) {
-	for _, w := range workloads {
-		if i := slices.IndexFunc(distinct, func(other Workload) bool { return other.controller() == w.controller() }); i >= 0 {
-			distinct[i].Ready = max(distinct[i].Ready, w.Ready)
-		} else {
-			distinct = append(distinct, w)
-		}
-	}
-	return distinct
 }
 
 // WaitForReplacements waits until each workload has, on other nodes, as many
@@ -88,118 +91,137 @@ func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads
 	if req.Node.Name == "" {
 		return errNoNode
 	}
-	workloads = slices.DeleteFunc(merged(workloads), func(w Workload) bool { return w.Ready <= 0 })
-	v := newView()
-	defer v.close()
-	mirrors := map[string]*mirror[replica]{}
-	for _, w := range workloads {
-		if mirrors[w.Namespace] == nil {
-			mirrors[w.Namespace] = c.replicas.share(ctx, v, w.Namespace, c.replicaSource(w.Namespace, ""))
+	v := api.NewView()
+	defer v.Close()
+	node := c.nodeSource(req.Node.Name).Watch(ctx, v, nil)
+	r := c.newRecovery(ctx, v, req.expected(workloads))
+	all := slices.SortedFunc(maps.Values(r.workloads), func(a, b Workload) int { return cmp.Compare(a.String(), b.String()) })
+	elsewhere := func(r *pods.Replica) bool { return r.Node != req.Node.Name && r.Release == nil }
+	err := await(ctx, req, v, func() (left []Blocker, _ error) {
+		for _, w := range all {
+			if lacks := r.lacks(ctx, w, elsewhere); lacks != "" {
+				left = append(left, Blocker{Workload: w.String(), Cause: CauseReplacement, Detail: lacks})
+			}
 		}
-	}
-	scales := scaleCheck{client: c, pods: mirrors, next: time.Now().Add(scaleInterval), forbidden: sets.New[controller]()}
-	err := await(ctx, req, v, func() ([]Blocker, error) {
-		scales.lower(ctx, workloads)
-		left, err := shortOf(ctx, req, workloads, func(_ context.Context, namespace string) ([]replica, error) {
-			return mirrors[namespace].in(namespace, func(replica) bool { return true }), nil
-		})
-		if len(left) > 0 {
-			return left, err
-		}
-		// Only a listing ends the wait.
-		return shortOf(ctx, req, workloads, func(ctx context.Context, namespace string) ([]replica, error) {
-			return c.replicaSource(namespace, "").all(ctx)
-		})
+		return left, req.allows(node.Get("", req.Node.Name))
 	})
-	if blocked, ok := errors.AsType[*BlockedError](err); ok && len(blocked.Blockers) == 0 {
-		for _, w := range workloads {
+	if blocked, ok := errors.AsType[*BlockedError](err); ok && len(blocked.Blockers) == 0 && !api.IsFinal(err) {
+		for _, w := range all {
 			blocked.Blockers = append(blocked.Blockers, Blocker{Workload: w.String(), Cause: CauseAPI, Detail: "its pods could not be listed"})
 		}
 	}
 	return err
 }
 
-func shortOf(ctx context.Context, req Request, workloads []Workload, read func(context.Context, string) ([]replica, error)) (left []Blocker, _ error) {
-	replicas := remember(read)
-	for _, w := range workloads {
-		all, err := replicas.get(ctx, w.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		ready, unready := 0, []string(nil)
-		for _, r := range all {
-			switch {
-			case r.controller != w.controller() || r.node == req.Node.Name || r.release != nil:
-			case r.ready:
-				ready++
-			default:
-				unready = append(unready, r.Name+" "+r.trouble)
-			}
-		}
-		if ready < w.Ready {
-			detail := fmt.Sprintf("%d of %d pods are ready", ready, w.Ready)
-			if len(unready) > 0 {
-				detail += "; " + slices.Min(unready)
-			}
-			left = append(left, Blocker{Workload: w.String(), Cause: CauseReplacement, Detail: detail})
-		}
-	}
-	return left, nil
-}
-
-// scaleInterval is how often a long wait asks whether the workloads still want their pods.
+// scaleInterval is how often a long wait asks whether a workload still wants its pods.
 const scaleInterval = 10 * time.Second
 
-// scaleCheck lowers the counts of workloads that have been scaled down or deleted.
-type scaleCheck struct {
-	client    *Client
-	pods      map[string]*mirror[replica] // by namespace
-	next      time.Time
-	forbidden sets.Set[controller] // A role may allow one kind or namespace and not another.
+// recovery follows the pods of some workloads on all nodes.
+type recovery struct {
+	cluster   *pods.Cluster
+	workloads map[pods.Controller]Workload
+	pods      map[string]*api.Mirror[*pods.Replica] // by namespace
+	scales    map[pods.Controller]scale
 }
 
-func (s *scaleCheck) lower(ctx context.Context, workloads []Workload) {
-	if time.Now().Before(s.next) {
-		return
+// scale is how many pods a workload was last seen to want.
+type scale struct {
+	wanted int
+	at     time.Time
+}
+
+// newRecovery keeps the highest count of a workload that is named twice.
+func (c *Client) newRecovery(ctx context.Context, v *api.View, workloads []Workload) *recovery {
+	r := &recovery{cluster: c.cluster, workloads: map[pods.Controller]Workload{}, scales: map[pods.Controller]scale{}}
+	namespaces := sets.New[string]()
+	for _, w := range workloads {
+		w.Ready = max(w.Ready, r.workloads[w.controller()].Ready)
+		r.workloads[w.controller()], r.scales[w.controller()] = w, scale{math.MaxInt32, time.Now()}
+		namespaces.Insert(w.Namespace)
 	}
-	for i, w := range workloads {
-		if s.forbidden.Has(w.controller()) {
-			continue
+	r.pods = c.replicas.Share(ctx, v, c.cluster.ReplicasIn, namespaces.UnsortedList()...)
+	return r
+}
+
+func (r *recovery) replicasOf(w Workload) []*pods.Replica {
+	owner := w.controller()
+	return r.pods[w.Namespace].In(w.Namespace, func(replica *pods.Replica) bool { return replica.Owner == owner })
+}
+
+// lacks returns how a workload falls short of its ready pods, or nothing.
+func (r *recovery) lacks(ctx context.Context, w Workload, counts func(*pods.Replica) bool) string {
+	ready, troubles := 0, []string(nil)
+	for _, replica := range r.replicasOf(w) {
+		switch {
+		case !counts(replica):
+		case replica.Ready:
+			ready++
+		default:
+			troubles = append(troubles, replica.Name.Name+" "+replica.Trouble)
 		}
-		err := s.client.send(ctx, func(ctx context.Context) error {
-			wanted, err := s.wantedBy(ctx, w)
-			workloads[i].Ready = min(w.Ready, wanted)
+	}
+	if ready < w.Ready && time.Since(r.scales[w.controller()].at) >= scaleInterval {
+		r.scales[w.controller()] = scale{r.wantedBy(ctx, w), time.Now()}
+	}
+	needed := min(w.Ready, r.scales[w.controller()].wanted)
+	switch {
+	case !r.pods[w.Namespace].IsFresh():
+		return "its pods could not be listed"
+	case ready >= needed:
+		return ""
+	case len(troubles) > 0:
+		return fmt.Sprintf("%d of %d pods are ready; %s", ready, needed, slices.Min(troubles))
+	}
+	return fmt.Sprintf("%d of %d pods are ready", ready, needed)
+}
+
+// wantedBy returns the workload's replicas, or what was last known if it gets no answer.
+func (r *recovery) wantedBy(ctx context.Context, w Workload) int {
+	wanted, apps := r.scales[w.controller()].wanted, r.cluster.AppsV1()
+	err := r.cluster.Send(ctx, func(ctx context.Context) error {
+		switch w.Kind {
+		case pods.Deployment:
+			found, err := apps.Deployments(w.Namespace).Get(ctx, w.Name, metav1.GetOptions{})
+			if err == nil {
+				wanted = int(ptr.Deref(found.Spec.Replicas, 1))
+			}
 			return err
-		})
-		// Without an answer the count stays as it is.
-		if final(err) {
-			s.forbidden.Insert(w.controller())
+		case pods.StatefulSet:
+			// Other API groups have a StatefulSet too, so a missing one is not known to be deleted.
+			if found, err := apps.StatefulSets(w.Namespace).Get(ctx, w.Name, metav1.GetOptions{}); err == nil {
+				wanted = int(ptr.Deref(found.Spec.Replicas, 1))
+			}
 		}
+		return nil
+	})
+	// A ReplicaSet can outlive its Deployment, and then still wants its pods.
+	if kube.IsGone(err) && !slices.ContainsFunc(r.replicasOf(w), func(r *pods.Replica) bool { return r.Release == nil }) {
+		return 0
 	}
-	s.next = time.Now().Add(scaleInterval)
+	return wanted
 }
 
-// wantedBy returns the workload's replicas, or its count if they are unknown.
-func (s *scaleCheck) wantedBy(ctx context.Context, w Workload) (int, error) {
-	var replicas *int32
-	var err error
-	switch apps := s.client.kube.AppsV1(); w.Kind {
-	case kindDeployment:
-		found, getErr := apps.Deployments(w.Namespace).Get(ctx, w.Name, metav1.GetOptions{})
-		if err = getErr; err == nil {
-			replicas = found.Spec.Replicas
+// HoldsLocalTraffic reports whether a Service with externalTrafficPolicy: Local may have ready pods on the node
+// and on no node that stays. Its load balancer then has no other node to send traffic to. It changes nothing.
+func (c *Client) HoldsLocalTraffic(ctx context.Context, req Request) (bool, error) {
+	found, err := c.survey(ctx, req)
+	if err != nil {
+		return false, err
+	}
+	servedElsewhere := func(e pods.Endpoint) bool { return e.Ready && !found.reader.Leaving.Has(e.Node) }
+	for _, pod := range pods.Where(found.Leaving, func(p pods.Pod) bool { return pods.IsServing(p.Pod) }) {
+		services, err := found.reader.ServicesOf(ctx, pod.Pod)
+		for _, service := range services {
+			if service.IsLocal {
+				endpoints, err := c.cluster.Endpoints(ctx, pod.Namespace, service.Name)
+				if err != nil || !slices.ContainsFunc(endpoints, servedElsewhere) {
+					return true, err
+				}
+			}
 		}
-	case "StatefulSet":
-		found, getErr := apps.StatefulSets(w.Namespace).Get(ctx, w.Name, metav1.GetOptions{})
-		if err = getErr; err == nil {
-			replicas = found.Spec.Replicas
+		if err != nil {
+			return true, err
 		}
 	}
-	// Other API groups have a StatefulSet too, so only a missing Deployment is known to be deleted.
-	// A ReplicaSet can outlive it, and then still wants its pods.
-	itsOwn := func(r replica) bool { return r.controller == w.controller() && r.release == nil }
-	if absent(err) && w.Kind == kindDeployment && len(s.pods[w.Namespace].in(w.Namespace, itsOwn)) == 0 {
-		return 0, nil
-	}
-	return int(ptr.Deref(replicas, int32(w.Ready))), err
+	return false, nil
 }

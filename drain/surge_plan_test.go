@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
@@ -95,8 +95,7 @@ func (w *world) wantNoSurge(reason string) {
 		}
 		return
 	}
-	p.Findings = withoutAllReplicas(p.Findings)
-	if len(p.Findings) != 1 || p.Findings[0].Code != drain.CodeCannotSurge || !strings.Contains(p.Findings[0].Message, reason) ||
+	if len(p.Findings) != 1 || p.Findings[0].Code != finding.AllReplicas || !strings.Contains(p.Findings[0].Message, reason) ||
 		len(p.Surge) > 0 || w.count(is("patch", "pods")) > 0 {
 		w.Errorf("preview %+v, writes %v", p, w.Writes())
 	}

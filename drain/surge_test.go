@@ -18,8 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
@@ -57,6 +59,13 @@ func (w *world) allowOnly(allowed ...authorizationv1.ResourceAttributes) {
 	})
 }
 
+// allAtOnce returns a Deployment whose maxSurge lets all its pods surge together.
+func allAtOnce(app string) *appsv1.Deployment {
+	d := simapi.Deployment(app)
+	d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromString("100%"))}
+	return d
+}
+
 func podQuota(pods int64) *corev1.ResourceQuota {
 	return &corev1.ResourceQuota{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "tight"},
@@ -76,7 +85,7 @@ func TestASurgeKeepsEveryReplicaServing(t *testing.T) {
 	} {
 		simulate(t, name, func(w *world) {
 			w.Behave(slowStart)
-			w.AddDeployment("web", c.nodes...)
+			w.Deploy(allAtOnce("web"), c.nodes...)
 			if c.budget {
 				w.Add(simapi.Budget("web", 0))
 			}
@@ -86,7 +95,7 @@ func TestASurgeKeepsEveryReplicaServing(t *testing.T) {
 			result := w.drains(surging, strings.Count(strings.Join(c.nodes, ""), "w1"), 11*time.Second)
 			w.wantServing("web", len(c.nodes))
 			if p := previews[0]; !slices.Equal(p.Surge, p.Pods) || !slices.Equal(result.Surged, p.Pods) || len(result.Unmanaged) > 0 ||
-				len(p.Findings) != 1 || p.Findings[0].Code != drain.CodeNotChecked {
+				len(p.Findings) != 1 || p.Findings[0].Code != finding.NotChecked {
 				w.Errorf("preview %+v, result %+v", p, result)
 			}
 		})
@@ -165,7 +174,7 @@ func TestAPodGoesBackIfItsReplacementDoesNotCome(t *testing.T) {
 		},
 	} {
 		simulate(t, want, func(w *world) {
-			d := simapi.Deployment("web")
+			d := allAtOnce("web")
 			arrange(w, d)
 			w.Deploy(d, "w1", "w1", "w1")
 			w.timesOut(surging, "default/web-0", "[surge: ", want)
@@ -193,7 +202,7 @@ func TestASurgeFollowsChangesToItsDeployment(t *testing.T) {
 	} {
 		simulate(t, name, func(w *world) {
 			w.Behave(slowStart)
-			d := w.AddDeployment("web", "w1", "w1")
+			d := w.Deploy(allAtOnce("web"), "w1", "w1")
 			time.AfterFunc(5*time.Second, func() { c.change(w, d) })
 			w.drains(surging, 2, 11*time.Second)
 			time.Sleep(time.Minute)
@@ -267,6 +276,10 @@ func TestUndoEvictsAReleasedPodWhoseDeploymentHasBeenDeleted(t *testing.T) {
 		w.Behave(verySlowStart)
 		d := w.AddDeployment("web", "w1")
 		w.abandonSurge()
+		pod, err := w.PipeClient().CoreV1().Pods("default").Get(w.ctx(), "web-0", metav1.GetOptions{})
+		w.must(err)
+		pod.OwnerReferences = nil // as version 1.1 left it
+		w.Add(pod)
 		w.Remove(d)
 		w.must(w.drainer.UndoSurge(w.ctx(), w1.Node))
 		w.wantServing("web", 0)
@@ -319,7 +332,7 @@ func TestEachSurgePermissionIsNeeded(t *testing.T) {
 func TestUndoPutsTheOtherPodsBackWhenOneIsRefused(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Behave(verySlowStart)
-		w.AddDeployment("web", "w1", "w1", "w1")
+		w.Deploy(allAtOnce("web"), "w1", "w1", "w1")
 		w.abandonSurge()
 		w.refuse(func(req simapi.Request) bool { return req.Name == "web-0" }, always, apierrors.NewBadRequest(`admission webhook "w" denied the request`))
 		err := w.drainer.UndoSurge(w.ctx(), w1.Node)

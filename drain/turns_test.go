@@ -86,7 +86,7 @@ func TestAQueuedEvictionIsDroppedWhenItsReplacementIsLost(t *testing.T) {
 		for range 12 {
 			nodes = append(nodes, "w1")
 		}
-		w.AddDeployment("web", nodes...)
+		w.Deploy(allAtOnce("web"), nodes...)
 		w.Add(simapi.Budget("web", 12))
 		before := w.whileOthersQueue(func() {
 			replacements, err := w.PipeClient().CoreV1().Pods("").List(w.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=w2"})

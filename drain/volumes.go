@@ -11,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/component-helpers/storage/ephemeral"
+
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
+	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
 )
 
 // Volumes returns the volumes that [Client.WaitForVolumes] would still wait
@@ -30,11 +32,11 @@ func (c *Client) stillAttached(ctx context.Context, req Request) ([]Blocker, err
 	if err != nil {
 		return nil, err
 	}
-	listing, err := c.attachmentSource().read(ctx)
+	all, err := c.attachmentSource("").All(ctx)
 	if err != nil {
 		return nil, err
 	}
-	attachments := slices.DeleteFunc(listing.all(), func(a attachment) bool { return a.node != req.Node.Name })
+	attachments := slices.DeleteFunc(all, func(a attachment) bool { return a.node != req.Node.Name })
 	if len(attached(node, attachments, nil)) == 0 {
 		return nil, nil
 	}
@@ -52,19 +54,19 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 	if req.Node.Name == "" {
 		return errNoNode
 	}
-	v := newView()
-	defer v.close()
-	nodes := attach(v, c.nodeSource(req.Node.Name).follow(ctx, nil))
+	v := api.NewView()
+	defer v.Close()
+	nodes := c.nodeSource(req.Node.Name).Watch(ctx, v, nil)
 	// The API cannot select attachments by node, so all waits share one watch of them all.
-	all := c.attachments.share(ctx, v, "", c.attachmentSource())
+	all := c.attachments.Share(ctx, v, c.attachmentSource, "")[""]
 
 	var staying sets.Set[string]
 	return await(ctx, req, v, func() ([]Blocker, error) {
-		node := nodes.get("", req.Node.Name)
+		node := nodes.Get("", req.Node.Name)
 		if err := req.Node.is(node); err != nil {
 			return nil, err
 		}
-		attachments := all.in("", func(a attachment) bool { return a.node == req.Node.Name })
+		attachments := all.In("", func(a attachment) bool { return a.node == req.Node.Name })
 		left := attached(node, attachments, staying)
 		if len(left) > 0 && staying == nil {
 			var err error
@@ -73,7 +75,7 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 			}
 			left = attached(node, attachments, staying)
 		}
-		if len(left) == 0 && (!nodes.current() || !all.current()) {
+		if len(left) == 0 && (!nodes.IsCurrent() || !all.IsCurrent()) {
 			// Without a watch, an empty mirror may only be an old one.
 			return c.stillAttached(ctx, req)
 		}
@@ -84,8 +86,8 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 // attachment is what matters of a VolumeAttachment.
 type attachment struct{ name, node, volume, detail string }
 
-func (c *Client) attachmentSource() source[attachment] {
-	return newSource(c, c.kube.StorageV1().VolumeAttachments(), "", func(va *storagev1.VolumeAttachment) (attachment, bool) {
+func (c *Client) attachmentSource(string) api.Source[attachment] {
+	return api.NewSource(c.cluster.Client, c.cluster.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) (attachment, bool) {
 		detail := fmt.Sprintf("still attached by %s (VolumeAttachment %s)", va.Spec.Attacher, va.Name)
 		if va.Status.DetachError != nil {
 			detail += ", which fails to detach it: " + va.Status.DetachError.Message
@@ -132,31 +134,21 @@ func (c *Client) stayingVolumes(ctx context.Context, req Request) (sets.Set[stri
 		return nil, err
 	}
 	names := sets.New[string]()
-	for _, pod := range found.listing.all() {
+	leaving := pods.Names(found.Leaving)
+	for _, pod := range found.All {
 		// After a drain, a live pod that tolerates the cordon is one that has returned.
-		if finished(pod) || pod.DeletionTimestamp != nil || slices.Contains(found.leaving, pod) && !toleratesCordon(pod) {
+		if !pods.IsLive(pod) || slices.Contains(leaving, pods.NameOf(pod)) && !pods.ToleratesCordon(pod) {
 			continue
 		}
-		for _, name := range claimsOf(pod) {
-			volume, err := c.volumeOf(ctx, pod.Namespace, name)
-			if err != nil {
-				return nil, err
-			}
-			if volume != nil {
-				names.Insert(volume.Name, statusName(volume))
-			}
+		volumes, err := c.cluster.VolumesOf(ctx, pod)
+		if err != nil {
+			return nil, err
+		}
+		for _, volume := range volumes {
+			names.Insert(volume.Name, statusName(volume))
 		}
 	}
 	return names, nil
-}
-
-// volumeOf returns the volume that a claim is bound to, or nil.
-func (c *Client) volumeOf(ctx context.Context, namespace, claimName string) (*corev1.PersistentVolume, error) {
-	claim, err := getIfExists(ctx, c, c.kube.CoreV1().PersistentVolumeClaims(namespace).Get, claimName)
-	if err != nil || claim == nil || claim.Spec.VolumeName == "" {
-		return nil, err
-	}
-	return getIfExists(ctx, c, c.kube.CoreV1().PersistentVolumes().Get, claim.Spec.VolumeName)
 }
 
 // statusName is what a Node's status calls a volume.
@@ -172,16 +164,4 @@ func statusName(volume *corev1.PersistentVolume) string {
 		return fmt.Sprintf("kubernetes.io/fc/%v", source.FC.WWIDs)
 	}
 	return volume.Name
-}
-
-func claimsOf(pod *corev1.Pod) (claims []string) {
-	for _, volume := range pod.Spec.Volumes {
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			claims = append(claims, volume.PersistentVolumeClaim.ClaimName)
-		case volume.Ephemeral != nil:
-			claims = append(claims, ephemeral.VolumeClaimName(pod, &volume))
-		}
-	}
-	return claims
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 )
 
@@ -169,7 +170,7 @@ func TestAPodThatRunsToCompletionNeedsNoReplacement(t *testing.T) {
 		w.Add(pod)
 		previews, err := w.drainer.Preview(w.ctx(), surging)
 		w.must(err)
-		if workloads := w.countsAndDrains(1); len(workloads) > 0 || len(previews[0].Findings) > 0 {
+		if workloads := w.countsAndDrains(1); len(workloads) > 0 || len(previews[0].Findings) != 1 || previews[0].Findings[0].Code != finding.JobLosesWork {
 			w.Errorf("workloads %v, findings %v", workloads, previews[0].Findings)
 		}
 	})
@@ -212,7 +213,7 @@ func TestPreviewWarnsOfWebhooks(t *testing.T) {
 			previews, err := w.drainer.Preview(w.ctx(), w1)
 			w.must(err)
 			got := withoutAllReplicas(previews[0].Findings)
-			if c.want == "" && len(got) > 0 || c.want != "" && (len(got) != 1 || got[0].Code != drain.CodeWebhook || !strings.Contains(got[0].Message, c.want)) {
+			if c.want == "" && len(got) > 0 || c.want != "" && (len(got) != 1 || got[0].Code != finding.Webhook || !strings.Contains(got[0].Message, c.want)) {
 				w.Errorf("got %#v", got)
 			}
 		})
@@ -226,7 +227,7 @@ func TestWebhooksThatCannotBeReadGiveOneFindingAndStopNothing(t *testing.T) {
 		w.allowOnly(drain.Permissions()...)
 		previews, err := w.drainer.Preview(w.ctx(), w1, drain.Request{Node: drain.Node{Name: "w3"}})
 		w.must(err)
-		if got := withoutAllReplicas(slices.Concat(previews[0].Findings, previews[1].Findings)); len(got) != 1 || got[0].Code != drain.CodeNotChecked {
+		if got := withoutAllReplicas(slices.Concat(previews[0].Findings, previews[1].Findings)); len(got) != 1 || got[0].Code != finding.NotChecked {
 			w.Errorf("got %#v", got)
 		}
 		w.drains(w1, 1, 0)
@@ -243,6 +244,6 @@ func TestAMarkWithADurationEndsThatLongAfterThePodStarted(t *testing.T) {
 		if took := time.Since(w.began); took < 20*time.Second || took > 21*time.Second {
 			w.Errorf("ended after %v", took)
 		}
-		w.wantFindings(drain.CodeDoNotDisrupt, []drain.Request{w1})
+		w.wantFindings(finding.DoNotDisrupt, []drain.Request{w1})
 	})
 }

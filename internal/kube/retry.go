@@ -5,6 +5,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -34,6 +35,7 @@ func IsGone(err error) bool {
 // ends it at once.
 func Retry(ctx context.Context, call func(context.Context) error) error {
 	silences := 0
+	var earlier error
 	for try, pause := 1, firstPause; ; try, pause = try+1, 2*pause {
 		limited, cancel := context.WithTimeout(ctx, requestTimeout)
 		err := call(limited)
@@ -44,16 +46,32 @@ func Retry(ctx context.Context, call func(context.Context) error) error {
 		if stop, ok := errors.AsType[wait.Final](err); ok {
 			return stop.Err
 		}
+		if err != nil && ctx.Err() != nil && earlier != nil {
+			return Ended(ctx, earlier)
+		}
 		if err == nil || !isTemporary(err) || try == attempts || silences == 2 {
 			return err
 		}
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 			pause = max(pause, min(time.Duration(seconds)*time.Second, requestTimeout))
 		}
-		if err := wait.Sleep(ctx, min(pause, requestTimeout)); err != nil {
-			return err
+		if wait.Sleep(ctx, min(pause, requestTimeout)) != nil {
+			return Ended(ctx, err)
 		}
+		earlier = err
 	}
+}
+
+// Ended is the error of a context that has ended, with the fault that was being retried, if any.
+func Ended(ctx context.Context, fault error) error {
+	cause := context.Cause(ctx)
+	switch {
+	case fault == nil:
+		return cause
+	case errors.Is(fault, cause):
+		return fault
+	}
+	return fmt.Errorf("%w; last error: %w", cause, fault)
 }
 
 // Get is Retry for a call with a result.

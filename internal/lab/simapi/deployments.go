@@ -205,6 +205,7 @@ func (s *Server) syncDeployment(namespace, name string) {
 		for _, set := range sets {
 			s.syncReplicaSet(s.scale(set, 0))
 			s.erase(replicaSetKind, set)
+			s.collectPodsOf(set)
 		}
 		return
 	}
@@ -230,6 +231,15 @@ func (s *Server) syncDeployment(namespace, name string) {
 		d = clone(d)
 		d.Status.Conditions = conditions
 		s.save(deploymentKind, d)
+	}
+}
+
+// collectPodsOf plays the garbage collector for the pods that a deleted ReplicaSet owned without controlling them.
+func (s *Server) collectPodsOf(set *appsv1.ReplicaSet) {
+	for _, pod := range s.livePods(set.Namespace, labels.Everything()) {
+		if slices.ContainsFunc(pod.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == set.UID }) {
+			must(s.delete(podKind, Request{}, pod, metav1.DeleteOptions{}))
+		}
 	}
 }
 

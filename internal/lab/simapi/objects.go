@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -50,6 +51,18 @@ func DaemonPod(app, node string) (*appsv1.DaemonSet, *corev1.Pod) {
 	pod := Pod(app+"-"+node, node, app)
 	pod.OwnerReferences[0].Kind = "DaemonSet"
 	return &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: app}}, pod
+}
+
+// JobPod returns a Job in the namespace "default" with this backoffLimit, and its running pod on a node.
+func JobPod(name, node string, backoffLimit int32) (*batchv1.Job, *corev1.Pod) {
+	pod := Pod(name+"-0", node, name)
+	owner := &pod.OwnerReferences[0]
+	owner.APIVersion, owner.Kind, pod.Spec.RestartPolicy = "batch/v1", "Job", corev1.RestartPolicyNever
+	return &batchv1.Job{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, UID: owner.UID},
+		Spec:       batchv1.JobSpec{BackoffLimit: &backoffLimit, Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
+		Status:     batchv1.JobStatus{Active: 1},
+	}, pod
 }
 
 // Budget returns a budget, named app, for the pods that [Pod] gives that label.

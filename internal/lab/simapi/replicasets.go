@@ -58,6 +58,7 @@ func (s *Server) claimPods(set *appsv1.ReplicaSet) (owned []*corev1.Pod) {
 			s.save(podKind, pod)
 		case matches && metav1.GetControllerOfNoCopy(pod) == nil:
 			pod = clone(pod)
+			pod.OwnerReferences = slices.DeleteFunc(pod.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == set.UID })
 			pod.OwnerReferences = append(pod.OwnerReferences, *metav1.NewControllerRef(set, replicaSetKind))
 			s.save(podKind, pod)
 			owned = append(owned, pod)

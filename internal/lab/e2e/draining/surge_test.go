@@ -25,6 +25,7 @@ import (
 	"k8s.io/kubectl/pkg/util/podutils"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
@@ -301,7 +302,7 @@ func webhookIsDown(s *scenario.Stage) {
 	a := &app{Stage: s, drainer: drain.New(s.Client)}
 	a.said.Store("")
 	previews, err := a.drainer.Preview(s.Context(), drain.Request{Node: s.Node})
-	if s.Must(err); !slices.ContainsFunc(previews[0].Findings, func(f drain.Finding) bool { return f.Code == drain.CodeWebhook }) {
+	if s.Must(err); !slices.ContainsFunc(previews[0].Findings, func(f drain.Finding) bool { return f.Code == finding.Webhook }) {
 		s.Errorf("findings: %v", previews[0].Findings)
 	}
 	s.Must(a.drainer.Cordon(s.Context(), s.Node))

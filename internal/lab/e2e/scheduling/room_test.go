@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
 var (
@@ -102,10 +103,10 @@ func compare(t *testing.T, client kubernetes.Interface, c *cluster) (o outcome) 
 	must(t, err)
 	for _, preview := range previews {
 		for _, f := range preview.Findings {
-			if f.Code == drain.CodeNoRoom {
+			if f.Code == finding.NoRoom {
 				o.warnings = append(o.warnings, f.Message)
 			}
-			o.notChecked = o.notChecked || f.Code == drain.CodeNotChecked
+			o.notChecked = o.notChecked || f.Code == finding.NotChecked
 		}
 	}
 

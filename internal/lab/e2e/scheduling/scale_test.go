@@ -21,7 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -102,7 +102,7 @@ func (c *cost) add(b *testing.B, server *simapi.Server, full bool) {
 	}
 	warned, checked := false, true
 	for _, f := range one.Findings {
-		if warned = warned || f.Code == drain.CodeNoRoom; f.Code == drain.CodeNotChecked {
+		if warned = warned || f.Code == finding.NoRoom; f.Code == finding.NotChecked {
 			checked, c.unchecked = false, c.unchecked+1
 			b.Logf("after %.1f s: %s", one.Seconds, f.Message)
 		}

@@ -1,0 +1,267 @@
+package api
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+)
+
+// watchLife is how long one watch is trusted. A proxy can hold one open and pass nothing on.
+const watchLife = time.Minute
+
+// Mirror follows a source with a watch, and lists it again whenever the watch breaks.
+//
+// It stands in for an informer, which starts from a cache that may be stale, hides a 403 behind
+// endless retries, backs off for up to a minute, and writes some of its logs to standard error.
+type Mirror[V any] struct {
+	source Source[V]
+	stop   func()
+	relist Signal
+
+	mu        sync.Mutex
+	listing   *Listing[V]
+	started   bool  // it has been listed, and a watch has been asked for
+	stale     bool  // the latest list has failed
+	watching  bool  // changes arrive as they happen
+	err       error // why it is out of date
+	listeners map[Signal]bool
+}
+
+// Signal says that something has changed since it was last received.
+type Signal chan struct{}
+
+// Raise never blocks.
+func (s Signal) Raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// follow starts a mirror, from first if that is not nil. It runs until its stop is called.
+func (s Source[V]) follow(ctx context.Context, first *Listing[V]) *Mirror[V] {
+	ctx, cancel := context.WithCancel(quiet(context.WithoutCancel(ctx)))
+	var running sync.WaitGroup
+	m := &Mirror[V]{
+		source: s, relist: make(Signal, 1), listing: &Listing[V]{}, listeners: map[Signal]bool{},
+		stop: func() { cancel(); running.Wait() },
+	}
+	running.Go(func() {
+		for failures := 1; ctx.Err() == nil; failures++ {
+			began := time.Now()
+			err := m.listAndWatch(ctx, first)
+			m.update(func() { m.watching, m.err = false, err })
+			if first = nil; err == nil && time.Since(began) > time.Second {
+				failures = 0
+			}
+			_ = wait.Sleep(ctx, Backoff(failures)) // The loop's condition sees the same error.
+		}
+	})
+	return m
+}
+
+func (m *Mirror[V]) listAndWatch(ctx context.Context, current *Listing[V]) (err error) {
+	client := m.source.client
+	if current == nil {
+		if current, err = m.source.Read(ctx); err != nil {
+			m.update(func() { m.stale = true })
+			return err
+		}
+	}
+	m.update(func() { m.listing, m.stale = current, false })
+
+	ctx, cancel := context.WithTimeout(ctx, watchLife)
+	defer cancel()
+	var stream watch.Interface
+	err = client.Send(ctx, func(context.Context) (err error) {
+		options := m.source.filter
+		options.ResourceVersion = current.version
+		if stream, err = m.source.watch(ctx, options); err == nil {
+			client.watches.add(stream)
+		}
+		return err
+	})
+	// Even where watches fail, listing again and again lets a drain finish.
+	m.update(func() { m.started, m.watching, m.err = true, err == nil, err })
+	if err != nil {
+		return err
+	}
+	defer client.watches.stop(stream)
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-m.relist:
+			return nil
+		case event, open := <-stream.ResultChan():
+			switch {
+			case !open:
+				return nil
+			case event.Type == watch.Error:
+				return apierrors.FromObject(event.Object)
+			case event.Type != watch.Bookmark:
+				m.update(func() { err = m.source.apply(current, event.Object, event.Type == watch.Deleted) })
+			}
+		}
+	}
+	return err
+}
+
+func (m *Mirror[V]) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	for listener := range m.listeners {
+		listener.Raise()
+	}
+}
+
+// Get returns the zero value for an object that is not there.
+func (m *Mirror[V]) Get(namespace, name string) V {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.listing.items[namespace][name]
+}
+
+// In returns the items of a namespace that are wanted, or all if wanted is nil, in no order.
+func (m *Mirror[V]) In(namespace string, wanted func(V) bool) (found []V) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, item := range m.listing.items[namespace] {
+		if wanted == nil || wanted(item) {
+			found = append(found, item)
+		}
+	}
+	return found
+}
+
+// State reports whether the mirror can be read, and what keeps it from being up to date.
+func (m *Mirror[V]) State() (started bool, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.started, m.err
+}
+
+// IsCurrent reports whether the mirror would know of a change by now.
+func (m *Mirror[V]) IsCurrent() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.watching
+}
+
+// IsFresh reports whether the mirror's latest list has succeeded.
+func (m *Mirror[V]) IsFresh() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return !m.stale
+}
+
+// Pool shares mirrors among the waits that run at the same time.
+type Pool[V any] struct {
+	mu      sync.Mutex
+	mirrors map[string]*Mirror[V]
+}
+
+// View is all the mirrors that one wait depends on.
+type View struct {
+	Changed Signal
+	states  []func() (started bool, err error)
+	closers []func()
+}
+
+// NewView returns a view of nothing.
+func NewView() *View { return &View{Changed: make(Signal, 1)} }
+
+// Share adds the pool's mirror of each namespace, which ends with the last view that uses it.
+func (p *Pool[V]) Share(ctx context.Context, v *View, sourceIn func(string) Source[V], namespaces ...string) map[string]*Mirror[V] {
+	mirrors := map[string]*Mirror[V]{}
+	for _, namespace := range namespaces {
+		mirrors[namespace] = p.share(ctx, v, namespace, sourceIn(namespace))
+	}
+	return mirrors
+}
+
+func (p *Pool[V]) share(ctx context.Context, v *View, scope string, s Source[V]) *Mirror[V] {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.mirrors == nil {
+		p.mirrors = map[string]*Mirror[V]{}
+	}
+	m := p.mirrors[scope]
+	if m == nil {
+		m = s.follow(ctx, nil)
+		p.mirrors[scope] = m
+	}
+	m.update(func() { m.listeners[v.Changed] = true })
+	v.states, v.closers = append(v.states, m.State), append(v.closers, func() {
+		var last bool
+		p.mu.Lock()
+		m.update(func() {
+			delete(m.listeners, v.Changed)
+			last = len(m.listeners) == 0
+		})
+		if last {
+			delete(p.mirrors, scope)
+		}
+		p.mu.Unlock()
+		if last {
+			m.stop()
+		}
+	})
+	return m
+}
+
+// State reports whether all mirrors can be read, and what keeps any from being up to date.
+func (v *View) State() (started bool, err error) {
+	started = true
+	for _, state := range v.states {
+		ok, fault := state()
+		started = started && ok
+		if err == nil || IsFinal(fault) {
+			err = fault
+		}
+	}
+	return started, err
+}
+
+// AwaitStart returns once all mirrors can be read, or one is forbidden.
+func (v *View) AwaitStart(ctx context.Context) error {
+	for {
+		started, err := v.State()
+		if started {
+			return nil
+		}
+		if IsFinal(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return kube.Ended(ctx, err)
+		case <-v.Changed:
+		}
+	}
+}
+
+// Close ends the mirrors that no other view uses.
+func (v *View) Close() {
+	for _, closer := range v.closers {
+		closer()
+	}
+}
+
+// Watch adds a mirror to the view, which starts from first if that is not nil.
+func (s Source[V]) Watch(ctx context.Context, v *View, first *Listing[V]) *Mirror[V] {
+	m := s.follow(ctx, first)
+	m.update(func() { m.listeners[v.Changed] = true })
+	v.states, v.closers = append(v.states, m.State), append(v.closers, m.stop)
+	return m
+}
+
+// Relist makes the mirror list its source again, because it has been shown to be out of date.
+func (m *Mirror[V]) Relist() { m.relist.Raise() }
