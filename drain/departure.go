@@ -40,6 +40,7 @@ type departure struct {
 	cleared   bool         // no surge needs it now
 
 	asking   bool
+	harm     Finding // as it was at the last request
 	claimed  *pods.Budget
 	tries    int
 	askedAt  time.Time    // when the last answer came

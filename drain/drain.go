@@ -165,6 +165,9 @@ func (t *try) note(e *eviction) {
 		if !d.HasController() {
 			r.Unmanaged = append(r.Unmanaged, d.ID())
 		}
+		if d.harm.IsLoss() {
+			r.Findings = append(r.Findings, d.harm)
+		}
 		if d.HasEmptyDir() {
 			r.EmptyDir = append(r.EmptyDir, d.ID())
 		}

@@ -124,7 +124,7 @@ type Result struct {
 	// Unready names the workloads whose surge had a replacement that ran and was
 	// not ready when the attempt ended. It may be waiting for the old pod to stop.
 	Unready []string
-	// Findings are the notices that a preview could not give.
+	// Findings are the losses that the evictions have caused, and the notices that a preview could not give.
 	Findings []Finding
 }
 

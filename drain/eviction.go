@@ -136,9 +136,7 @@ func (e *eviction) mustStop(watchErr error) error {
 	var losses []Finding
 	for _, d := range e.waiting {
 		if d.Fate == pods.Refused && !d.accepted() {
-			loss := d.Harm
-			loss.Message = d.ID().String() + ": " + loss.Message
-			losses = append(losses, loss)
+			losses = append(losses, d.Loss())
 		}
 	}
 	if len(losses) > 0 {
@@ -217,7 +215,7 @@ func (e *eviction) dispatch(ctx context.Context) time.Duration {
 			}
 			d.claimed = d.budgets[0]
 		}
-		d.asking, d.askedFor = true, d.budgets
+		d.asking, d.askedFor, d.harm = true, d.budgets, cmp.Or(d.Loss(), d.harm)
 		e.inFlight++
 		pod, charged := d.Pod, d.claimed
 		e.requests.Go(func() { e.replies <- reply{d, e.ask(ctx, pod, charged, d.surge)} })

@@ -43,11 +43,13 @@ type Preview struct {
 	Skipped []finding.Skipped `json:"-"`
 }
 
-// PreviewOptions make a preview cheaper.
+// PreviewOptions tell a preview what the caller knows and needs.
 type PreviewOptions struct {
 	// Nodes and Volumes are all those of the cluster, if the caller has just listed them.
 	Nodes   []corev1.Node
 	Volumes []corev1.PersistentVolume
+	// IsLeaving, if set, picks further Nodes that count as gone, like [Request.AlsoLeaving].
+	IsLeaving func(*corev1.Node) bool
 	// OnlyLosses leaves out the checks that can find no loss, and [Preview.Surge].
 	OnlyLosses bool
 }
@@ -73,7 +75,7 @@ func (c *Client) PreviewWith(ctx context.Context, options PreviewOptions, reqs .
 	if len(reqs) == 0 {
 		return nil, nil
 	}
-	in := preview.Input{Nodes: options.Nodes, Volumes: options.Volumes, OnlyLosses: options.OnlyLosses}
+	in := preview.Input{Nodes: options.Nodes, Volumes: options.Volumes, IsLeaving: options.IsLeaving, OnlyLosses: options.OnlyLosses}
 	for _, req := range reqs {
 		if req.Node.Name == "" {
 			return nil, errNoNode

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
@@ -142,14 +143,18 @@ func (v *survey) judge(findings []Finding) error {
 
 // checkLosses asks the cluster again what the targets would lose together. It returns an error for each.
 func (r *run) checkLosses(ctx context.Context, targets ...*target) []error {
-	previews, err := previewTargets(ctx, targets, r.survey.pods.PreviewLosses)
+	previews, err := r.survey.foresee(ctx, drain.PreviewOptions{OnlyLosses: true}, drainRequests(targets))
 	if err != nil {
 		return slices.Repeat([]error{fmt.Errorf("checking for losses: %w", err)}, len(targets))
 	}
 	errs := make([]error, len(targets))
 	for i, t := range targets {
 		t.previewed = time.Now()
-		losses := finding.Add(nil, t.name, finding.Where(t.relevant(previews[i]).Findings, Finding.IsLoss)...)
+		latest := t.relevant(previews[i])
+		if t.will(evicts) {
+			t.preview = latest
+		}
+		losses := finding.Add(nil, t.name, finding.Where(latest.Findings, Finding.IsLoss)...)
 		errs[i] = t.judge(losses)
 		if errs[i] == nil {
 			r.journal.warn(t.name, StepCheck, losses...)

@@ -102,7 +102,7 @@ func TestTheDigestOfAKnownPlan(t *testing.T) {
 	simulate(t, "without a published CA", usual, func(w *world) {
 		w.API.Remove(simcluster.ConfigMap("kube-system", "kube-root-ca.crt", "", ""))
 		b := w.plan("w2").ResetNodes(false).DrainSkipSelector("app=agent").DrainGracePeriod(time.Minute).Serial(1)
-		wantList(w, "the digest", []string{w.build(b).Digest}, "45001f778390d78c8b44")
-		w.build(b.Option("drain_grace_period", "60").DrainRetries(1).UpdateSurvivors(false).ExpectDigest("45001f778390d78c8b44"))
+		wantList(w, "the digest", []string{w.build(b).Digest}, "c2ace31acc174992d5ab")
+		w.build(b.Option("drain_grace_period", "60").DrainRetries(1).UpdateSurvivors(false).ExpectDigest("c2ace31acc174992d5ab"))
 	})
 }

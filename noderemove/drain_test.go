@@ -37,7 +37,7 @@ func TestBudgetThatNeverYields(t *testing.T) {
 		}
 		w.mentions(w.said(noderemove.EventRetrying), "attempt 1 of 4", "attempt 3 of 4")
 		w.mentions(w.said(noderemove.EventProgress), "default/pinned-cp3 [budget")
-		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=failed volumes=pending api-server=pending etcd=pending references=pending reset=pending delete=pending")
+		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=failed volumes=pending replacements=pending api-server=pending etcd=pending references=pending reset=pending delete=pending")
 		w.whole("cp3")
 		w.wantMembers("cp1", "cp2", "cp3")
 		w.wantCordoned("cp3", true)

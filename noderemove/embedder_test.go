@@ -75,7 +75,7 @@ func TestCustomStep(t *testing.T) {
 		}).WithStep(noderemove.CustomStep{Name: "announce", Before: noderemove.StepCordon, Run: nothing}).
 			WithStep(noderemove.CustomStep{Name: "unregister", Before: "destroy-vm", Run: nothing})
 		w.mentions(w.build(b).String(), "destroy-vm destroy cloud://vm-1")
-		w.wantSteps(w.succeeds(b).Targets[0].Steps, "announce=done cordon=done drain=done volumes=done reset=done unregister=done destroy-vm=done delete=done")
+		w.wantSteps(w.succeeds(b).Targets[0].Steps, "announce=done cordon=done drain=done volumes=done replacements=done reset=done unregister=done destroy-vm=done delete=done")
 		w.mentions(w.said(noderemove.EventFinished), "w1 destroy-vm: done")
 		wantList(w, "the target", []string{string(got.NodeUID), got.ProviderID, got.Labels[corev1.LabelHostname]}, "uid-w1", "cloud://vm-1", "w1")
 	})
@@ -84,7 +84,7 @@ func TestCustomStep(t *testing.T) {
 			Name: "destroy-vm", Inspect: func(context.Context, noderemove.Target) (string, bool, error) { return "", true, nil },
 			Run: func(context.Context, noderemove.Target) error { return errors.New("it ran") },
 		}))
-		w.wantSteps(report.Targets[0].Steps[4:], "destroy-vm=already-done delete=done")
+		w.wantSteps(report.Targets[0].Steps[5:], "destroy-vm=already-done delete=done")
 	})
 	simulate(t, "may destroy the machine and fail, and the rerun finishes", usual, func(w *world) {
 		b := w.plan("w1").ResetNodes(false)
@@ -93,7 +93,7 @@ func TestCustomStep(t *testing.T) {
 		b.WithStep(noderemove.CustomStep{Name: "destroy-vm", Run: func(context.Context, noderemove.Target) error { w.Host("w1").PowerOff(); return err }})
 		w.fails(b, died, "w1: destroy-vm")
 		err = nil
-		w.wantSteps(w.succeeds(b).Targets[0].Steps[4:], "destroy-vm=done delete=done")
+		w.wantSteps(w.succeeds(b).Targets[0].Steps[5:], "destroy-vm=done delete=done")
 	})
 	simulate(t, "that panics is that step's error, and so is a hook", usual, func(w *world) {
 		w.fails(w.plan("w1").WithStep(noderemove.CustomStep{Name: "boom", Before: noderemove.StepReset, Run: func(context.Context, noderemove.Target) error { panic("oops") }}),
@@ -274,7 +274,7 @@ func TestFindings(t *testing.T) {
 	simulate(t, "hold every warning, those of the drain too", usual, func(w *world) {
 		w.pin("cp3")
 		plan := w.build(w.plan("cp3").DrainGracePeriod(0).WithWarning("mine"))
-		wantList(w, "codes", codes(plan.Findings), "caller", "etcd-even-members", "no-grace-period", "all-replicas", "budget")
+		wantList(w, "codes", codes(plan.Findings), "caller", "etcd-even-members", "no-grace-period", "budget")
 	})
 }
 

@@ -146,7 +146,7 @@ func TestRemovingAMember(t *testing.T) {
 	simulate(t, "a host with etcd alone skips the Node's steps, and says so", sized(1, 1, 2), func(w *world) {
 		w.mentions(w.build(w.plan("e1")).String(), "the host is not a Node")
 		w.wantSteps(w.succeeds(w.plan("e1")).Targets[0].Steps,
-			"cordon=skipped drain=skipped volumes=skipped etcd=done references=done reset=done delete=skipped")
+			"cordon=skipped drain=skipped volumes=skipped replacements=skipped etcd=done references=done reset=done delete=skipped")
 		w.gone("e1")
 	})
 	simulate(t, "a dead host whose member has an unknown address is not taken for no member", sized(2, 1, 1), func(w *world) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/noderemovetest"
 )
@@ -38,9 +37,9 @@ func ExampleBuilder_FailOnWarnings() {
 	cluster := exampleCluster()
 	defer cluster.Close()
 	cluster.AddDeployment("shop", "w2")
-	b := cluster.NewPlan("w2").FailOnWarnings(true, drain.CodeAllReplicas)
+	b := cluster.NewPlan("w2").FailOnWarnings(true, "all-replicas")
 
-	_, err := b.Build(context.Background())
+	_, err := b.DrainSurge(false).Build(context.Background())
 	fmt.Println(noderemove.ErrorCode(err))
 	_, err = b.DrainSurge(true).Build(context.Background())
 	fmt.Println(err)

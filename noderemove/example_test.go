@@ -42,6 +42,7 @@ func Example() {
 	// cordon done
 	// drain done
 	// volumes done
+	// replacements done
 	// reset skipped
 	// delete done
 }
@@ -100,4 +101,5 @@ func ExampleBuilder_WithEventHandler() {
 	// node5 cordon: started
 	// node5 drain: started
 	// node5 volumes: started
+	// node5 replacements: started
 }

@@ -11,7 +11,6 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
@@ -31,8 +30,8 @@ func (w *world) addLocalVolumes(n int, node string) {
 }
 
 func jobPod(name, node string) *corev1.Pod {
-	pod := simapi.Pod(name, node, "report")
-	pod.OwnerReferences[0].Kind = "Job"
+	_, pod := simapi.JobPod(name, node, 6)
+	pod.Name = name
 	return pod
 }
 
@@ -47,11 +46,11 @@ func TestFailOnWarnings(t *testing.T) {
 	simulate(t, "only the codes that are named refuse", usual, func(w *world) {
 		w.addLocalVolumes(2, "w2")
 		w.build(w.asking("w2").FailOnWarnings(true, "job-loses-work"))
-		err := w.refusal(w.asking("w2").FailOnWarnings(true, "last-copy"), noderemove.ErrWarnings, "w2: ", "[last-copy] 2 findings", "PersistentVolume store-1")
+		err := w.refusal(w.asking("w2").FailOnWarnings(true, "last-copy"), noderemove.ErrWarnings, "w2: ", "[last-copy] 2 findings", "PersistentVolumeClaim default/store-1")
 		if w.lacks(err.Error(), "all-replicas"); noderemove.IsRetryable(err) {
 			w.Error("a volume does not move by itself")
 		}
-		w.refuses(w.plan("w2").WithWarning("odd").FailOnWarnings(true), noderemove.ErrWarnings, "[last-copy]", "[all-replicas]", "[caller] odd")
+		w.refuses(w.plan("w2").WithWarning("odd").FailOnWarnings(true), noderemove.ErrWarnings, "[last-copy]", "[caller] odd")
 	})
 	simulate(t, "the run looks again", usual, func(w *world) {
 		plan := w.build(w.plan("w2").FailOnWarnings(true, "job-loses-work"))
@@ -71,8 +70,9 @@ func TestThePlanPutsLossesFirstAndFoldsThem(t *testing.T) {
 		for _, match := range regexp.MustCompile(`! \[(.*?)\]`).FindAllStringSubmatch(plan.String(), -1) {
 			shown = append(shown, match[1])
 		}
-		wantList(w, "codes", slices.DeleteFunc(shown, func(code string) bool { return code == drain.CodeNoRoom }), "last-copy", "all-replicas", "no-grace-period")
-		w.mentions(plan.String(), "12 findings, about PersistentVolume store-0, PersistentVolume store-1, PersistentVolume store-10 and 9 more")
+		wantList(w, "codes", slices.DeleteFunc(shown, func(code string) bool { return code == finding.NoRoom }), "last-copy", "no-grace-period")
+		w.mentions(plan.String(), "12 findings, about PersistentVolumeClaim default/store-0, PersistentVolumeClaim default/store-1, "+
+			"PersistentVolumeClaim default/store-10 and 9 more")
 		if inDetails := strings.Count(plan.Details(), "[last-copy]"); inDetails != 12 || strings.Count(fmt.Sprint(codes(plan.Findings)), "last-copy") != 12 {
 			w.Errorf("the details have %d, and the findings are %v", inDetails, codes(plan.Findings))
 		}
@@ -86,13 +86,13 @@ func TestTheDigestCoversLosses(t *testing.T) {
 		change  func(*world)
 		differs bool
 	}{
-		"a local volume":     {func(w *world) { w.addLocalVolumes(1, "w2") }, true},
-		"a running Job":      {func(w *world) { w.API.Add(jobPod("report", "w2")) }, true},
-		"a marked pod":       {func(w *world) { w.API.Add(marked) }, true},
-		"a single replica":   {func(w *world) { w.API.AddDeployment("single", "w2") }, false},
-		"a loss on another":  {func(w *world) { w.addLocalVolumes(1, "w1"); w.API.Add(jobPod("report", "w1")) }, false},
-		"a full budget":      {func(w *world) { w.pin("w2") }, false},
-		"another Node's end": {func(w *world) { w.API.Remove(simapi.Node("w3")) }, false},
+		"a local volume":           {func(w *world) { w.addLocalVolumes(1, "w2") }, true},
+		"a Job that is waited for": {func(w *world) { w.API.Add(simapi.JobPod("report", "w2", 0)) }, false},
+		"a marked pod":             {func(w *world) { w.API.Add(marked) }, true},
+		"a single replica":         {func(w *world) { w.API.AddDeployment("single", "w2") }, false},
+		"a loss on another":        {func(w *world) { w.addLocalVolumes(1, "w1"); w.API.Add(jobPod("report", "w1")) }, false},
+		"a full budget":            {func(w *world) { w.pin("w2") }, false},
+		"another Node's end":       {func(w *world) { w.API.Remove(simapi.Node("w3")) }, false},
 	} {
 		simulate(t, name, sized(1, 3, 0), func(w *world) {
 			before := w.build(w.asking("w2")).Digest
@@ -133,6 +133,7 @@ func TestFindingsAboutStepsThatDoNotRunAreLeftOut(t *testing.T) {
 func TestMissingOptionalRightsGiveOneFindingInThePlanAndTheReport(t *testing.T) {
 	simulate(t, "with a worker and a control plane", usual, func(w *world) {
 		w.API.Add(jobPod("report", "w2"))
+		time.AfterFunc(time.Minute, func() { w.API.Remove(jobPod("report", "w2")) })
 		w.API.Deny(func(r authorizationv1.ResourceAttributes) bool {
 			return r.Group == "batch" || r.Group == "admissionregistration.k8s.io" || r.Resource == "deployments"
 		})
@@ -140,8 +141,8 @@ func TestMissingOptionalRightsGiveOneFindingInThePlanAndTheReport(t *testing.T) 
 		report, err := plan.Run(w.Context())
 		w.must(err)
 		for _, findings := range [][]noderemove.Finding{plan.Findings, report.Findings} {
-			findings = slices.DeleteFunc(findings, func(f noderemove.Finding) bool { return f.Code != drain.CodeNotChecked })
-			wantList(w, "codes", codes(findings), drain.CodeNotChecked)
+			findings = slices.DeleteFunc(findings, func(f noderemove.Finding) bool { return f.Code != finding.NotChecked })
+			wantList(w, "codes", codes(findings), finding.NotChecked)
 			w.mentions(fmt.Sprint(findings), "list deployments.apps in kube-system, list endpointslices.discovery.k8s.io, list jobs.batch, list mutating")
 		}
 	})
@@ -150,7 +151,7 @@ func TestMissingOptionalRightsGiveOneFindingInThePlanAndTheReport(t *testing.T) 
 func TestTheReportHoldsThePlansFindingsAboutPods(t *testing.T) {
 	simulate(t, "as data, and not as text to print again", usual, func(w *world) {
 		w.API.AddDeployment("single", "w2")
-		report := w.succeeds(w.plan("w2"))
+		report := w.succeeds(w.plan("w2").DrainSurge(false))
 		wantList(w, "codes", codes(report.Findings), "all-replicas")
 		wantList(w, "warnings", text.Strings(finding.Where(report.Findings, func(f noderemove.Finding) bool { return f.Node == "" })))
 	})

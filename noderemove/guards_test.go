@@ -64,7 +64,7 @@ func TestGuardsComeBeforeTheCallersCode(t *testing.T) {
 	simulate(t, "a failing hook after the deletion is blamed, and the step is not", usual, func(w *world) {
 		broken := errors.New("the audit log is down")
 		report := w.fails(w.plan("w1").WithAfterHook(hookAt(noderemove.StepDelete, func() error { return broken })), broken, "hook")
-		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=done reset=done delete=done")
+		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=done replacements=done reset=done delete=done")
 	})
 }
 

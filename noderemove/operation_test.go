@@ -27,7 +27,7 @@ func TestDrainOnly(t *testing.T) {
 		w.mentions(plan.String(), "Drain 1 host")
 		w.lacks(plan.String(), "emove")
 		report := w.succeeds(w.described("w1").DrainOnly(true))
-		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=done")
+		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=done replacements=done")
 		wantList(w, "left to do", report.FollowUps)
 		w.wantCordoned("w1", true)
 		w.succeeds(w.described("w1").Undo(true))
@@ -96,7 +96,7 @@ func TestSelector(t *testing.T) {
 
 func TestAStepsNameIsATag(t *testing.T) {
 	simulate(t, "to choose", usual, func(w *world) {
-		w.wantSteps(w.succeeds(w.plan("w1").Tags("cordon")).Targets[0].Steps, "cordon=done drain=skipped volumes=skipped reset=skipped delete=skipped")
+		w.wantSteps(w.succeeds(w.plan("w1").Tags("cordon")).Targets[0].Steps, "cordon=done drain=skipped volumes=skipped replacements=skipped reset=skipped delete=skipped")
 	})
 	simulate(t, "a custom step goes with the step that it precedes, and never alone", usual, func(w *world) {
 		destroy := noderemove.CustomStep{Name: "destroy", Run: func(context.Context, noderemove.Target) error { return io.EOF }}
@@ -104,7 +104,7 @@ func TestAStepsNameIsATag(t *testing.T) {
 		w.succeeds(w.plan("w1").WithStep(destroy).SkipTags("delete"))
 	})
 	simulate(t, "to skip", usual, func(w *world) {
-		w.wantSteps(w.succeeds(w.plan("w1").SkipTags("delete")).Targets[0].Steps, "cordon=done drain=done volumes=done reset=done delete=skipped")
+		w.wantSteps(w.succeeds(w.plan("w1").SkipTags("delete")).Targets[0].Steps, "cordon=done drain=done volumes=done replacements=done reset=done delete=skipped")
 	})
 	simulate(t, "but the step cordon is needed on a cordoned Node too, for its record and its label", usual, func(w *world) {
 		w.patchNode("w1", `{"spec":{"unschedulable":true}}`)

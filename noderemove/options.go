@@ -52,11 +52,12 @@ func (b *Builder) AllowUngracefulRemoval(allow bool) *Builder {
 }
 
 // DrainGracePeriod overrides each pod's termination grace period. A negative value keeps the pod's own.
+// By default, each pod gets 300 seconds, or its own grace period if that is longer.
 func (b *Builder) DrainGracePeriod(d time.Duration) *Builder {
 	return b.set(option.DrainGracePeriod, max(d, -time.Second).String())
 }
 
-// DrainTimeout limits each attempt to drain a node.
+// DrainTimeout limits each attempt to drain a node. The default grows to cover the longest grace period.
 func (b *Builder) DrainTimeout(d time.Duration) *Builder {
 	return b.set(option.DrainTimeout, d.String())
 }
@@ -80,15 +81,18 @@ func (b *Builder) DrainDisableEviction(on bool) *Builder {
 }
 
 // DrainSurge starts the replacement of a Deployment's pod before evicting it, where the eviction
-// would otherwise cause an outage or be blocked. It needs [drain.SurgePermissions].
+// would otherwise cause an outage or be blocked. It needs [drain.SurgePermissions]. By default, a pod
+// surges only where a rollout would do the same, and false turns that off too.
 func (b *Builder) DrainSurge(on bool) *Builder { return b.set(option.DrainSurge, fmt.Sprint(on)) }
 
-// DrainWaitSelector is a label selector for pods that are allowed to finish before the drain.
+// DrainWaitSelector is a label selector for pods that are allowed to finish before the drain. Pods
+// whose work would be lost for good always are, unless the loss job-loses-work is accepted.
 func (b *Builder) DrainWaitSelector(selector string) *Builder {
 	return b.set(option.DrainWaitSelector, selector)
 }
 
-// DrainHonorMarks also waits for pods that have a do-not-evict annotation or label.
+// DrainHonorMarks waits for pods that run for ever and have a do-not-evict annotation or label,
+// instead of refusing them.
 func (b *Builder) DrainHonorMarks(on bool) *Builder {
 	return b.set(option.DrainHonorMarks, fmt.Sprint(on))
 }
@@ -100,6 +104,7 @@ func (b *Builder) DrainWaitTimeout(d time.Duration) *Builder {
 
 // WaitForReplacements waits after the drain, for up to DrainTimeout, until the controllers of the
 // evicted pods have as many ready pods as before. If they do not, the removal stops there.
+// It is on by default, except with AllowUngracefulRemoval or NodePoweredOff.
 func (b *Builder) WaitForReplacements(on bool) *Builder {
 	return b.set(option.WaitForReplacements, fmt.Sprint(on))
 }

@@ -98,7 +98,7 @@ func TestNames(t *testing.T) {
 		w.succeeds(w.described("cp3"))
 		before := len(w.writes())
 		report := w.succeeds(w.described("cp3"))
-		w.wantSteps(report.Targets[0].Steps, "cordon=already-done drain=already-done volumes=already-done "+
+		w.wantSteps(report.Targets[0].Steps, "cordon=already-done drain=already-done volumes=already-done replacements=already-done "+
 			"api-server=already-done etcd=already-done references=already-done reset=already-done delete=already-done")
 		if wantList(w, "writes", w.writes()[before:]); report.Changed {
 			w.Error("the report says that something changed")
@@ -113,7 +113,7 @@ func TestBuild(t *testing.T) {
 		scratch.Spec.Volumes = []corev1.Volume{{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 		w.API.Add(bare, scratch)
 		began := time.Now()
-		plan := w.build(w.described("cp1", "w1").UpdateSurvivors(true))
+		plan := w.build(w.described("cp1", "w1").UpdateSurvivors(true).AcceptLosses("bare-pod"))
 		w.took(began, 0, time.Second)
 		w.mentions(plan.String(), "w1 (worker;", "cp1 (control-plane, etcd;", "will not be recreated: default/bare",
 			"lose their emptyDir data: default/scratch", "cp1 (leader), cp2, cp3; tolerates 1 failure", "after cp2, cp3; tolerates 0 failures")

@@ -144,7 +144,7 @@ func TestRetiringAPool(t *testing.T) {
 		w.API.AddDeployment("shop", "w1")
 		w.API.Behave(simapi.Behavior{StartDelay: 100 * time.Hour})
 		for range 2 {
-			w.fails(w.plan("w1").WaitForReplacements(true), noderemove.ErrGaveUp, "w1: replacements", "Deployment default/shop")
+			w.fails(w.plan("w1").DrainSurge(false), noderemove.ErrGaveUp, "w1: replacements", "Deployment default/shop")
 		}
 		w.whole("w1")
 	})

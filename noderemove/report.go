@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
@@ -51,6 +52,8 @@ type TargetReport struct {
 	// it is not too late.
 	CanUndo bool        `json:"canUndo"`
 	Steps   []StepState `json:"steps"`
+	// Evicted are the running pods that this run has evicted.
+	Evicted []drain.Pod `json:"evicted,omitempty"`
 }
 
 // StepState is a step of one target, in a plan or a report.

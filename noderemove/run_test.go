@@ -52,7 +52,7 @@ func TestAnyErrorsFatal(t *testing.T) {
 	simulate(t, "by default one failure stops the others", usual, func(w *world) {
 		w.pin("w1")
 		report := w.fails(impatient(w.plan("w1", "w2")).Forks(1), nil, "w1: drain")
-		w.wantSteps(report.Targets[1].Steps, "cordon=done drain=pending volumes=pending reset=pending delete=pending")
+		w.wantSteps(report.Targets[1].Steps, "cordon=done drain=pending volumes=pending replacements=pending reset=pending delete=pending")
 		w.whole("w1", "w2")
 	})
 	simulate(t, "without it the others finish, and every failure is told", sized(3, 3, 0), func(w *world) {
@@ -98,7 +98,7 @@ func TestHooks(t *testing.T) {
 	})
 	simulate(t, "an error after a step stops the next", usual, func(w *world) {
 		report := w.fails(w.plan("w1").WithAfterHook(vetoAt(noderemove.StepVolumes)), veto)
-		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=done reset=pending delete=pending")
+		w.wantSteps(report.Targets[0].Steps, "cordon=done drain=done volumes=done replacements=pending reset=pending delete=pending")
 		w.whole("w1")
 	})
 	simulate(t, "an error before the first step is no change", usual, func(w *world) {
@@ -125,7 +125,8 @@ func TestEventsComeOneAtATimeAndInOrder(t *testing.T) {
 			}
 		}
 		wantList(w, "w1's events", got, strings.Fields("cordon:started cordon:finished drain:started drain:finished "+
-			"volumes:started volumes:finished reset:started reset:finished delete:started delete:finished")...)
+			"volumes:started volumes:finished replacements:started replacements:finished "+
+			"reset:started reset:finished delete:started delete:finished")...)
 		if !slices.IsSortedFunc(w.events, func(a, b noderemove.Event) int { return a.Time.Compare(b.Time) }) {
 			w.Error("time runs backwards")
 		}
@@ -136,10 +137,10 @@ func TestEventsComeOneAtATimeAndInOrder(t *testing.T) {
 func TestTags(t *testing.T) {
 	simulate(t, "one at a time they add up to a removal", usual, func(w *world) {
 		for _, c := range [][2]string{
-			{"pre-remove", "cordon=done drain=done volumes=done api-server=skipped etcd=skipped references=skipped reset=skipped delete=skipped"},
-			{"etcd", "cordon=skipped drain=skipped volumes=skipped api-server=skipped etcd=done references=done reset=skipped delete=skipped"},
-			{"reset", "cordon=skipped drain=skipped volumes=skipped api-server=done etcd=skipped references=skipped reset=done delete=skipped"},
-			{"post-remove", "cordon=skipped drain=skipped volumes=skipped api-server=skipped etcd=skipped references=skipped reset=skipped delete=done"},
+			{"pre-remove", "cordon=done drain=done volumes=done replacements=done api-server=skipped etcd=skipped references=skipped reset=skipped delete=skipped"},
+			{"etcd", "cordon=skipped drain=skipped volumes=skipped replacements=skipped api-server=skipped etcd=done references=done reset=skipped delete=skipped"},
+			{"reset", "cordon=skipped drain=skipped volumes=skipped replacements=skipped api-server=done etcd=skipped references=skipped reset=done delete=skipped"},
+			{"post-remove", "cordon=skipped drain=skipped volumes=skipped replacements=skipped api-server=skipped etcd=skipped references=skipped reset=skipped delete=done"},
 		} {
 			w.wantSteps(w.succeeds(w.described("cp3").Tags(c[0])).Targets[0].Steps, c[1])
 		}
@@ -190,7 +191,7 @@ func TestDeletingTheNode(t *testing.T) {
 func TestChangesDuringTheDrain(t *testing.T) {
 	afterTheDrain := func(b *noderemove.Builder, then func()) *noderemove.Builder {
 		return b.WithAfterHook(func(_ context.Context, at noderemove.HookPoint) error {
-			if at.Step == noderemove.StepVolumes {
+			if at.Step == noderemove.StepReplacements {
 				then()
 			}
 			return nil
@@ -244,7 +245,7 @@ func TestInterruptedReset(t *testing.T) {
 		w.reboot("cp3")
 		time.Sleep(time.Minute)
 		w.wantSteps(w.succeeds(w.plan("cp3")).Targets[0].Steps,
-			"cordon=done drain=already-done volumes=already-done api-server=already-done etcd=already-done references=done reset=done delete=done")
+			"cordon=done drain=already-done volumes=already-done replacements=already-done api-server=already-done etcd=already-done references=done reset=done delete=done")
 		w.gone("cp3")
 	})
 	simulate(t, "the notes on a Node are read as the first release writes them", usual, func(w *world) {

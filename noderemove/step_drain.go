@@ -1,7 +1,9 @@
 package noderemove
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -21,6 +23,7 @@ import (
 type drainStep struct {
 	baseStep
 	evicted int
+	stopped []drain.Pod // the evicted pods that were running
 }
 
 func drainRights(v *survey) []kube.Right {
@@ -31,8 +34,9 @@ func drainRights(v *survey) []kube.Right {
 	if v.cfg.On(option.DrainSurge) {
 		rights = append(rights, drain.SurgePermissions()...)
 	}
+	reads := []string{"get", "list", "watch"}
 	// The caller's drainer has its own connection. The plan still looks ahead and reads back.
-	return slices.DeleteFunc(rights, func(r kube.Right) bool { return v.cfg.drainer != nil && r.Verb != "get" && r.Verb != "list" })
+	return slices.DeleteFunc(rights, func(r kube.Right) bool { return v.cfg.drainer != nil && !slices.Contains(reads, r.Verb) })
 }
 
 func restorePodsRights(*survey) []kube.Right { return []kube.Right{{Verb: "list", Resource: "pods"}} }
@@ -40,14 +44,41 @@ func restorePodsRights(*survey) []kube.Right { return []kube.Right{{Verb: "list"
 // drainRequest is what the preview and every step about pods start from.
 func (t *target) drainRequest() drain.Request {
 	req := drain.Request{
-		Node: t.drainNode(), RequireCordon: true, NoWait: t.now().IsUnreachable() || t.cfg.On(option.PoweredOff),
-		Skip: t.cfg.Selector(option.DrainSkipSelector), Surge: t.cfg.On(option.DrainSurge),
-		WaitFor: t.cfg.Selector(option.DrainWaitSelector), HonorMarks: t.cfg.On(option.DrainHonorMarks),
+		Node: t.drainNode(), RequireCordon: true, Guard: t.node.Allows, Accepts: t.accepts,
+		NoWait:    t.now().IsUnreachable() || t.cfg.On(option.PoweredOff),
+		Temporary: !t.cfg.resets() && !t.cfg.runs(deletesNode),
+		Skip:      t.cfg.Selector(option.DrainSkipSelector),
+		WaitFor:   t.cfg.Selector(option.DrainWaitSelector), HonorMarks: t.cfg.On(option.DrainHonorMarks),
+		Surge: t.cfg.On(option.DrainSurge), SafeSurge: !t.cfg.IsSet(option.DrainSurge),
+		Stranded: slices.Clone(t.preview.Stranded),
 	}
-	if grace := t.cfg.Time(option.DrainGracePeriod); grace >= 0 {
+	for _, other := range t.targets {
+		if other.machine.Node != nil {
+			req.AlsoLeaving = append(req.AlsoLeaving, other.machine.Node.Name)
+		}
+	}
+	if grace := t.cfg.Time(option.DrainGracePeriod); t.cfg.IsSet(option.DrainGracePeriod) {
 		req.GracePeriod = &grace
+	} else {
+		req.MinGracePeriod = grace
 	}
 	return req
+}
+
+// accepts leaves out the digest in Build, where it would accept a loss that the approved plan avoids by waiting.
+func (t *target) accepts(loss Finding) bool {
+	by := t.acceptedBy(loss)
+	return by != "" && (t.run != nil || by != "digest")
+}
+
+// stopMargin is how much longer than a grace period an attempt lasts, as in Kubespray's defaults.
+const stopMargin = time.Minute
+
+func (s *drainStep) timeout() time.Duration {
+	if s.cfg.IsSet(option.DrainTimeout) {
+		return s.cfg.Time(option.DrainTimeout)
+	}
+	return max(s.cfg.Time(option.DrainTimeout), s.preview.LongestGracePeriod+stopMargin)
 }
 
 func (s *drainStep) tries() int {
@@ -71,9 +102,12 @@ func (s *drainStep) decide() (Status, string) {
 	case s.now().IsUnreachable():
 		return StatusPending, "evict once, do not wait for pods"
 	}
-	grace, timeout, delay := "their own grace period", s.cfg.Time(option.DrainTimeout), s.cfg.Time(option.DrainRetryDelay)
-	if period := s.drainRequest().GracePeriod; period != nil {
+	grace, timeout, delay := "their own grace period", s.timeout(), s.cfg.Time(option.DrainRetryDelay)
+	if period := s.cfg.Time(option.DrainGracePeriod); period >= 0 {
 		grace = fmt.Sprintf("grace %.0fs", period.Seconds())
+	}
+	if !s.cfg.IsSet(option.DrainGracePeriod) && s.preview.LongestGracePeriod > s.cfg.Time(option.DrainGracePeriod) {
+		grace += fmt.Sprintf(" to %.0fs", s.preview.LongestGracePeriod.Seconds())
 	}
 	detail := fmt.Sprintf("%s, %s of %gs", grace, text.Count(s.tries(), "attempt"), timeout.Seconds())
 	if began, marked := record.DrainStarted.On(s.node.Node()); marked && s.escalates() {
@@ -146,16 +180,59 @@ func (s *drainStep) guard(ctx context.Context) error {
 	return s.guardLosses(ctx)
 }
 
+// prepare stores the workloads on the Node before any target's first eviction. A later run finds the pods
+// gone, and would otherwise have nothing to wait for.
+func (s *drainStep) prepare(ctx context.Context) error {
+	req := s.drainRequest()
+	if !s.isPending() || req.NoWait {
+		return nil
+	}
+	stored, err := record.Workloads[drain.Workload](s.node)
+	if err != nil {
+		return err
+	}
+	present, err := wait.Within(ctx, wait.CallTimeout, s.pods.Workloads, req)
+	if err != nil {
+		return err
+	}
+	// The first count holds: a later one lacks the pods that have been evicted since.
+	workloads := slices.DeleteFunc(slices.Clone(stored), func(w drain.Workload) bool { return slices.Contains(req.Stranded, w.String()) })
+	for _, w := range present {
+		if !slices.Contains(text.Strings(stored), w.String()) {
+			workloads = append(workloads, w)
+		}
+	}
+	if slices.Equal(workloads, stored) {
+		return nil
+	}
+	return record.SetWorkloads(ctx, s.node, workloads)
+}
+
 func (s *drainStep) act(ctx context.Context) (_ string, err error) {
 	if s.cfg.On(option.PoweredOff) {
 		if err := s.taintIfStillOff(ctx); err != nil {
 			return "", err
 		}
 	}
+	// Whether a pod is waited for by default changes by the minute, so that is no step of the plan.
+	if len(s.preview.Awaited) > 0 && !s.choosesPodsToAwait() {
+		if _, err := s.awaitPods(ctx); err != nil {
+			return "", err
+		}
+		if err := s.guard(ctx); err != nil {
+			return "", err
+		}
+	}
 	req := s.drainRequest()
 	req.Progress = s.waitingFor("pod")
-	if s.cfg.On(option.AllowUngraceful) { // the pods that may finish have had their time
+	if req.Workloads, err = record.Workloads[drain.Workload](s.node); err != nil {
+		return "", err
+	}
+	if s.evictsUnfinishedPods() { // they have had their time
 		req.WaitFor, req.HonorMarks = nil, false
+		req.Accepts = func(loss Finding) bool {
+			return s.accepts(loss) || loss.Code == finding.JobLosesWork || loss.Code == finding.DoNotDisrupt && s.cfg.On(option.DrainHonorMarks)
+		}
 	}
 	var spent time.Duration
 	if !req.NoWait && s.escalates() { // a caller who runs in short slices would otherwise never get there
@@ -167,7 +244,7 @@ func (s *drainStep) act(ctx context.Context) (_ string, err error) {
 }
 
 func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spent time.Duration) (string, error) {
-	tries, whole, delay := s.tries(), s.cfg.Time(option.DrainTimeout), s.cfg.Time(option.DrainRetryDelay)
+	tries, whole, delay := s.tries(), s.timeout(), s.cfg.Time(option.DrainRetryDelay)
 	bypasses, ungraceful := s.cfg.On(option.DisableEviction), s.cfg.On(option.AllowUngraceful)
 	// Earlier runs have used up some of the tries, and a part of the next one.
 	try := min(1+int((spent+delay)/(whole+delay)), tries+1)
@@ -178,11 +255,17 @@ func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spe
 		}
 		// One pass has no later try to save the bypass for.
 		req.BypassBudgets = bypasses && (try > tries || req.NoWait)
-		switch err := s.drainOnce(ctx, req, timeout); {
+		result, err := s.drainOnce(ctx, req, timeout)
+		refused, isLoss := errors.AsType[*LossError](err)
+		switch {
 		case err == nil:
 			return text.Count(s.evicted, "pod") + " evicted", nil
-		case ctx.Err() != nil || is(drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned, ErrLossNotAccepted)(err):
+		case isLoss:
+			return "", cmp.Or(s.judge(refused.Losses), err)
+		case ctx.Err() != nil || is(drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned, ErrUncordoned)(err):
 			return "", err
+		case s.givesUpSurges(&req, result, err):
+			try-- // a surge that nobody asked for does not cost an attempt
 		case try < tries:
 			s.retrying(fmt.Errorf("attempt %d of %d: %w", try, tries, err))
 			if err := wait.Sleep(ctx, delay); err != nil {
@@ -190,7 +273,7 @@ func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spe
 			}
 		case try == tries && bypasses:
 			s.retrying(fmt.Errorf("deleting the pods that PodDisruptionBudgets block: %w", err))
-		case ungraceful:
+		case ungraceful && !isBlockedBy(err, drain.CauseUnfinished):
 			s.warn(finding.New("pods-left", "continuing after a failed drain: %v", err))
 			return text.Count(s.evicted, "pod") + " evicted, others remain", nil
 		default:
@@ -202,16 +285,67 @@ func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spe
 	}
 }
 
-func (s *drainStep) drainOnce(ctx context.Context, req drain.Request, timeout time.Duration) error {
-	result, err := wait.Within(ctx, timeout, s.drainer.Drain, req)
-	s.evicted += result.Evicted
-	for _, pod := range result.EmptyDir {
-		if !slices.Contains(s.run.plan.confirmed[s.name].preview.EmptyDir, pod) {
-			s.warn(finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).About("Pod " + pod.String()))
+func isBlockedBy(err error, cause drain.Cause) bool {
+	blocked, ok := errors.AsType[*drain.BlockedError](err)
+	return ok && slices.ContainsFunc(blocked.Blockers, func(b drain.Blocker) bool { return b.Cause == cause })
+}
+
+// givesUpSurges reports whether it has changed the request, so that the pods of a failed default surge are
+// evicted plainly. An old pod whose replacement cannot start at all is kept, unless the removal goes on anyway.
+func (s *drainStep) givesUpSurges(req *drain.Request, failed drain.Result, err error) bool {
+	if !req.SafeSurge {
+		return false
+	}
+	if s.cfg.On(option.AllowUngraceful) && isBlockedBy(err, drain.CauseSurge) {
+		s.warn(finding.New(finding.CannotSurge, "pods are evicted without a replacement first, after this: %v", err))
+		req.SafeSurge = false
+		return true
+	}
+	before := len(req.Stranded)
+	for _, workload := range failed.Unready {
+		if !slices.Contains(req.Stranded, workload) {
+			s.warn(finding.New(finding.CannotSurge, "the replacement in %s runs and is not ready. It may be waiting for the old pod, "+
+				"which is therefore evicted", workload).About(workload))
+			req.Stranded = append(req.Stranded, workload)
 		}
 	}
-	if err != nil {
-		return err
+	return len(req.Stranded) > before
+}
+
+func (s *drainStep) drainOnce(ctx context.Context, req drain.Request, timeout time.Duration) (drain.Result, error) {
+	result, err := wait.Within(ctx, timeout, s.drainer.Drain, req)
+	s.note(result)
+	if err != nil || req.NoWait {
+		return result, err
+	}
+	left, err := wait.Within(ctx, wait.CallTimeout, s.pods.Pods, req)
+	left = slices.DeleteFunc(left, func(p drain.Pod) bool { return slices.Contains(result.Returned, p) })
+	if err == nil && len(left) > 0 {
+		err = fmt.Errorf("the drainer reported success, but these pods remain: %s", text.Some(text.Strings(left), 5))
+	}
+	return result, err
+}
+
+// note keeps for the report what an attempt has done, and what the plan has not said.
+func (s *drainStep) note(result drain.Result) {
+	s.evicted += result.Evicted
+	for _, pod := range result.Pods {
+		if !slices.Contains(s.stopped, pod) {
+			s.stopped = append(s.stopped, pod)
+		}
+	}
+	for _, f := range result.Findings {
+		if f.IsLoss() {
+			f.AcceptedBy = cmp.Or(s.acceptedBy(f), "allow_ungraceful_removal")
+		}
+		if !slices.ContainsFunc(s.preview.Findings, func(known Finding) bool { return known.Code == f.Code && known.Object == f.Object }) {
+			s.warn(f)
+		}
+	}
+	for _, pod := range result.EmptyDir {
+		if planned := s.run.plan.confirmed[s.name].preview; !slices.Contains(planned.EmptyDir, pod) && !slices.Contains(planned.Awaited, pod) {
+			s.warn(finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).About("Pod " + pod.String()))
+		}
 	}
 	if len(result.Left) > 0 {
 		s.warn(finding.New("pods-left", "%s left on it: %s", text.Count(len(result.Left), "pod"), text.Some(text.Strings(result.Left), 20)))
@@ -219,15 +353,6 @@ func (s *drainStep) drainOnce(ctx context.Context, req drain.Request, timeout ti
 	if len(result.Returned) > 0 {
 		s.warn(finding.New("pods-returned", "these pods came back despite the cordon: %s", text.Some(text.Strings(result.Returned), 20)))
 	}
-	if req.NoWait {
-		return nil
-	}
-	left, err := wait.Within(ctx, wait.CallTimeout, s.pods.Pods, req)
-	left = slices.DeleteFunc(left, func(p drain.Pod) bool { return slices.Contains(result.Returned, p) })
-	if err == nil && len(left) > 0 {
-		err = fmt.Errorf("the drainer reported success, but these pods remain: %s", text.Some(text.Strings(left), 5))
-	}
-	return err
 }
 
 // taintIfStillOff looks again, since the taint lets volumes be torn from a machine that may be back.
@@ -247,6 +372,7 @@ func (s *drainStep) taintIfStillOff(ctx context.Context) error {
 }
 
 func (s *drainStep) summarize(out *summary) {
+	out.Evicted = s.stopped
 	out.say(!s.node.IsGone() && s.holds(), "it is drained")
 	out.say(!s.node.IsGone() && s.is(StatusPending, StatusFailed), "it may still be running pods")
 	if s.did(wipesHost | deletesNode) {

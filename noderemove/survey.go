@@ -52,13 +52,7 @@ func takeSurvey(ctx context.Context, cfg *config, parts *parts, r *run, refusals
 		v.reviewRights(ctx)
 	}
 	if v.isWhole() && len(v.missingRights) == 0 {
-		var lookingAhead sync.WaitGroup
-		lookingAhead.Go(func() { refusals.refuse("", v.previewDrains(ctx)) })
-		v.inspectSteps(ctx, refusals)
-		lookingAhead.Wait()
-		for _, t := range v.targets {
-			t.preview = t.relevant(t.preview)
-		}
+		v.lookAhead(ctx, refusals)
 	}
 	v.check(refusals)
 	if refusals.err() == nil {
@@ -88,13 +82,6 @@ func (v *survey) anyWill(traits trait) bool {
 
 // inspectSteps lets the built-in steps ask their components what they would do.
 func (v *survey) inspectSteps(ctx context.Context, refusals *problems) {
-	if v.anyWill(wipesHost) {
-		var err error
-		if v.volumes, err = v.volumePaths(ctx); err != nil {
-			refusals.refuse("", err)
-			return
-		}
-	}
 	wait.ForEach(v.cfg.forks, v.targets, func(t *target) {
 		if t.machine.Problem == nil {
 			refusals.refuse(t.name, t.inspectAll(ctx, false))
@@ -115,44 +102,61 @@ func (t *target) inspectAll(ctx context.Context, custom bool) error {
 	return nil
 }
 
-// previewDrains includes the targets that an earlier run has drained, since their data is still to lose.
-func (v *survey) previewDrains(ctx context.Context) error {
-	preview := v.pods.Preview
-	if v.run != nil && !v.cfg.IsSet(option.FailOnWarnings) {
-		preview = v.pods.PreviewLosses
-	}
+// lookAhead previews the drains while the steps ask their components. It includes the targets that an
+// earlier run has drained, since their data is still to lose.
+func (v *survey) lookAhead(ctx context.Context, refusals *problems) {
 	targets := slices.DeleteFunc(slices.Clone(v.targets), func(t *target) bool { return t.machine.Node == nil || v.cfg.undo })
-	previews, err := previewTargets(ctx, targets, preview)
-	for i, preview := range previews {
-		v.unchecked = append(v.unchecked, preview.Skipped...)
-		targets[i].preview = preview
+	known := drain.PreviewOptions{Nodes: v.facts.Cluster.Nodes, OnlyLosses: v.run != nil && !v.cfg.IsSet(option.FailOnWarnings)}
+	var err error
+	if v.anyWill(wipesHost) {
+		if known.Volumes, err = wait.Within(ctx, wait.CallTimeout, clusterfacts.ListVolumes, v.session.Client); err != nil {
+			refusals.refuse("", err)
+			return
+		}
+		v.volumes = clusterfacts.PathsOf(known.Volumes)
 	}
-	return err
+	var previews []drain.Preview
+	var previewing sync.WaitGroup
+	requests := drainRequests(targets)
+	previewing.Go(func() { previews, err = v.foresee(ctx, known, requests) })
+	v.inspectSteps(ctx, refusals)
+	previewing.Wait()
+	refusals.refuse("", err)
+	for i, preview := range previews {
+		t := targets[i]
+		v.unchecked, t.preview = append(v.unchecked, preview.Skipped...), t.relevant(preview)
+		for _, s := range t.steps() {
+			if b := s.base(); b.row.has(evicts) { // its time limit depends on the pods
+				b.state = decideStep(s)
+			}
+		}
+	}
 }
 
-type previewer func(context.Context, ...drain.Request) ([]drain.Preview, error)
-
-func previewTargets(ctx context.Context, targets []*target, preview previewer) ([]drain.Preview, error) {
-	if len(targets) == 0 {
-		return nil, nil
-	}
-	var requests []drain.Request
+func drainRequests(targets []*target) (requests []drain.Request) {
 	for _, t := range targets {
 		requests = append(requests, t.drainRequest())
 	}
+	return requests
+}
+
+// foresee counts the Nodes that other runs are removing as gone.
+func (p *parts) foresee(ctx context.Context, options drain.PreviewOptions, requests []drain.Request) ([]drain.Preview, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	return preview(ctx, requests...)
+	options.IsLeaving = record.IsLeaving
+	return p.pods.PreviewWith(ctx, options, requests...)
 }
 
 // findingCauses says which steps bring a finding of the preview about. For other codes, it is the drain.
 var findingCauses = map[string]trait{
-	finding.LastCopy:          evicts | wipesHost | deletesNode,
-	finding.LastReflector:     wipesHost | deletesNode,
-	finding.DeletedWithNode:   deletesNode,
-	finding.ManagedNode:       wipesHost | deletesNode,
-	drain.CodeNodeFinalizer:   deletesNode,
-	drain.CodeStaleAttachment: awaitsVolumes,
+	finding.LastCopy:        evicts | wipesHost | deletesNode,
+	finding.LastReflector:   wipesHost | deletesNode,
+	finding.DeletedWithNode: deletesNode,
+	finding.ManagedNode:     wipesHost | deletesNode,
+	finding.NodeFinalizer:   deletesNode,
+	finding.ReleasedPod:     onNode,
+	finding.StaleAttachment: awaitsVolumes,
 }
 
 // relevant leaves out what a preview says about the run as a whole, and about steps that will not run.
@@ -161,14 +165,10 @@ func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
 		kept = all
 	}
 	kept.Findings, kept.LeftToDo = nil, nil
-	leaves := t.will(wipesHost | deletesNode)
-	if leaves {
+	if t.will(wipesHost | deletesNode) {
 		kept.LeftToDo = all.LeftToDo
 	}
 	for _, f := range all.Findings {
-		if f.Code == finding.LastCopy && !leaves {
-			f = f.AsNotice() // its pod only waits
-		}
 		if f.Node != "" && t.will(cmp.Or(findingCauses[f.Code], evicts)) {
 			kept.Findings = append(kept.Findings, f)
 		}

@@ -59,10 +59,10 @@ func run(ctx context.Context, out io.Writer) error {
 		builder  *noderemove.Builder
 		onlyPlan bool
 	}{
-		{"The plan warns that the only pod of shop is on w2 (--check)", newPlan("w2").DrainOnly(true), true},
-		{"With drain_surge, its replacement starts first (--drain-only)", newPlan("w2").DrainOnly(true).DrainSurge(true), false},
+		{"Without a surge, the only pod of shop would be down for a while (--check)", newPlan("w2").DrainOnly(true).DrainSurge(false), true},
+		{"By default, its replacement starts first (--drain-only)", newPlan("w2").DrainOnly(true), false},
 		{"An undo puts w2 back in service (--undo)", newPlan("w2").Undo(true), false},
-		{"A worker and the control plane that leads etcd leave for good", newPlan("w1", "cp1").DrainSurge(true), false},
+		{"A worker and the control plane that leads etcd leave for good", newPlan("w1", "cp1"), false},
 	} {
 		plan, err := scene.builder.Build(ctx)
 		if err != nil {

@@ -78,7 +78,7 @@ func flagLines() (lines []string) {
 // withoutDefault are the variables that are listed only when they are set.
 const withoutDefault = "ip=192.0.2.1 access_ip=192.0.2.1 ip6=2001:db8::1 access_ip6=2001:db8::1 " +
 	"reset_keep_paths=/srv/a drain_skip_selector=a=b load_balancer_delay=30 etcd_snapshot_path=/srv/b " +
-	"drain_wait_selector=a=b reset_grace_period=15 fail_on_warnings=last-copy"
+	"drain_wait_selector=a=b drain_surge=false reset_grace_period=15 fail_on_warnings=last-copy"
 
 func variableLines(t *testing.T) (lines []string) {
 	dir := t.TempDir()

@@ -19,28 +19,28 @@ var (
 	AllowUngraceful Flag = add(Row{Name: "allow_ungraceful_removal", Group: common, Kind: boolean, Default: "false", InDigest: true,
 		Help: "continue after one failed drain, accept an unreachable Node, and do not wait for volumes"})
 	DrainTimeout Time = add(Row{Name: "drain_timeout", Group: common, Kind: deadline, Default: "360s",
-		Help: "how long each drain attempt may take"})
+		IfUnset: "360s, or the longest grace period and 60s", Help: "how long each drain attempt, and the wait for replacements, may take"})
 
 	DrainGracePeriod Time = add(Row{Name: "drain_grace_period", Group: draining, Kind: gracePeriod, Default: "300", InDigest: true,
-		Help: "replaces each pod's grace period; -1 keeps it"})
+		IfUnset: "300, or the pod's own if longer", Help: "replaces each pod's grace period; -1 keeps it"})
 	DrainRetries Number = add(Row{Name: "drain_retries", Group: draining, Kind: count, Default: "3",
 		Help: "how many times to retry the drain"})
 	DrainRetryDelay Time = add(Row{Name: "drain_retry_delay_seconds", Group: draining, Kind: period, Default: "10",
 		Help: "the pause between drain attempts"})
-	DrainSurge Flag = add(Row{Name: "drain_surge", Group: draining, Kind: boolean, Default: "false", InDigest: true,
+	DrainSurge Flag = add(Row{Name: "drain_surge", Group: draining, Kind: boolean, IfUnset: "where a rollout would", InDigest: true,
 		Help: "start a pod's replacement first, if evicting the pod would cause an outage or be blocked"})
 	DrainSkipSelector Text = add(Row{Name: "drain_skip_selector", Group: draining, Kind: selector, InDigest: true,
 		Help: "a label selector for pods to leave in place"})
 	DrainWaitSelector Text = add(Row{Name: "drain_wait_selector", Group: draining, Kind: selector, InDigest: true,
-		Help: "a label selector for pods that are allowed to finish first"})
+		Help: "a label selector for more pods that are allowed to finish first"})
 	DrainHonorMarks Flag = add(Row{Name: "drain_honor_marks", Group: draining, Kind: boolean, Default: "false", InDigest: true,
-		Help: "also wait for pods that are marked against eviction"})
+		Help: "wait for marked pods that run for ever, instead of refusing"})
 	DrainWaitTimeout Time = add(Row{Name: "drain_wait_timeout", Group: draining, Kind: deadline, Default: "3600s",
 		Help: "how long to wait for pods to finish"})
 	DisableEviction Flag = add(Row{Name: "drain_disable_eviction", Group: draining, Kind: boolean, Default: "false", InDigest: true,
 		Help: "after the last attempt, delete the pods that a PodDisruptionBudget still blocks"})
-	WaitForReplacements Flag = add(Row{Name: "wait_for_replacements", Group: draining, Kind: boolean, Default: "false", InDigest: true,
-		Help: "wait until the evicted pods' replacements are ready"})
+	WaitForReplacements Flag = add(Row{Name: "wait_for_replacements", Group: draining, Kind: boolean, Default: "true", InDigest: true,
+		IfUnset: "true, unless the removal is ungraceful", Help: "wait until the evicted pods' replacements are ready"})
 	VolumeDetachTimeout Time = add(Row{Name: "volume_detach_timeout", Group: draining, Kind: deadline, Default: "900s",
 		Help: "how long to wait for volumes to detach"})
 	PoweredOff Flag = add(Row{Name: "node_powered_off", Group: draining, Kind: boolean, Default: "false", InDigest: true,

@@ -81,14 +81,18 @@ func (k *Keeper) HasRecord() bool {
 // Require replaces the rule that the Node must not come back into service.
 func (k *Keeper) Require(rule func() error) { k.rule = rule }
 
-func (k *Keeper) stillLeaving() error {
-	before, now := k.accepted.Load(), k.Node()
+func (k *Keeper) stillLeaving() error { return k.Allows(k.Node()) }
+
+// Allows fails for a version of the Node that somebody has put back in service. It is safe for concurrent use.
+func (k *Keeper) Allows(now *corev1.Node) error {
+	before := k.accepted.Load()
 	_, hadRecord := On(before)
+	_, hasRecord := On(now)
 	isAnotherCordon := !cordonedAt(before).IsZero() && cordonedAt(now).After(cordonedAt(before))
 	switch {
 	case before.Spec.Unschedulable && (!now.Spec.Unschedulable || isAnotherCordon):
 		return reason.ErrUncordoned
-	case hadRecord && !k.HasRecord(): // an undo leaves somebody else's cordon in place
+	case hadRecord && !hasRecord: // an undo leaves somebody else's cordon in place
 		return errUndone
 	}
 	return nil

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
 )
 
 const (
@@ -124,4 +123,10 @@ func IsOutOfService(node *corev1.Node) bool {
 
 func isOutOfServiceTaint(t corev1.Taint) bool {
 	return t.Key == corev1.TaintNodeOutOfService && t.Effect == corev1.TaintEffectNoExecute
+}
+
+// IsLeaving reports whether a run has cordoned the Node, and nobody has put it back in service since.
+func IsLeaving(node *corev1.Node) bool {
+	r, _ := On(node)
+	return r.IsCurrent(node)
 }

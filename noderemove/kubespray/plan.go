@@ -95,7 +95,11 @@ func (v values) given(o *option.Row) []string {
 
 // meaning is the same for two spellings of a value.
 func (v values) meaning(o *option.Row) []string {
-	return option.Values{}.With(o, v.given(o)...).List(o)
+	values := option.Values{}.With(o, v.given(o)...)
+	if o.Kind.IsList {
+		return values.List(o)
+	}
+	return []string{values.Text(o)}
 }
 
 // describeAll describes the targets and the cluster's other hosts. resetting says whether the

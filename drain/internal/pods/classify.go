@@ -175,6 +175,15 @@ func (p Pod) Object() string {
 	return "Pod " + p.ID().String()
 }
 
+// Loss returns the pod's Harm with the pod's name in its message, or nothing if that is no loss.
+func (p Pod) Loss() (loss finding.Finding) {
+	if p.Harm.IsLoss() {
+		loss = p.Harm
+		loss.Message = text.Line(p.ID().String()) + ": " + loss.Message
+	}
+	return loss
+}
+
 // HasController reports whether anything may bring the pod back once it is evicted.
 func (p Pod) HasController() bool { return p.Owner != Controller{} }
 

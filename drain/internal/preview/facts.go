@@ -73,6 +73,9 @@ func gather(ctx context.Context, r *pods.Reader, in Input) (*facts, error) {
 	r.Nodes = map[string]*corev1.Node{}
 	for _, node := range nodes {
 		r.Nodes[node.Name] = node
+		if in.IsLeaving != nil && in.IsLeaving(node) {
+			r.Leaving.Insert(node.Name)
+		}
 		if !r.Leaving.Has(node.Name) {
 			f.remaining = append(f.remaining, node)
 		}

@@ -17,6 +17,7 @@ type Input struct {
 	// Nodes and Volumes are listed if they are nil.
 	Nodes      []corev1.Node
 	Volumes    []corev1.PersistentVolume
+	IsLeaving  func(*corev1.Node) bool
 	OnlyLosses bool
 }
 

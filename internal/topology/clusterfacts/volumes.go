@@ -24,30 +24,45 @@ type VolumePath struct {
 // Volumes are the volumes of a cluster that name a path on a host.
 type Volumes []VolumePath
 
-// VolumePaths lists them in every phase, since a released volume still holds data.
-func VolumePaths(ctx context.Context, client kubernetes.Interface) (Volumes, error) {
-	var volumes Volumes
+// ListVolumes lists all PersistentVolumes. The result is not nil.
+func ListVolumes(ctx context.Context, client kubernetes.Interface) ([]corev1.PersistentVolume, error) {
+	all := []corev1.PersistentVolume{}
 	err := eachPage(ctx, "", client.CoreV1().PersistentVolumes().List, func(page *corev1.PersistentVolumeList) {
 		for _, pv := range page.Items {
-			v := VolumePath{Name: pv.Name}
-			switch {
-			case pv.Spec.Local != nil:
-				v.Path = path.Join("/", pv.Spec.Local.Path)
-			case pv.Spec.HostPath != nil:
-				v.Path = path.Join("/", pv.Spec.HostPath.Path)
-			default:
-				continue
-			}
-			if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
-				v.affinity = nodeaffinity.NewLazyErrorNodeSelector(affinity.Required)
-			}
-			volumes = append(volumes, v)
+			pv.ManagedFields = nil
+			all = append(all, pv)
 		}
 	})
 	if err != nil {
 		return nil, fmt.Errorf("reading the PersistentVolumes: %w", err)
 	}
-	return volumes, nil
+	return all, nil
+}
+
+// VolumePaths is [PathsOf] a new list.
+func VolumePaths(ctx context.Context, client kubernetes.Interface) (Volumes, error) {
+	all, err := ListVolumes(ctx, client)
+	return PathsOf(all), err
+}
+
+// PathsOf takes volumes in every phase, since a released volume still holds data.
+func PathsOf(all []corev1.PersistentVolume) (volumes Volumes) {
+	for _, pv := range all {
+		v := VolumePath{Name: pv.Name}
+		switch {
+		case pv.Spec.Local != nil:
+			v.Path = path.Join("/", pv.Spec.Local.Path)
+		case pv.Spec.HostPath != nil:
+			v.Path = path.Join("/", pv.Spec.HostPath.Path)
+		default:
+			continue
+		}
+		if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
+			v.affinity = nodeaffinity.NewLazyErrorNodeSelector(affinity.Required)
+		}
+		volumes = append(volumes, v)
+	}
+	return volumes
 }
 
 // On returns the volumes that may have data on a host. node is nil for a host without a Node.
