@@ -14,12 +14,13 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest/realetcd"
 )
 
 // embedded is a real cluster of the voters a, b and c, which a leads, and of any more members.
 type embedded struct {
 	*testing.T
-	*etcdtest.Cluster
+	*realetcd.Cluster
 	client *etcdmember.Client
 }
 
@@ -28,7 +29,7 @@ func start(t *testing.T, more ...etcdtest.Member) *embedded {
 	for i := range members {
 		members[i].IP = fmt.Sprint("127.0.1.", i+1)
 	}
-	cluster, err := etcdtest.Start(etcdtest.Config{Members: members})
+	cluster, err := realetcd.Start(etcdtest.Config{Members: members})
 	e := &embedded{T: t, Cluster: cluster}
 	e.must(err)
 	t.Cleanup(cluster.Close)

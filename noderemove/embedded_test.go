@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest/realetcd"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -16,7 +17,7 @@ import (
 // embedded has real etcd members, and so runs on the real clock. Its tests run before the parallel
 // ones, which would starve etcd's heartbeats.
 func embedded(t *testing.T, cfg simcluster.Config) *world {
-	cfg.RealEtcd = true
+	cfg.StartEtcd = func(cfg etcdtest.Config) (etcdtest.Cluster, error) { return realetcd.Start(cfg) }
 	return newWorld(t, cfg)
 }
 

@@ -19,10 +19,9 @@ import (
 )
 
 const introduction = `This cluster runs inside this process, and ends with it.
-  real       three etcd members with mutual TLS, the SSH connections and their
-             tunnels, and the plan with all its checks
-  simulated  the API server, the kubelets, the hosts and their reset: no command
-             is run on this machine
+  real       the plan with all its checks, the drain, and their requests to the API
+  simulated  the API server, etcd, the kubelets, the hosts and their reset: no
+             command is run on this machine
 `
 
 func main() {
@@ -37,14 +36,14 @@ func main() {
 
 func run(ctx context.Context, out io.Writer) error {
 	fmt.Fprint(out, introduction)
-	cluster, err := noderemovetest.New(noderemovetest.Config{RealEtcd: true})
+	cluster, err := noderemovetest.New(noderemovetest.Config{})
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
 	cluster.AddDeployment("shop", "w2")
 
-	// Given hosts and a way to log in, a plan finds the API and etcd by itself. On a real cluster,
+	// Given hosts and a way to log in, a plan finds the API by itself. On a real cluster,
 	// start from noderemove.NewPlan and add WithSSH.
 	newPlan := func(names ...string) *noderemove.Builder {
 		return cluster.NewPlan(names...).WithRESTConfig(nil).WithHosts(cluster.Hosts()...).SkipConfirmation(true).

@@ -4,8 +4,8 @@
 // Its API server speaks real HTTP and serves watches. Evicted pods really leave
 // and are replaced on other Nodes, and PodDisruptionBudgets block evictions.
 // Its hosts keep their files in memory and execute nothing, so a reset changes
-// nothing on this machine. Unless [Config.RealEtcd] is set, it opens no socket,
-// and so also runs under testing/synctest.
+// nothing on this machine. It opens no socket, and so
+// also runs under testing/synctest.
 package noderemovetest
 
 import (
@@ -29,9 +29,6 @@ type Config struct {
 	ControlPlanes, Workers int
 	// StackedEtcd runs etcd as static pods, as kubeadm does, and not as a service of the hosts.
 	StackedEtcd bool
-	// RealEtcd runs embedded etcd members with mutual TLS in place of a model, and reaches them and
-	// the hosts through SSH servers on loopback. It takes some seconds longer.
-	RealEtcd bool
 
 	_ [0]func() // fields may be added
 }
@@ -56,7 +53,7 @@ func New(cfg Config) (*Cluster, error) {
 	}
 	sim, err := simcluster.New(simcluster.Config{
 		Hosts:   simcluster.Hosts(cmp.Or(cfg.ControlPlanes, 3), cmp.Or(cfg.Workers, 2), 0),
-		Stacked: cfg.StackedEtcd, RealEtcd: cfg.RealEtcd, RealSSH: cfg.RealEtcd,
+		Stacked: cfg.StackedEtcd,
 	})
 	if err != nil {
 		return nil, err

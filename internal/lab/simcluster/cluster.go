@@ -35,8 +35,10 @@ type Config struct {
 	Learners []string
 	// Stacked runs etcd as static pods, as kubeadm does. Events adds a second etcd cluster.
 	Stacked, Events bool
-	// RealEtcd runs embedded members in place of a model. RealSSH puts an SSH server before each host.
-	RealEtcd, RealSSH bool
+	// StartEtcd, if set, runs real members in place of a model.
+	StartEtcd func(etcdtest.Config) (etcdtest.Cluster, error)
+	// RealSSH puts an SSH server before each host.
+	RealSSH bool
 }
 
 // Hosts describes so many control planes with etcd (cp1, ...), workers (w1, ...) and hosts with etcd alone (e1, ...).
@@ -179,7 +181,7 @@ func (c *Cluster) Inventory() (hosts []noderemove.Host) {
 // caller adds the way to the API: [Cluster.Inventory] or [Cluster.RESTConfig].
 func (c *Cluster) NewPlan(names ...string) *noderemove.Builder {
 	b := noderemove.NewPlan(names...).WithConnector(c).WithResetter(Resetter{})
-	if !c.cfg.RealEtcd {
+	if c.cfg.StartEtcd == nil {
 		b.WithEtcdMembership(c.Memberships()...)
 	}
 	return b

@@ -16,7 +16,7 @@ import (
 // and its own [etcdmember.EtcdMembership]. The model does as it is told, whatever that costs, so
 // that only the plan's own judgement keeps it alive.
 type Etcd struct {
-	Real *etcdtest.Cluster
+	Real etcdtest.Cluster
 
 	cluster *Cluster
 	name    string
@@ -39,10 +39,10 @@ func (c *Cluster) startEtcd(name string, port int) (err error) {
 		m := &member{Host: h, id: etcdmember.ID(port<<8 + i), learner: slices.Contains(c.cfg.Learners, h.Name)}
 		e.members, cfg.Members = append(e.members, m), append(cfg.Members, etcdtest.Member{Name: h.Name, IP: h.Address, Learner: m.learner})
 	}
-	if !c.cfg.RealEtcd {
+	if c.cfg.StartEtcd == nil {
 		return nil
 	}
-	if e.Real, err = etcdtest.Start(cfg); err != nil {
+	if e.Real, err = c.cfg.StartEtcd(cfg); err != nil {
 		return err
 	}
 	c.closers = append(c.closers, e.Real.Close)

@@ -1,8 +1,8 @@
-// Package etcdtest runs real etcd clusters in this process, with mutual TLS, for tests and the sandbox.
+// Package realetcd runs real etcd clusters in this process, with mutual TLS, for tests.
 //
 // Each member listens on free ports of 127.0.0.1, but is known to clients by an address of the
 // caller's choice. Only [Cluster.Dial] leads there, so no packet is ever sent to that address.
-package etcdtest
+package realetcd
 
 import (
 	"cmp"
@@ -22,6 +22,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 )
 
 const (
@@ -30,47 +31,25 @@ const (
 	poll     = 20 * time.Millisecond
 )
 
-// Config describes a cluster.
-type Config struct {
-	Members []Member
-	// ClientPort is 2379 if zero. Peers are listed at the port after it.
-	ClientPort int
-	// Authority signs the certificates. If it is nil, the cluster has one of its own.
-	Authority *Authority
-}
-
-// Member describes a member.
-type Member struct {
-	Name string
-	// IP is the address at which it is listed.
-	IP      string
-	Learner bool
-	// Unstarted members are added and never run.
-	Unstarted bool
-}
-
-// Call is a request that a member has received from a client.
-type Call struct{ Member, Method string }
-
 // Cluster is a running cluster.
 type Cluster struct {
 	// Client are credentials that the members accept.
-	Client Credentials
+	Client etcdtest.Credentials
 
-	cfg      Config
+	cfg      etcdtest.Config
 	dir      string
 	members  []*member
 	watchers sync.WaitGroup
 
 	mu    sync.Mutex
-	calls []Call
+	calls []etcdtest.Call
 }
 
 // Start returns once every member that runs has joined. Close the cluster after use.
-func Start(cfg Config) (c *Cluster, err error) {
+func Start(cfg etcdtest.Config) (c *Cluster, err error) {
 	cfg.ClientPort = cmp.Or(cfg.ClientPort, 2379)
 	if cfg.Authority == nil {
-		cfg.Authority = NewAuthority("etcd-ca")
+		cfg.Authority = etcdtest.NewAuthority("etcd-ca")
 	}
 	// Peers must know each other's ports beforehand, and another program may take one meanwhile.
 	// On a busy machine, a member may also join before the others have agreed on their version.
@@ -160,7 +139,7 @@ func (c *Cluster) ClientConfig() etcdmember.Config {
 }
 
 // Endpoint is a member's client URL.
-func (c *Cluster) Endpoint(name string) string { return c.member(name).listedURL(0) }
+func (c *Cluster) Endpoint(name string) string { return c.member(name).listedURL(0).String() }
 
 // ID is a member's ID.
 func (c *Cluster) ID(name string) etcdmember.ID { return etcdmember.ID(c.member(name).id) }
@@ -168,7 +147,7 @@ func (c *Cluster) ID(name string) etcdmember.ID { return etcdmember.ID(c.member(
 // Dial connects to the running member that is listed at addr, and to nothing else.
 func (c *Cluster) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	for _, m := range c.members {
-		if s := m.running.Load(); s != nil && address.Endpoint(m.listedURL(0)) == address.Endpoint(addr) {
+		if s := m.running.Load(); s != nil && address.Endpoint(m.listedURL(0).String()) == address.Endpoint(addr) {
 			return new(net.Dialer).DialContext(ctx, network, s.Clients[0].Addr().String())
 		}
 	}
@@ -176,7 +155,7 @@ func (c *Cluster) Dial(ctx context.Context, network, addr string) (net.Conn, err
 }
 
 // Calls returns what clients have asked so far, oldest first.
-func (c *Cluster) Calls() []Call {
+func (c *Cluster) Calls() []etcdtest.Call {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.calls)

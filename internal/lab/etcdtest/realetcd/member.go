@@ -1,4 +1,4 @@
-package etcdtest
+package realetcd
 
 import (
 	"context"
@@ -22,6 +22,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 )
 
 const caFile, certFile, keyFile = "ca.pem", "member.pem", "member-key.pem"
@@ -29,14 +31,14 @@ const caFile, certFile, keyFile = "ca.pem", "member.pem", "member-key.pem"
 type server = etcdserver.EtcdServer
 
 type member struct {
-	Member
+	etcdtest.Member
 	cluster *Cluster
 	id      types.ID
 	peer    url.URL
 	running atomic.Pointer[embed.Etcd]
 }
 
-func newMember(c *Cluster, spec Member) (*member, error) {
+func newMember(c *Cluster, spec etcdtest.Member) (*member, error) {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -46,8 +48,8 @@ func newMember(c *Cluster, spec Member) (*member, error) {
 
 func (m *member) peerURLs() types.URLs { return types.URLs{m.peer} }
 
-func (m *member) listedURL(portOffset int) string {
-	return "https://" + net.JoinHostPort(m.IP, strconv.Itoa(m.cluster.cfg.ClientPort+portOffset))
+func (m *member) listedURL(portOffset int) *url.URL {
+	return &url.URL{Scheme: "https", Host: net.JoinHostPort(m.IP, strconv.Itoa(m.cluster.cfg.ClientPort+portOffset))}
 }
 
 // run starts members together, since none is ready before a majority runs.
@@ -96,7 +98,7 @@ func (m *member) config(all []*member, joins bool) *embed.Config {
 	}
 	cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = m.peerURLs(), m.peerURLs()
 	cfg.ListenClientUrls = []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}
-	cfg.AdvertiseClientUrls = []url.URL{*must(url.Parse(m.listedURL(0)))}
+	cfg.AdvertiseClientUrls = []url.URL{*m.listedURL(0)}
 	cfg.ClientTLSInfo = transport.TLSInfo{
 		TrustedCAFile: filepath.Join(c.dir, caFile), CertFile: filepath.Join(c.dir, certFile), KeyFile: filepath.Join(c.dir, keyFile),
 		ClientCertAuth: true,
@@ -114,7 +116,7 @@ func (m *member) config(all []*member, joins bool) *embed.Config {
 func (m *member) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
 	c := m.cluster
 	c.mu.Lock()
-	c.calls = append(c.calls, Call{Member: m.Name, Method: path.Base(info.FullMethod)})
+	c.calls = append(c.calls, etcdtest.Call{Member: m.Name, Method: path.Base(info.FullMethod)})
 	c.mu.Unlock()
 	// Status panics in a member that has just stopped, which would end the whole process.
 	defer func() {
@@ -126,7 +128,7 @@ func (m *member) intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 	if list, ok := resp.(*pb.MemberListResponse); ok && err == nil {
 		for _, listed := range list.Members {
 			i := slices.IndexFunc(c.members, func(m *member) bool { return slices.Contains(listed.PeerURLs, m.peer.String()) })
-			listed.PeerURLs = []string{c.members[i].listedURL(1)}
+			listed.PeerURLs = []string{c.members[i].listedURL(1).String()}
 		}
 	}
 	return resp, err
