@@ -14,7 +14,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -86,7 +86,7 @@ func checkNodeIsTheExpectedOne(t *target, out *verdict) {
 func checkSameCluster(v *survey, out *verdict) {
 	if v.facts.WitnessErr != nil {
 		out.warn(finding.New(finding.NotChecked, "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v", v.facts.WitnessErr))
-	} else if v.facts.Witness == hostfacts.Another {
+	} else if v.facts.Witness == kubeadm.Another {
 		out.refuse(reason.Identity("the control planes in the inventory have a different CA than the cluster; check the kubeconfig"))
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/quietexit"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 )
 
 const (
@@ -89,7 +88,7 @@ func (s *apiServerStep) act(ctx context.Context) (string, error) {
 		return "", errors.Join(err, s.start(ctx, host))
 	}
 	s.isStopped = true
-	if err := quietexit.Stop(ctx, host, s.machine.Host); err != nil {
+	if err := s.machine.Host.StopAPIServer(ctx, host); err != nil {
 		return "", err
 	}
 	s.progress("waiting until it has left the endpoints of the Service kubernetes")
@@ -125,18 +124,18 @@ func (s *apiServerStep) handOverAddresses(ctx context.Context, host executor.Exe
 func (s *apiServerStep) handOverAddress(ctx context.Context, host executor.Executor, endpoint string) error {
 	m, ip := s.machine, address.Host(endpoint)
 	served := s.session.ServesAt(ctx, endpoint)
-	restart, err := quietexit.Release(ctx, host, m.Host, ip)
+	restart, err := m.Host.ReleaseAddress(ctx, host, ip)
 	if err != nil {
 		return err
 	}
-	if restart == "" || !served {
+	if len(restart) == 0 || !served {
 		s.warn(finding.New(finding.NotChecked, "it has %s, an address of the API server, and the run cannot verify that another host takes it over", ip).
 			About(ip).WithRemedy("make sure that %s still reaches an API server", endpoint))
 	}
-	if restart == "" {
+	if len(restart) == 0 {
 		return nil
 	}
-	s.restart = append(s.restart, strings.Split(restart, "\n")...)
+	s.restart = append(s.restart, restart...)
 	s.progress("waiting until another host has taken over %s", ip)
 	return wait.Until(ctx, handoverTimeout, wait.Pause, func(ctx context.Context) error {
 		if err := s.session.ReadSameHost(ctx, s.facts, m); err != nil || m.Host.Addresses.Has(ip) {
@@ -150,7 +149,7 @@ func (s *apiServerStep) handOverAddress(ctx context.Context, host executor.Execu
 }
 
 func (s *apiServerStep) start(ctx context.Context, host executor.Executor) error {
-	err := quietexit.Start(ctx, host, s.machine.Host)
+	err := s.machine.Host.StartAPIServer(ctx, host)
 	if err == nil {
 		s.isStopped, s.restart = false, nil
 	}
@@ -161,14 +160,13 @@ func (s *apiServerStep) summarize(out *summary) {
 	out.say(s.holds(), "its API server is stopped")
 	out.say(s.isStopped && s.is(StatusFailed), "its API server may be stopped")
 	switch host := s.machine.Host; {
-	case s.did(wipesHost) && slices.Contains(s.restart, quietexit.StartKeepalived):
-		out.leave("keepalived is stopped on %s, but would start at the next boot. Disable it there, "+
-			"and remove the host from the load balancer's settings.", s.name)
+	case s.did(wipesHost) && kubeadm.LeftAfterReset(s.name, s.restart) != "":
+		out.leave("%s", kubeadm.LeftAfterReset(s.name, s.restart))
 	case !s.isStopped && len(s.restart) > 0:
 		out.leave("%s no longer has the API server's virtual address. To restore it, run on that host: %s", s.name, strings.Join(s.restart, " && "))
 	case host != nil && (s.isStopped || host.APIServerStopped) && !s.isUndone() && s.checkCanUndo() == nil:
 		out.leave("The API server of %s is stopped. To start it again instead of finishing the removal, run on that host: %s",
-			s.name, strings.Join(append([]string{quietexit.StartByHand(host)}, s.restart...), " && "))
+			s.name, strings.Join(append([]string{host.StartByHand()}, s.restart...), " && "))
 	}
 }
 

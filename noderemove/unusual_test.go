@@ -11,8 +11,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/quietexit"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -45,16 +44,16 @@ func (a *extraAddress) connector(w *world) noderemove.Connector {
 
 func (l loginWithAddress) Run(ctx context.Context, cmd executor.Command) (executor.Result, error) {
 	switch cmd.Name {
-	case quietexit.ReleaseCommand:
+	case kubeadm.ReleaseCommand:
 		if l.extra.released.Store(l.extra.restart != ""); l.extra.onRelease != nil {
 			l.extra.onRelease()
 		}
 		return executor.Result{Stdout: []byte(l.extra.restart)}, nil
-	case quietexit.StartCommand:
+	case kubeadm.StartCommand:
 		l.extra.released.Store(false)
 	}
 	result, err := l.Executor.Run(ctx, cmd)
-	if cmd.Script == hostfacts.Script && !l.extra.released.Load() {
+	if cmd.Script == kubeadm.ProbeScript && !l.extra.released.Load() {
 		result.Stdout = bytes.Replace(result.Stdout, []byte("addresses\x00"), []byte("addresses\x003: eth1 inet "+l.extra.ip+"/24 scope global eth1\n"), 1)
 		if l.extra.restart != "" {
 			result.Stdout = append([]byte("announcers\x00keepalived\n\x00"), result.Stdout...)

@@ -12,7 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
@@ -34,7 +34,7 @@ type Facts struct {
 
 	// Witness says which cluster's CA the control planes in the inventory have, if
 	// they had to be asked.
-	Witness    hostfacts.Owner
+	Witness    kubeadm.Owner
 	WitnessErr error
 
 	// Etcd is empty if it was not asked, or if EtcdErr says why it gave no answer.

@@ -10,7 +10,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -38,7 +38,7 @@ func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 		}
 		host, err := s.Hosts.Facts(ctx, t)
 		f.identify(t, host, err)
-		t.Clean = t.Node == nil && t.Host != nil && t.Host.ClusterOwner(f.Cluster.CA) == hostfacts.Nobody
+		t.Clean = t.Node == nil && t.Host != nil && t.Host.ClusterOwner(f.Cluster.CA) == kubeadm.Nobody
 		// The caller's code may have destroyed the machine after its reset.
 		_, wasReset := record.HostReset.On(t.Node)
 		switch unreachable := errors.Is(t.Problem, executor.ErrUnreachable); {
@@ -51,7 +51,7 @@ func (s *Session) identifyTargets(ctx context.Context, f *Facts) {
 }
 
 // identify takes a host's answer for m's, if it is shown to be that machine.
-func (f *Facts) identify(m *topology.Machine, host *hostfacts.Facts, err error) {
+func (f *Facts) identify(m *topology.Machine, host *kubeadm.Host, err error) {
 	if err == nil {
 		err = f.Machines.CheckHost(m, host, f.Cluster.CA)
 	}
@@ -98,7 +98,7 @@ func (s *Session) ReadAgain(ctx context.Context, f *Facts, hosts topology.Machin
 }
 
 func (s *Session) readHosts(ctx context.Context, f *Facts, hosts topology.Machines,
-	read func(context.Context, *topology.Machine) (*hostfacts.Facts, error),
+	read func(context.Context, *topology.Machine) (*kubeadm.Host, error),
 ) {
 	var mu sync.Mutex
 	wait.ForEach(MaxLogins+len(f.Machines.RemainingControlHosts()), hosts, func(m *topology.Machine) {
@@ -156,7 +156,7 @@ func (s *Session) checkInventoryCA(ctx context.Context, f *Facts) {
 	host, err := askAny(ctx, witnesses, s.Hosts.Facts)
 	if err != nil {
 		f.WitnessErr = errors.New("no control plane in the inventory answered")
-	} else if f.Witness = host.ClusterOwner(f.Cluster.CA); f.Witness == hostfacts.Nobody {
+	} else if f.Witness = host.ClusterOwner(f.Cluster.CA); f.Witness == kubeadm.Nobody {
 		f.WitnessErr = errors.New("the control plane from the inventory that answered has no CA")
 	}
 }

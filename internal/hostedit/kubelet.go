@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
@@ -47,7 +47,7 @@ func (e Editor) kubeletHasReported(ctx context.Context, m *topology.Machine, kin
 		return err
 	}
 	i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool {
-		_, stale := references.Rewrite(references.File{Kind: kind, Content: staticpod.Of(&pod).String()}, e.Gone, "")
+		_, stale := references.Rewrite(references.File{Kind: kind, Content: kubeadm.FlagsOf(&pod).String()}, e.Gone, "")
 		return !stale && !readySince(&pod).IsZero()
 	})
 	if i < 0 {

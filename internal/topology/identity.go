@@ -6,11 +6,11 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 )
 
 // SameBoot reports whether two answers came from one machine, with no reboot in between.
-func SameBoot(a, b *hostfacts.Facts) bool {
+func SameBoot(a, b *kubeadm.Host) bool {
 	return a != nil && b != nil && a.MachineID == b.MachineID && a.BootID == b.BootID
 }
 
@@ -35,7 +35,7 @@ func (all Machines) CheckDescription(m *Machine) error {
 }
 
 // CheckHost decides whether the host that answered is the machine m, in the cluster with this CA.
-func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509.CertPool) error {
+func (all Machines) CheckHost(m *Machine, host *kubeadm.Host, clusterCA *x509.CertPool) error {
 	for _, other := range all {
 		// Without a Node, nothing says whether the machine is the target or the one that remains.
 		if other != m && other.IsTarget && SameBoot(other.Host, host) && (m.IsTarget || other.Node != nil) {
@@ -61,7 +61,7 @@ func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509
 			"if the machine was reinstalled or replaced, set reset_nodes=false",
 			m.Address, host.MachineID, m.Node.Name, m.Node.Status.NodeInfo.MachineID)
 	// A kubelet that reports from this very boot outweighs the CA, which may be in rotation.
-	case ca == hostfacts.Another && (!m.IsReady() || !m.hasBootID(host)):
+	case ca == kubeadm.Another && (!m.IsReady() || !m.hasBootID(host)):
 		return reason.Identity("the host at %s has a CA that is not this cluster's; check the address and the kubeconfig; if the CA is "+
 			"being rotated, start the host's kubelet; if the machine has joined another cluster, set reset_nodes=false", m.Address)
 	case m.hasBootID(host):
@@ -75,7 +75,7 @@ func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509
 	case len(clones) > 0 && (!atItsAddress || !m.WasMarked()):
 		return reason.Identity("its machine ID is also that of %s, and the host's boot ID is not the Node's; start its kubelet, or set reset_nodes=false",
 			strings.Join(clones, ", "))
-	case ca == hostfacts.Nobody && !atItsAddress:
+	case ca == kubeadm.Nobody && !atItsAddress:
 		return reason.Identity("the host at %s has the Node's machine ID, but neither its boot ID, its address nor the cluster's CA: it may be a clone; "+
 			"correct the address, or set reset_nodes=false if the host has been cleaned already", m.Address)
 	}
@@ -83,7 +83,7 @@ func (all Machines) CheckHost(m *Machine, host *hostfacts.Facts, clusterCA *x509
 }
 
 // CheckStillTheSameHost decides whether the host that answers now is the one that m was shown to be.
-func (all Machines) CheckStillTheSameHost(m *Machine, now *hostfacts.Facts) error {
+func (all Machines) CheckStillTheSameHost(m *Machine, now *kubeadm.Host) error {
 	if SameBoot(now, m.Host) {
 		return nil
 	}
@@ -99,10 +99,10 @@ func (all Machines) CheckStillTheSameHost(m *Machine, now *hostfacts.Facts) erro
 	return nil
 }
 
-func (m *Machine) hasMachineID(host *hostfacts.Facts) bool {
+func (m *Machine) hasMachineID(host *kubeadm.Host) bool {
 	return m.Node != nil && strings.EqualFold(m.Node.Status.NodeInfo.MachineID, host.MachineID)
 }
 
-func (m *Machine) hasBootID(host *hostfacts.Facts) bool {
+func (m *Machine) hasBootID(host *kubeadm.Host) bool {
 	return m.Node != nil && host.BootID != "" && m.Node.Status.NodeInfo.BootID == host.BootID
 }

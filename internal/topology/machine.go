@@ -13,8 +13,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -38,13 +37,13 @@ type Machine struct {
 
 	Node *corev1.Node
 	// Host is nil unless the host has answered and has been shown to be this machine.
-	Host *hostfacts.Facts
+	Host *kubeadm.Host
 	// Problem says why a host that was asked could not be read or identified.
 	Problem error
 
 	// Own are the addresses and names that no other machine claims. shared are the rest.
 	Own, shared           address.Set
-	APIServerPod, EtcdPod staticpod.Flags
+	APIServerPod, EtcdPod kubeadm.Flags
 	APIEndpoint           string
 
 	// Members are a target's etcd members, by the name of their cluster.

@@ -10,8 +10,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
@@ -39,7 +38,7 @@ func (m *Machine) HasHealthyMember() bool {
 func (all Machines) EtcdEndpoints(cluster *clusterfacts.Facts) (main, events []string) {
 	main = slices.Clone(cluster.ExternalEtcd)
 	for _, m := range all.Where((*Machine).IsControlPlaneOrEtcd) {
-		main = append(main, m.SeenFromOutside(slices.Concat(m.APIServerPod.EtcdServers(), staticpod.List(m.EtcdPod["advertise-client-urls"])))...)
+		main = append(main, m.SeenFromOutside(slices.Concat(m.APIServerPod.EtcdServers(), kubeadm.SplitList(m.EtcdPod["advertise-client-urls"])))...)
 		events = append(events, m.SeenFromOutside(m.APIServerPod.EventsServers())...)
 		if m.Host != nil && m.Has(Etcd) {
 			ownMain, ownEvents := m.Host.EtcdClientURLs()
@@ -99,23 +98,23 @@ func (all Machines) TieToMember(t *Machine, name string, cluster etcdmember.Clus
 // JudgeEtcdFiles decides which cluster the etcd on a target's host belongs to.
 // etcdCA is nil if it is not known.
 func (m *Machine) JudgeEtcdFiles(etcdCA *x509.CertPool, members []etcdmember.Member) error {
-	owner := hostfacts.Nobody
+	owner := kubeadm.Nobody
 	if etcdCA != nil {
 		owner = m.Host.EtcdOwner(etcdCA)
 	}
-	if owner == hostfacts.Another && m.Node == nil {
+	if owner == kubeadm.Another && m.Node == nil {
 		return reason.Identity("the host at %s has an etcd CA that is not this cluster's; check the address", m.Address)
 	}
 	// The CA alone shows only that the host is a client of etcd. A reset deletes the data first, the
 	// settings next and the CA last, so each of these holds at some point of one that was interrupted.
-	byCA := owner == hostfacts.Ours && m.Has(Etcd)
-	byPeers := owner != hostfacts.Another && slices.ContainsFunc(members, etcdmember.Host{PeerURLs: m.Host.EtcdInitialPeers()}.Runs)
-	byMark := owner == hostfacts.Nobody && m.Node != nil && m.Host.HasEtcdSettings() && slices.Contains(record.Roles(m.Node), Etcd)
+	byCA := owner == kubeadm.Ours && m.Has(Etcd)
+	byPeers := owner != kubeadm.Another && slices.ContainsFunc(members, etcdmember.Host{PeerURLs: m.Host.EtcdInitialPeers()}.Runs)
+	byMark := owner == kubeadm.Nobody && m.Node != nil && m.Host.HasEtcdSettings() && slices.Contains(record.Roles(m.Node), Etcd)
 	if m.OwnsEtcd = len(m.Members) > 0 || byCA || byPeers || byMark; m.OwnsEtcd {
 		m.addRole(Etcd)
 	}
 	// A member at its address proves nothing: a stranger may have got the address of a dead host.
 	configured := byPeers || slices.ContainsFunc(members, etcdmember.Host{PeerURLs: m.Host.EtcdPeerURLs()}.Runs)
-	m.Clean = m.Clean && owner != hostfacts.Ours && !configured
+	m.Clean = m.Clean && owner != kubeadm.Ours && !configured
 	return nil
 }

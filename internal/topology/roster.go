@@ -7,8 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -97,20 +96,20 @@ func (m *Machine) learnFromNode(cluster *clusterfacts.Facts) {
 	m.Own = m.Own.With(m.APIEndpoint).With(m.EtcdPeerURLs...)
 }
 
-func (m *Machine) learnFromPods(apiServer, etcd staticpod.Flags) {
+func (m *Machine) learnFromPods(apiServer, etcd kubeadm.Flags) {
 	if apiServer != nil {
 		m.APIServerPod, m.APIEndpoint = apiServer, cmp.Or(m.APIEndpoint, apiServer.APIEndpoint())
 		m.addRole(ControlPlane)
 	}
 	if etcd != nil {
 		m.EtcdPod = etcd
-		m.EtcdPeerURLs = slices.Concat(m.EtcdPeerURLs, staticpod.List(etcd["initial-advertise-peer-urls"]))
+		m.EtcdPeerURLs = slices.Concat(m.EtcdPeerURLs, kubeadm.SplitList(etcd["initial-advertise-peer-urls"]))
 		m.addRole(Etcd)
 	}
 }
 
 // LearnFromHost adds the facts of a host that is confirmed to be this machine.
-func (m *Machine) LearnFromHost(host *hostfacts.Facts) {
+func (m *Machine) LearnFromHost(host *kubeadm.Host) {
 	m.Host = host
 	m.learnFromPods(host.APIServer, host.Etcd)
 	m.EtcdPeerURLs = slices.Concat(m.EtcdPeerURLs, host.EtcdPeerURLs())

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -36,7 +36,7 @@ func TestAnyEvidenceGivesARole(t *testing.T) {
 			node("marked", "192.0.2.6", func(n *corev1.Node) { n.Annotations = map[string]string{"kube-noderemove/roles": "etcd,boss"} }),
 		},
 		APIEndpoints: []string{"192.0.2.3:6443"},
-		Etcds:        map[string]staticpod.Flags{"mirrored": {}},
+		Etcds:        map[string]kubeadm.Flags{"mirrored": {}},
 		ExternalEtcd: []string{"https://192.0.2.1:2379"},
 	}
 	described := topology.Machines{{Name: "Plain"}, {Name: "no-node", Roles: []string{topology.Etcd}}}

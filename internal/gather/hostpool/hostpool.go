@@ -13,7 +13,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -38,7 +38,7 @@ type Pool struct {
 
 type probe struct {
 	done  chan struct{}
-	facts *hostfacts.Facts
+	facts *kubeadm.Host
 	err   error
 }
 
@@ -120,7 +120,7 @@ func (p *Pool) probeOf(m topology.Machine) *probe {
 }
 
 // Facts returns the result of the host's one probe.
-func (p *Pool) Facts(ctx context.Context, m *topology.Machine) (*hostfacts.Facts, error) {
+func (p *Pool) Facts(ctx context.Context, m *topology.Machine) (*kubeadm.Host, error) {
 	pr := p.probeOf(*m)
 	select {
 	case <-pr.done:
@@ -131,16 +131,16 @@ func (p *Pool) Facts(ctx context.Context, m *topology.Machine) (*hostfacts.Facts
 }
 
 // FreshFacts reads the host as it is now.
-func (p *Pool) FreshFacts(ctx context.Context, m *topology.Machine) (*hostfacts.Facts, error) {
+func (p *Pool) FreshFacts(ctx context.Context, m *topology.Machine) (*kubeadm.Host, error) {
 	ex, err := p.Executor(m)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	facts, err := hostfacts.Read(ctx, ex, m.Layout)
+	facts, err := kubeadm.ReadHost(ctx, ex, m.Layout)
 	if errors.Is(err, executor.ErrConnectionLost) {
-		return hostfacts.Read(ctx, ex, m.Layout)
+		return kubeadm.ReadHost(ctx, ex, m.Layout)
 	}
 	return facts, err
 }

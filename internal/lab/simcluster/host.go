@@ -15,8 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/quietexit"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/sshtest"
 	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
@@ -43,6 +42,8 @@ type Machine struct {
 	BrokenByEdits bool
 	// KubeletLag keeps the Node NotReady, and the mirror pod stale, for so long after a static pod is back.
 	KubeletLag time.Duration
+	// Listener has the name, and then the settings, of the program on the port that the kubelet connects to.
+	Listener string
 	// AnsweredBy names the host that answers logins at this one's address.
 	AnsweredBy string
 }
@@ -191,8 +192,11 @@ func (h *Host) unreachable() error {
 }
 
 func (h *Host) answerTo(cmd executor.Command) (answer func() (string, error), write bool) {
-	if cmd.Script == hostfacts.Script {
+	if cmd.Script == kubeadm.ProbeScript {
 		return func() (string, error) { return h.facts(string(cmd.Stdin)), nil }, false
+	}
+	if cmd.Name == "read what the kubelet connects to" {
+		return func() (string, error) { return h.state.Listener, nil }, false
 	}
 	if program, ok := strings.CutPrefix(cmd.Name, "look for "); ok {
 		return func() (string, error) { return h.processArgs(program), nil }, false
@@ -200,8 +204,8 @@ func (h *Host) answerTo(cmd executor.Command) (answer func() (string, error), wr
 	if path, ok := strings.CutPrefix(cmd.Name, "replace "); ok {
 		return func() (string, error) { return "", h.replace(path, cmd) }, true
 	}
-	if cmd.Name == quietexit.StopCommand || cmd.Name == quietexit.StartCommand {
-		return func() (string, error) { h.setAPIServerAside(cmd.Name == quietexit.StopCommand); return "", nil }, true
+	if cmd.Name == kubeadm.StopCommand || cmd.Name == kubeadm.StartCommand {
+		return func() (string, error) { h.setAPIServerAside(cmd.Name == kubeadm.StopCommand); return "", nil }, true
 	}
 	if cmd.Script == simulatedScript {
 		return func() (string, error) { return h.resetStage(cmd.Name, string(cmd.Stdin) == wipeEtcd), nil }, cmd.Name != inspection

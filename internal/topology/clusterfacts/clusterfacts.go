@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
@@ -59,7 +59,7 @@ var (
 type Facts struct {
 	Nodes []corev1.Node
 	// APIServers and Etcds are the flags of the static pods, by Node name.
-	APIServers, Etcds map[string]staticpod.Flags
+	APIServers, Etcds map[string]kubeadm.Flags
 	// APIEndpoints are the host:port of each API server that announces itself.
 	APIEndpoints []string
 	// Settings may name a host. Values has what each says, if it exists.
@@ -78,7 +78,7 @@ type Facts struct {
 
 // Read makes its calls side by side. With an error, it returns what it did get.
 func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
-	f := &Facts{APIServers: map[string]staticpod.Flags{}, Etcds: map[string]staticpod.Flags{}, Values: map[Setting]string{}}
+	f := &Facts{APIServers: map[string]kubeadm.Flags{}, Etcds: map[string]kubeadm.Flags{}, Values: map[Setting]string{}}
 	var wg sync.WaitGroup
 	var mu sync.Mutex
 	var errs []error
@@ -154,9 +154,9 @@ func (f *Facts) readStaticPods(ctx context.Context, client kubernetes.Interface)
 			switch _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; {
 			case !mirror:
 			case pod.Labels["component"] == "etcd":
-				f.Etcds[pod.Spec.NodeName] = staticpod.Of(&pod)
+				f.Etcds[pod.Spec.NodeName] = kubeadm.FlagsOf(&pod)
 			default:
-				f.APIServers[pod.Spec.NodeName] = staticpod.Of(&pod)
+				f.APIServers[pod.Spec.NodeName] = kubeadm.FlagsOf(&pod)
 			}
 		}
 	})
@@ -237,15 +237,15 @@ func (f *Facts) parseCA() error {
 }
 
 func (f *Facts) parseKubeadmConfig() error {
-	var kubeadm struct {
+	var config struct {
 		ClusterName string
 		Etcd        struct{ External struct{ Endpoints []string } }
 	}
 	s := KubeadmConfig
-	if err := yaml.Unmarshal([]byte(f.Values[s]), &kubeadm); err != nil {
+	if err := yaml.Unmarshal([]byte(f.Values[s]), &config); err != nil {
 		return fmt.Errorf("%s in %s cannot be parsed: %w; correct it with kubectl -n %s edit configmap %s", s.Key, s, err, s.Namespace, s.Name)
 	}
-	f.Name, f.ExternalEtcd = kubeadm.ClusterName, kubeadm.Etcd.External.Endpoints
+	f.Name, f.ExternalEtcd = config.ClusterName, config.Etcd.External.Endpoints
 	return nil
 }
 

@@ -1,5 +1,6 @@
-// Package hostfacts learns, in one round trip, which machine a host is and what part it plays.
-package hostfacts
+// Package kubeadm knows how kubeadm and Kubespray lay out a host: its paths, static pods, credentials
+// and virtual addresses. It reads a host in one round trip, and has the commands that change its files.
+package kubeadm
 
 import (
 	"cmp"
@@ -13,15 +14,14 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-// Script is the probe. Simulated hosts know it by its text.
+// ProbeScript is the probe. Simulated hosts know it by its text.
 //
 //go:embed probe.sh
-var Script string
+var ProbeScript string
 
 const (
 	maxFileSize = 1 << 20 // probe.sh reads one byte more
@@ -29,10 +29,15 @@ const (
 	etcHosts      = "/etc/hosts"
 	etcdEnv       = "/etc/etcd.env"
 	etcdEventsEnv = "/etc/etcd-events.env"
+
+	etcdManifest      = "etcd.yaml"
+	apiServerManifest = "kube-apiserver.yaml"
+	// The kubelet ignores a name that begins with a dot.
+	stoppedAPIServerManifest = ".kube-apiserver.yaml.stopped"
 )
 
-// Facts describe a host. They hold credentials, and must not be logged.
-type Facts struct {
+// Host is a host as it was at one moment. It holds credentials, and must not be logged.
+type Host struct {
 	MachineID, BootID string
 	// Addresses are on its interfaces.
 	Addresses     address.Set
@@ -41,7 +46,7 @@ type Facts struct {
 	// from host to host.
 	MovesAddresses bool
 	// APIServer and Etcd are the flags of its static pods.
-	APIServer, Etcd staticpod.Flags
+	APIServer, Etcd Flags
 	// APIServerStopped means that a run has renamed the API server's manifest to
 	// stop it.
 	APIServerStopped bool
@@ -50,28 +55,28 @@ type Facts struct {
 	files  map[string]string
 }
 
-// Read probes a host.
-func Read(ctx context.Context, host executor.Executor, layout reset.Layout) (*Facts, error) {
-	f := &Facts{layout: withDefaults(layout)}
-	paths := slices.Concat(f.clusterCAPaths(), f.etcdCAPaths(), f.etcdTraces(), f.proxyManifests(), []string{etcHosts, f.StoppedAPIServerManifest()})
-	for _, file := range f.settingsFiles() {
+// ReadHost probes a host.
+func ReadHost(ctx context.Context, host executor.Executor, layout reset.Layout) (*Host, error) {
+	h := &Host{layout: withDefaults(layout)}
+	paths := slices.Concat(h.clusterCAPaths(), h.etcdCAPaths(), h.etcdTraces(), h.proxyManifests(), []string{etcHosts, h.manifest(stoppedAPIServerManifest)})
+	for _, file := range h.settingsFiles() {
 		paths = append(paths, file.Path)
 	}
 	var err error
-	if f.files, err = probe(ctx, host, paths); err != nil {
+	if h.files, err = probe(ctx, host, paths); err != nil {
 		return nil, err
 	}
-	if strings.TrimSpace(f.files["uid"]) != "0" {
+	if strings.TrimSpace(h.files["uid"]) != "0" {
 		return nil, fmt.Errorf("%w: commands do not run as root there; log in as root, or use sudo (-b, ansible_become)", executor.ErrDenied)
 	}
-	f.MachineID, f.BootID = strings.TrimSpace(f.files["machine-id"]), strings.TrimSpace(f.files["boot-id"])
-	f.Addresses = interfaceAddresses(f.files["addresses"])
-	f.MovesAddresses = f.files["announcers"] != ""
-	f.KubeletActive = strings.TrimSpace(f.files["kubelet"]) == "active"
-	f.APIServer = staticpod.Parse(cmp.Or(f.files[f.APIServerManifest()], f.files[f.StoppedAPIServerManifest()]))
-	f.APIServerStopped = f.APIServer != nil && !f.has(f.APIServerManifest())
-	f.Etcd = staticpod.Parse(f.files[f.manifest("etcd.yaml")])
-	return f, nil
+	h.MachineID, h.BootID = strings.TrimSpace(h.files["machine-id"]), strings.TrimSpace(h.files["boot-id"])
+	h.Addresses = interfaceAddresses(h.files["addresses"])
+	h.MovesAddresses = h.files["announcers"] != ""
+	h.KubeletActive = strings.TrimSpace(h.files["kubelet"]) == "active"
+	h.APIServer = parseManifest(cmp.Or(h.files[h.manifest(apiServerManifest)], h.files[h.manifest(stoppedAPIServerManifest)]))
+	h.APIServerStopped = h.APIServer != nil && !h.has(h.manifest(apiServerManifest))
+	h.Etcd = parseManifest(h.files[h.manifest(etcdManifest)])
+	return h, nil
 }
 
 func probe(ctx context.Context, host executor.Executor, paths []string) (map[string]string, error) {
@@ -80,7 +85,7 @@ func probe(ctx context.Context, host executor.Executor, paths []string) (map[str
 			return nil, fmt.Errorf("%q is not an absolute path on one line", p)
 		}
 	}
-	out, err := host.Run(ctx, executor.Command{Name: "read the host's facts", Script: Script, Stdin: []byte(strings.Join(paths, "\n") + "\n")})
+	out, err := host.Run(ctx, executor.Command{Name: "read the host's facts", Script: ProbeScript, Stdin: []byte(strings.Join(paths, "\n") + "\n")})
 	if err != nil {
 		return nil, err
 	}
@@ -113,8 +118,8 @@ func interfaceAddresses(ipOutput string) address.Set {
 }
 
 // HostsEntries returns the addresses that /etc/hosts gives a name.
-func (f *Facts) HostsEntries(name string) (ips []string) {
-	for line := range strings.Lines(f.files[etcHosts]) {
+func (h *Host) HostsEntries(name string) (ips []string) {
+	for line := range strings.Lines(h.files[etcHosts]) {
 		line, _, _ = strings.Cut(line, "#")
 		if words := strings.Fields(line); len(words) > 1 && (address.Set{}).With(words[1:]...).Has(name) {
 			ips = append(ips, words[0])
@@ -133,57 +138,50 @@ func withDefaults(l reset.Layout) reset.Layout {
 	return l
 }
 
-func (f *Facts) kube(name string) string     { return path.Join(f.layout.KubeConfigDir, name) }
-func (f *Facts) manifest(name string) string { return f.kube("manifests/" + name) }
+func (h *Host) kube(name string) string     { return path.Join(h.layout.KubeConfigDir, name) }
+func (h *Host) manifest(name string) string { return h.kube("manifests/" + name) }
 
-// APIServerManifest is the path of the API server's static pod.
-func (f *Facts) APIServerManifest() string { return f.manifest("kube-apiserver.yaml") }
-
-// StoppedAPIServerManifest is the path to which that manifest is renamed. The
-// kubelet ignores a name that begins with a dot.
-func (f *Facts) StoppedAPIServerManifest() string { return f.manifest(".kube-apiserver.yaml.stopped") }
-
-func (f *Facts) has(path string) bool {
-	_, found := f.files[path]
+func (h *Host) has(path string) bool {
+	_, found := h.files[path]
 	return found
 }
 
-func (f *Facts) proxyManifests() []string {
-	return []string{f.manifest("nginx-proxy.yml"), f.manifest("haproxy.yml")}
+func (h *Host) proxyManifests() []string {
+	return []string{h.manifest("nginx-proxy.yml"), h.manifest("haproxy.yml")}
 }
 
-func (f *Facts) settingsFiles() []references.File {
+func (h *Host) settingsFiles() []references.File {
 	return []references.File{
-		{Kind: references.APIServerManifest, Path: f.APIServerManifest()},
-		{Kind: references.EtcdManifest, Path: f.manifest("etcd.yaml")},
+		{Kind: references.APIServerManifest, Path: h.manifest(apiServerManifest)},
+		{Kind: references.EtcdManifest, Path: h.manifest(etcdManifest)},
 		{Kind: references.EtcdEnv, Path: etcdEnv},
 		{Kind: references.EtcdEnv, Path: etcdEventsEnv},
-		{Kind: references.Nginx, Path: path.Join(f.layout.NginxConfigDir, "nginx.conf")},
+		{Kind: references.Nginx, Path: path.Join(h.layout.NginxConfigDir, "nginx.conf")},
 		{Kind: references.HAProxy, Path: "/etc/haproxy/haproxy.cfg"},
-		{Kind: references.KubeadmConfig, Path: f.kube("kubeadm-config.yaml")},
-		{Kind: references.KubeadmConfig, Path: f.kube("kubeadm-client.conf")},
-		{Kind: references.KubeadmConfig, Path: f.kube("kubeadm-controlplane.yaml")},
-		{Kind: references.Kubeconfig, Path: f.kube("admin.conf")},
-		{Kind: references.Kubeconfig, Path: f.kube("super-admin.conf")},
+		{Kind: references.KubeadmConfig, Path: h.kube("kubeadm-config.yaml")},
+		{Kind: references.KubeadmConfig, Path: h.kube("kubeadm-client.conf")},
+		{Kind: references.KubeadmConfig, Path: h.kube("kubeadm-controlplane.yaml")},
+		{Kind: references.Kubeconfig, Path: h.kube("admin.conf")},
+		{Kind: references.Kubeconfig, Path: h.kube("super-admin.conf")},
 		{Kind: references.Kubeconfig, Path: "/root/.kube/config"},
-		{Kind: references.KubeletConfig, Path: f.kube("kubelet.conf")},
-		{Kind: references.ComponentKubeconfig, Path: f.kube("controller-manager.conf")},
-		{Kind: references.ComponentKubeconfig, Path: f.kube("scheduler.conf")},
+		{Kind: references.KubeletConfig, Path: h.kube("kubelet.conf")},
+		{Kind: references.ComponentKubeconfig, Path: h.kube("controller-manager.conf")},
+		{Kind: references.ComponentKubeconfig, Path: h.kube("scheduler.conf")},
 	}
 }
 
 // Settings are the files that may name other hosts of the cluster.
-func (f *Facts) Settings() []references.File {
+func (h *Host) Settings() []references.File {
 	var found []references.File
-	proxies := f.proxyManifests()
-	for _, file := range f.settingsFiles() {
+	proxies := h.proxyManifests()
+	for _, file := range h.settingsFiles() {
 		// Without the static pod, the proxy is the host's own.
-		if file.Kind == references.Nginx && !f.has(proxies[0]) {
+		if file.Kind == references.Nginx && !h.has(proxies[0]) {
 			file.Kind = references.ForeignProxy
-		} else if file.Kind == references.HAProxy && !f.has(proxies[1]) {
+		} else if file.Kind == references.HAProxy && !h.has(proxies[1]) {
 			file.Kind = references.ForeignProxy
 		}
-		if file.Content = f.files[file.Path]; file.Content != "" {
+		if file.Content = h.files[file.Path]; file.Content != "" {
 			found = append(found, file)
 		}
 	}

@@ -1,5 +1,4 @@
-// Package staticpod reads the settings of API servers and etcd members from their pods.
-package staticpod
+package kubeadm
 
 import (
 	"cmp"
@@ -17,8 +16,8 @@ import (
 // Flags are a pod's command-line flags, without their dashes. They are nil if there is no such pod.
 type Flags map[string]string
 
-// Of returns the flags of a pod's first container.
-func Of(pod *corev1.Pod) Flags {
+// FlagsOf returns the flags of a pod's first container.
+func FlagsOf(pod *corev1.Pod) Flags {
 	flags := Flags{}
 	if len(pod.Spec.Containers) == 0 {
 		return flags
@@ -37,18 +36,18 @@ func Of(pod *corev1.Pod) Flags {
 	return flags
 }
 
-// Parse returns the flags in a manifest. A broken manifest still shows that there is such a pod.
-func Parse(manifest string) Flags {
+// parseManifest returns the flags in a manifest. A broken manifest still shows that there is such a pod.
+func parseManifest(manifest string) Flags {
 	if manifest == "" {
 		return nil
 	}
 	var pod corev1.Pod
 	_ = yaml.Unmarshal([]byte(manifest), &pod)
-	return Of(&pod)
+	return FlagsOf(&pod)
 }
 
-// List splits a list of URLs, with commas or semicolons.
-func List(value string) []string {
+// SplitList splits a list of URLs, with commas or semicolons.
+func SplitList(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ';' })
 }
 
@@ -61,13 +60,13 @@ func (f Flags) APIEndpoint() string {
 }
 
 // EtcdServers are the endpoints of an API server's main etcd.
-func (f Flags) EtcdServers() []string { return List(f["etcd-servers"]) }
+func (f Flags) EtcdServers() []string { return SplitList(f["etcd-servers"]) }
 
 // EventsServers are the endpoints of the etcd to which an API server sends events.
 func (f Flags) EventsServers() []string {
 	for override := range strings.SplitSeq(f["etcd-servers-overrides"], ",") {
 		if resource, servers, _ := strings.Cut(override, "#"); strings.HasSuffix(resource, "/events") {
-			return List(servers)
+			return SplitList(servers)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package hostfacts_test
+package kubeadm_test
 
 import (
 	"cmp"
@@ -10,7 +10,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/hostfacts"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
@@ -29,9 +29,9 @@ func (files answering) Run(_ context.Context, cmd executor.Command) (executor.Re
 	return executor.Result{Stdout: []byte(strings.Join(out, "\x00"))}, nil
 }
 
-func read(t *testing.T, host answering) *hostfacts.Facts {
+func read(t *testing.T, host answering) *kubeadm.Host {
 	t.Helper()
-	facts, err := hostfacts.Read(t.Context(), host, reset.Layout{})
+	facts, err := kubeadm.ReadHost(t.Context(), host, reset.Layout{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +44,7 @@ func TestAnAnswerThatCannotBeTrustedIsAnError(t *testing.T) {
 		"incomplete":      {"end": "en"},
 		"larger than":     {"/etc/hosts": strings.Repeat("x", 1<<20+1)},
 	} {
-		if _, err := hostfacts.Read(t.Context(), host, reset.Layout{}); err == nil || !strings.Contains(err.Error(), words) {
+		if _, err := kubeadm.ReadHost(t.Context(), host, reset.Layout{}); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("got %v, want %q", err, words)
 		}
 	}
@@ -74,14 +74,14 @@ func TestWhoseCAAHostHolds(t *testing.T) {
 	const ssl, pki = "/etc/kubernetes/ssl/ca.crt", "/etc/kubernetes/pki/ca.crt"
 	for name, c := range map[string]struct {
 		host answering
-		want hostfacts.Owner
+		want kubeadm.Owner
 	}{
-		"none":            {answering{}, hostfacts.Nobody},
-		"ours":            {answering{pki: string(ours)}, hostfacts.Ours},
-		"in a bundle":     {answering{ssl: string(theirs) + string(ours)}, hostfacts.Ours},
-		"a namesake":      {answering{ssl: string(theirs)}, hostfacts.Another},
-		"one of each":     {answering{ssl: string(ours), pki: string(theirs)}, hostfacts.Another},
-		"not a PEM block": {answering{ssl: "garbage"}, hostfacts.Another},
+		"none":            {answering{}, kubeadm.Nobody},
+		"ours":            {answering{pki: string(ours)}, kubeadm.Ours},
+		"in a bundle":     {answering{ssl: string(theirs) + string(ours)}, kubeadm.Ours},
+		"a namesake":      {answering{ssl: string(theirs)}, kubeadm.Another},
+		"one of each":     {answering{ssl: string(ours), pki: string(theirs)}, kubeadm.Another},
+		"not a PEM block": {answering{ssl: "garbage"}, kubeadm.Another},
 	} {
 		if got := read(t, c.host).ClusterOwner(pool); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
@@ -121,7 +121,7 @@ func TestAHostWithAnotherClustersEtcdBesideOurs(t *testing.T) {
 	if cfg, err := facts.EtcdTLS(t.Context(), host, "cp1"); err != nil || !cfg.RootCAs.Equal(pool) {
 		t.Errorf("the client does not trust the API server's etcd: %v", err)
 	}
-	if owner := facts.EtcdOwner(pool); owner != hostfacts.Ours {
+	if owner := facts.EtcdOwner(pool); owner != kubeadm.Ours {
 		t.Errorf("the owner is %v", owner)
 	}
 	if !facts.EtcdCA(func(urls []string) bool { return slices.Contains(urls, "https://cp1:2380") }).Equal(pool) {

@@ -1,4 +1,4 @@
-package hostfacts
+package kubeadm
 
 import (
 	"cmp"
@@ -17,15 +17,14 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm/staticpod"
 )
 
-func (f *Facts) clusterCAPaths() []string {
-	return []string{path.Join(f.layout.KubeCertDir, "ca.crt"), f.kube("pki/ca.crt")}
+func (h *Host) clusterCAPaths() []string {
+	return []string{path.Join(h.layout.KubeCertDir, "ca.crt"), h.kube("pki/ca.crt")}
 }
 
-func (f *Facts) etcdCAPaths() []string {
-	return []string{path.Join(f.layout.EtcdCertDir, "ca.pem"), path.Join(f.layout.KubeCertDir, "etcd/ca.crt"), f.kube("pki/etcd/ca.crt")}
+func (h *Host) etcdCAPaths() []string {
+	return []string{path.Join(h.layout.EtcdCertDir, "ca.pem"), path.Join(h.layout.KubeCertDir, "etcd/ca.crt"), h.kube("pki/etcd/ca.crt")}
 }
 
 // Owner says which cluster's CA a host has.
@@ -39,34 +38,34 @@ const (
 )
 
 // ClusterOwner compares the host's Kubernetes CA with ours.
-func (f *Facts) ClusterOwner(ours *x509.CertPool) Owner { return f.owner(f.clusterCAPaths(), ours) }
+func (h *Host) ClusterOwner(ours *x509.CertPool) Owner { return h.owner(h.clusterCAPaths(), ours) }
 
 // EtcdOwner compares the host's etcd CAs with ours. One that is ours is enough, because the host may
 // run another cluster's etcd as well.
-func (f *Facts) EtcdOwner(ours *x509.CertPool) Owner {
-	paths := f.etcdCAPaths()
-	if slices.ContainsFunc(paths, func(p string) bool { return f.owner([]string{p}, ours) == Ours }) {
+func (h *Host) EtcdOwner(ours *x509.CertPool) Owner {
+	paths := h.etcdCAPaths()
+	if slices.ContainsFunc(paths, func(p string) bool { return h.owner([]string{p}, ours) == Ours }) {
 		return Ours
 	}
-	return f.owner(paths, ours)
+	return h.owner(paths, ours)
 }
 
 // EtcdCA returns the CA that the settings of the host's member with these peer URLs name, or else the
 // only etcd CA that the host holds. It is nil if there is neither.
-func (f *Facts) EtcdCA(isMember func(peerURLs []string) bool) *x509.CertPool {
+func (h *Host) EtcdCA(isMember func(peerURLs []string) bool) *x509.CertPool {
 	for _, member := range [][2]string{
-		{f.Etcd["initial-advertise-peer-urls"], f.Etcd["trusted-ca-file"]},
-		{f.env(etcdEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), f.env(etcdEnv, "ETCD_TRUSTED_CA_FILE")},
-		{f.env(etcdEventsEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), f.env(etcdEventsEnv, "ETCD_TRUSTED_CA_FILE")},
+		{h.Etcd["initial-advertise-peer-urls"], h.Etcd["trusted-ca-file"]},
+		{h.env(etcdEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), h.env(etcdEnv, "ETCD_TRUSTED_CA_FILE")},
+		{h.env(etcdEventsEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), h.env(etcdEventsEnv, "ETCD_TRUSTED_CA_FILE")},
 	} {
-		if member[1] != "" && isMember(staticpod.List(member[0])) {
-			pool, _ := cert.NewPoolFromBytes([]byte(f.files[member[1]]))
+		if member[1] != "" && isMember(SplitList(member[0])) {
+			pool, _ := cert.NewPoolFromBytes([]byte(h.files[member[1]]))
 			return pool
 		}
 	}
 	var only *x509.CertPool
-	for _, p := range f.etcdCAPaths() {
-		pool, err := cert.NewPoolFromBytes([]byte(f.files[p]))
+	for _, p := range h.etcdCAPaths() {
+		pool, err := cert.NewPoolFromBytes([]byte(h.files[p]))
 		if err != nil {
 			continue
 		}
@@ -79,13 +78,13 @@ func (f *Facts) EtcdCA(isMember func(peerURLs []string) bool) *x509.CertPool {
 }
 
 // owner takes any CA that is not provably ours for another's.
-func (f *Facts) owner(paths []string, ours *x509.CertPool) Owner {
+func (h *Host) owner(paths []string, ours *x509.CertPool) Owner {
 	owner := Nobody
 	for _, p := range paths {
-		if !f.has(p) {
+		if !h.has(p) {
 			continue
 		}
-		if !hasAnyOf(f.files[p], ours) {
+		if !hasAnyOf(h.files[p], ours) {
 			return Another
 		}
 		owner = Ours
@@ -110,12 +109,12 @@ func isIn(pool *x509.CertPool, c *x509.Certificate) bool {
 
 // AdminConfig returns the credentials in admin.conf. It takes embedded ones only: a path or a
 // command in another machine's file must not be followed on this one.
-func (f *Facts) AdminConfig() (*rest.Config, error) {
-	name := f.kube("admin.conf")
-	if !f.has(name) {
+func (h *Host) AdminConfig() (*rest.Config, error) {
+	name := h.kube("admin.conf")
+	if !h.has(name) {
 		return nil, fmt.Errorf("it has no %s", name)
 	}
-	file, err := clientcmd.Load([]byte(f.files[name]))
+	file, err := clientcmd.Load([]byte(h.files[name]))
 	if err != nil { // the parser's words may quote a key
 		return nil, fmt.Errorf("its %s is not a valid kubeconfig", name)
 	}
@@ -138,14 +137,14 @@ func (f *Facts) AdminConfig() (*rest.Config, error) {
 }
 
 // EtcdTLS reads the host's own etcd client certificate, wherever its layout keeps one.
-func (f *Facts) EtcdTLS(ctx context.Context, host executor.Executor, name string) (*tls.Config, error) {
-	admin := path.Join(f.layout.EtcdCertDir, "admin-"+name)
+func (h *Host) EtcdTLS(ctx context.Context, host executor.Executor, name string) (*tls.Config, error) {
+	admin := path.Join(h.layout.EtcdCertDir, "admin-"+name)
 	candidates := slices.DeleteFunc([][]string{ // CA, certificate, key
-		{f.env(etcdEnv, "ETCDCTL_CACERT"), f.env(etcdEnv, "ETCDCTL_CERT"), f.env(etcdEnv, "ETCDCTL_KEY")},
-		{f.APIServer["etcd-cafile"], f.APIServer["etcd-certfile"], f.APIServer["etcd-keyfile"]},
-		{f.etcdCAPaths()[0], admin + ".pem", admin + "-key.pem"},
-		{f.Etcd["trusted-ca-file"], f.Etcd["cert-file"], f.Etcd["key-file"]},
-		{f.env(etcdEnv, "ETCD_TRUSTED_CA_FILE"), f.env(etcdEnv, "ETCD_CERT_FILE"), f.env(etcdEnv, "ETCD_KEY_FILE")},
+		{h.env(etcdEnv, "ETCDCTL_CACERT"), h.env(etcdEnv, "ETCDCTL_CERT"), h.env(etcdEnv, "ETCDCTL_KEY")},
+		{h.APIServer["etcd-cafile"], h.APIServer["etcd-certfile"], h.APIServer["etcd-keyfile"]},
+		{h.etcdCAPaths()[0], admin + ".pem", admin + "-key.pem"},
+		{h.Etcd["trusted-ca-file"], h.Etcd["cert-file"], h.Etcd["key-file"]},
+		{h.env(etcdEnv, "ETCD_TRUSTED_CA_FILE"), h.env(etcdEnv, "ETCD_CERT_FILE"), h.env(etcdEnv, "ETCD_KEY_FILE")},
 	}, func(paths []string) bool {
 		return slices.ContainsFunc(paths, func(p string) bool { return !path.IsAbs(p) })
 	})
@@ -154,7 +153,7 @@ func (f *Facts) EtcdTLS(ctx context.Context, host executor.Executor, name string
 		return nil, err
 	}
 	// The host may have another cluster's etcd too. The API server's CA shows which is this cluster's.
-	if ours, err := cert.NewPoolFromBytes([]byte(files[f.APIServer["etcd-cafile"]])); err == nil {
+	if ours, err := cert.NewPoolFromBytes([]byte(files[h.APIServer["etcd-cafile"]])); err == nil {
 		candidates = slices.DeleteFunc(candidates, func(c []string) bool { return !hasAnyOf(files[c[0]], ours) })
 	}
 	var expired error
