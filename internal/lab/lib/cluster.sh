@@ -153,7 +153,6 @@ cluster_clear_workload() {
 
 # New pods spread over the workers that are there now.
 cluster_renew_workload() {
-  cluster_kubectl delete pod bare --ignore-not-found --force 2>/dev/null
   cluster_kubectl apply -f "$HERE/pods.yaml"
   retry 120 workload_settled
 }
@@ -161,7 +160,7 @@ cluster_renew_workload() {
 workload_settled() {
   local pods
   pods=$(cluster_kubectl get pods --no-headers) &&
-    (($(grep -cE '^(web-|scratch-|bare )' <<<"$pods") >= 7)) && ! grep -qvE ' 1/1 +Running ' <<<"$pods"
+    (($(grep -cE '^(web-|scratch-)' <<<"$pods") >= 6)) && ! grep -qvE ' 1/1 +Running ' <<<"$pods"
 }
 
 cluster_workload() {

@@ -15,10 +15,10 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
-func withSurge(b *noderemove.Builder) *noderemove.Builder { return b.DrainSurge(true) }
+func asItComes(b *noderemove.Builder) *noderemove.Builder { return b }
 
 func oneByOne(b *noderemove.Builder) *noderemove.Builder {
-	return b.Serial(1).WaitForReplacements(true)
+	return b.Serial(1)
 }
 
 // allOnTheTarget holds Services that have no replica on any other node.
@@ -28,7 +28,7 @@ var allOnTheTarget = trial{targets: []string{"w1"}, spare: "w2", apps: []app{
 
 func TestNoRequestFailsDuringASurge(t *testing.T) {
 	l := lab.Use(t)
-	seen, _ := allOnTheTarget.run(t, l, allOnTheTarget.ours(l, withSurge))
+	seen, _ := allOnTheTarget.run(t, l, allOnTheTarget.ours(l, asItComes))
 	for name, got := range seen {
 		if t.Logf("%s: %s", name, got); got.failed > 0 || got.sent < 100 {
 			t.Fail()
@@ -36,7 +36,7 @@ func TestNoRequestFailsDuringASurge(t *testing.T) {
 	}
 }
 
-func BenchmarkSurge(b *testing.B) { besideKubectl(b, allOnTheTarget, withSurge) }
+func BenchmarkSurge(b *testing.B) { besideKubectl(b, allOnTheTarget, asItComes) }
 
 // The lab has two workers, so cp3 plays the third.
 func BenchmarkTwoWorkersOfThree(b *testing.B) {
@@ -67,7 +67,7 @@ func BenchmarkTwentyDeployments(b *testing.B) {
 		for i := range deployments {
 			t.apps = append(t.apps, app{name: fmt.Sprint("app-", i), replicas: 1})
 		}
-		_, took := t.run(b, l, t.ours(l, withSurge))
+		_, took := t.run(b, l, t.ours(l, asItComes))
 		return took
 	}
 	var one, twenty time.Duration

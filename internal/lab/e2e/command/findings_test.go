@@ -139,13 +139,11 @@ func TestThePlanForeseesTheHarm(t *testing.T) {
 	plan, printed := f.plan("w1", "sick"), strings.Join(strings.Fields(f.output("w1", "sick", "--check", "-v")), " ")
 	remedies := map[string]string{}
 	for start, words := range map[string]string{
-		"all-replicas Deployment hazards/shop":              "Service hazards/shop",
 		"no-room Deployment hazards/shop":                   "hazards/shop-",
-		"job-loses-work Job hazards/report":                 "makes the Job fail permanently",
 		"do-not-disrupt Deployment hazards/rook-ceph-osd-3": "safe-to-evict=false",
 		"do-not-disrupt Node sick":                          "karpenter.sh",
-		"last-copy PersistentVolume hazards-local":          "hazards/db-0 will stay Pending",
-		"last-copy PersistentVolume hazards-directory":      "/var/tmp/hazard data",
+		"last-copy PersistentVolumeClaim hazards/data-db-0": "hazards/db-0 will stay Pending",
+		"last-copy PersistentVolumeClaim hazards/directory": "/var/tmp/hazard data",
 		"last-copy Longhorn volume hazards/photos":          "no healthy replica",
 		"last-copy Ceph OSD hazards/3":                      "does not move",
 		"stale-attachment VolumeAttachment hazards-stale":   "no longer exists",
@@ -160,30 +158,33 @@ func TestThePlanForeseesTheHarm(t *testing.T) {
 		remedies[start] = found[0].Remedy
 	}
 
-	roles := l.CodeBlocks("docs/permissions.md", "yaml")
-	t.Cleanup(func() {
-		_, _ = l.Try(strings.Join(roles, "---\n"), "kubectl", "delete", "--ignore-not-found", "-f", "-")
-	})
-	l.Apply(strings.Join(roles, "---\n"))
+	if accepted := matching(f.plan("w1", "-e", "accept_losses=job-loses-work").Findings, "job-loses-work Job hazards/report"); len(accepted) != 1 ||
+		!strings.Contains(printed, "finish first: hazards/report-") {
+		t.Errorf("the Job is not waited for, or its accepted loss is not shown: %v", accepted)
+	}
+
+	role := l.CodeBlock("docs/permissions.md", "yaml")
+	t.Cleanup(func() { _, _ = l.Try(role, "kubectl", "delete", "--ignore-not-found", "-f", "-") })
+	l.Apply(role)
 	limited := f.asServiceAccount()
 	if found := matching(limited.plan("w1", "sick").Findings, "not-checked"); len(found) > 0 {
-		t.Errorf("with both documented roles: %v", found)
+		t.Errorf("with the documented role: %v", found)
 	}
-	if _, err := l.Try(roles[1], "kubectl", "delete", "-f", "-"); err != nil {
-		t.Fatal(err)
-	}
+	required, optional, _ := strings.Cut(role, "  # The rest is optional.")
+	_, binding, _ := strings.Cut(optional, "\n---")
+	l.Apply(required + "\n---" + binding)
 	if found := matching(limited.plan("w1", "sick").Findings, "not-checked"); len(found) != 1 || !strings.Contains(found[0].Remedy, "list replicas.longhorn.io") {
-		t.Errorf("with the first role alone: %v", found)
+		t.Errorf("without the optional rules: %v", found)
 	}
 
 	l.Do("kubectl", "delete", "validatingwebhookconfiguration", "hazards")
-	for _, start := range []string{"do-not-disrupt Node sick", "node-finalizer Node sick", "stale-attachment VolumeAttachment hazards-stale", "last-copy Longhorn volume hazards/photos"} {
+	for _, start := range []string{"do-not-disrupt Node sick", "do-not-disrupt Deployment hazards/rook-ceph-osd-3", "node-finalizer Node sick", "stale-attachment VolumeAttachment hazards-stale", "last-copy Longhorn volume hazards/photos"} {
 		f.follow(remedies[start])
 	}
 	l.Do("kubectl", "delete", "volumeattachment", "hazards-held", "--wait=false")
 	l.Do("kubectl", "patch", "volumeattachment", "hazards-held", "--subresource=status", "-p", `{"status":{"detachError":{"message":"the disk is busy"}}}`)
 	f.follow(matching(f.plan("w1").Findings, "stale-attachment")[0].Remedy)
-	for _, left := range f.plan("w1", "sick", "-e", "drain_surge=true drain_honor_marks=true drain_wait_selector=job-name").Findings {
+	for _, left := range f.plan("w1", "sick").Findings {
 		if !slices.Contains([]string{"last-copy", "no-room", "not-ready"}, left.Code) {
 			t.Errorf("after its remedy: %v", left)
 		}
@@ -198,10 +199,10 @@ func TestThePlanForeseesTheHarm(t *testing.T) {
 	}
 
 	// No kubelet confirms the end of a pod on this Node, so its pod gets no grace period.
-	lines := strings.Split(strings.TrimSpace(limited.output("sick", "-o", "json", "-e", "skip_confirmation=true drain_grace_period=0")), "\n")
+	lines := strings.Split(strings.TrimSpace(limited.output("sick", "-o", "json", "-e", "skip_confirmation=true drain_grace_period=0 accept_losses=last-copy")), "\n")
 	var report noderemove.Report
 	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &report); err != nil || len(matching(report.Findings, "not-checked")) != 1 || len(report.FollowUps) != 1 {
-		t.Fatalf("the removal with the first role alone: %v\n%s", err, lines[len(lines)-1])
+		t.Fatalf("the removal without the optional rules: %v\n%s", err, lines[len(lines)-1])
 	}
 	const state = "jsonpath={.status.phase} {.spec.nodeName}"
 	f.waitUntil("the pod is stranded", "Pending", "pod", "db-0", "-o", state)

@@ -27,7 +27,7 @@ func TestTheCommandNamesEachCauseOfWaiting(t *testing.T) {
 				timeout = "10s" // A kubelet counts as silent only some seconds after the grace period.
 			}
 			out, err := exec.CommandContext(s.Context(), command, s.Node.Name, "--kubeconfig", os.Getenv("KUBECONFIG"),
-				"-e", "reset_nodes=false", "-e", "skip_confirmation=true", "-e", "drain_retries=0", "-e", "drain_grace_period=1",
+				"-e", "accept_losses=bare-pod", "-e", "reset_nodes=false", "-e", "skip_confirmation=true", "-e", "drain_retries=0", "-e", "drain_grace_period=1",
 				"-e", "drain_timeout="+timeout, "-e", "volume_detach_timeout="+timeout).CombinedOutput()
 			s.Logf("%s", out)
 			if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 {

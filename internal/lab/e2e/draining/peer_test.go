@@ -143,7 +143,7 @@ func besidePeer(b *testing.B, pods int, arrange func(*scenario.Stage)) {
 }
 
 func remove(ctx context.Context, cfg *rest.Config, nodes ...string) error {
-	plan, err := noderemove.NewPlan(nodes...).WithRESTConfig(cfg).ResetNodes(false).SkipConfirmation(true).Build(ctx)
+	plan, err := noderemove.NewPlan(nodes...).WithRESTConfig(cfg).ResetNodes(false).SkipConfirmation(true).AcceptLosses("bare-pod").Build(ctx)
 	if err == nil {
 		_, err = plan.Run(ctx)
 	}

@@ -50,7 +50,7 @@ func TestRealControllers(t *testing.T) {
 		},
 		"a rollout in mid-surge": func(s *scenario.Stage) {
 			deploy(s, 2).surge().waitsFor("is not ready").change(`{"spec":{"template":{"metadata":{"labels":{"version":"2"}}}}}`).
-				has(5).startReplacements().succeeds(2).settlesAt(2, 2)
+				has(6).startReplacements().succeeds(2).settlesAt(2, 2)
 		},
 		"a rollout in mid-surge, and then a put-back": func(s *scenario.Stage) {
 			deploy(s, 1).surge().waitsFor("is not ready").change(`{"spec":{"template":{"metadata":{"labels":{"version":"2"}}}}}`).
@@ -71,6 +71,18 @@ func TestRealControllers(t *testing.T) {
 		"a replacement that is ready and never available": func(s *scenario.Stage) {
 			a := deploy(s, 2).change(`{"spec":{"minReadySeconds":500}}`).surge().has(4).startReplacements().waitsFor("minReadySeconds")
 			a.givesUp().settlesAt(2, 2)
+		},
+		"a maxSurge of 1": func(s *scenario.Stage) {
+			deploy(s, 2).change(`{"spec":{"strategy":{"rollingUpdate":{"maxSurge":1}}}}`).surge().waitsFor("waiting for its turn").has(3).
+				startReplacements().succeeds(2).settlesAt(2, 2)
+		},
+		"a released pod keeps an owner, and goes with its Deployment": releasedPodIsCollected,
+		"a safe surge gives way to a quota": func(s *scenario.Stage) {
+			a := deploy(s, 1).withQuota(1)
+			a.start(func(ctx context.Context, req drain.Request) (drain.Result, error) {
+				req.SafeSurge = true
+				return a.drainer.Drain(ctx, req)
+			}).succeeds(0).startReplacements().settlesAt(1, 0)
 		},
 		"the wait for replacements": replacementsAreAwaited,
 		"a webhook that is down":    webhookIsDown,
@@ -96,6 +108,7 @@ func deploy(s *scenario.Stage, replicas int32) *app {
 	d.Namespace, d.Spec.Replicas = s.Namespace, &replicas
 	d.Spec.Template.Spec.NodeSelector = map[string]string{scenario.StageLabel: s.Namespace}
 	d.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Key: scenario.StageLabel, Operator: corev1.TolerationOpExists}}
+	d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromString("100%"))}
 	deployments := s.Client.AppsV1().Deployments(s.Namespace)
 	s.Made(deployments.Create(s.Context(), d, metav1.CreateOptions{}))
 	s.Made(s.Client.CoreV1().Services(s.Namespace).Create(s.Context(), &corev1.Service{
@@ -105,7 +118,7 @@ func deploy(s *scenario.Stage, replicas int32) *app {
 	awaitReady(s, int(replicas))
 	_, hang := s.AddNode(simapi.Node(s.Namespace + "-other"))
 	hang()
-	s.Cleanup(func() { s.Must(deployments.Delete(context.Background(), "web", metav1.DeleteOptions{})) })
+	s.Cleanup(func() { _ = deployments.Delete(context.Background(), "web", metav1.DeleteOptions{}) })
 
 	a := &app{Stage: s, drainer: drain.New(s.Restricted(s, append(drain.Permissions(), drain.SurgePermissions()...)))}
 	a.said.Store("")
@@ -258,6 +271,19 @@ func (a *app) settlesAt(pods int, fewestReady int32) {
 	if got := a.fewestReady.Load(); got != fewestReady {
 		a.Errorf("at one time %d pods were ready, want %d", got, fewestReady)
 	}
+}
+
+func releasedPodIsCollected(s *scenario.Stage) {
+	// The budget keeps the drain from evicting the pod, so only the garbage collector can remove it.
+	a := deploy(s, 1)
+	s.Budget("web", 1, 1)
+	a.surge().waitsFor("is not ready")
+	pod, err := s.Pods().Get(s.Context(), a.original[0].Name, metav1.GetOptions{})
+	if s.Must(err); len(pod.OwnerReferences) != 1 || metav1.GetControllerOf(pod) != nil {
+		s.Errorf("its owners are %v", pod.OwnerReferences)
+	}
+	s.Must(s.Client.AppsV1().Deployments(s.Namespace).Delete(s.Context(), "web", metav1.DeleteOptions{}))
+	a.has(0)
 }
 
 func replacementsAreAwaited(s *scenario.Stage) {

@@ -105,7 +105,7 @@ func TestWhatIsNotConfirmedOrNotKnownChangesNothing(t *testing.T) {
 		t.Errorf("declined: %v", err)
 	}
 	plan, err := l.Plan("w1", "cp3").Build(t.Context())
-	if err != nil || !strings.Contains(plan.String(), "will not be recreated: default/bare") {
+	if err != nil || !strings.Contains(plan.String(), "emptyDir data: default/scratch-") {
 		t.Errorf("a plan that is only built: %v\n%s", err, plan)
 	}
 
