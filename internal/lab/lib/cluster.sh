@@ -111,7 +111,7 @@ cluster_ready() {
   sleep 0.5
   nodes=$(cluster_kubectl get nodes -o jsonpath="{range .items[*]}{.metadata.name} {.status.nodeInfo.bootID} $ready{'\n'}{end}") || return 1
   for host in "${HOSTS[@]}"; do
-    boot=$(<"/proc/$(pid_of "$host")/root/proc/sys/kernel/random/boot_id")
+    boot=$(boot_id "$host")
     if grep -q "^$host " <<<"$nodes"; then grep -qx "$host $boot True" <<<"$nodes" || return 1; fi
   done
   pods=$(cluster_kubectl get pods --all-namespaces --field-selector status.phase!=Succeeded \

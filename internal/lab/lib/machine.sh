@@ -30,6 +30,11 @@ in_network() { nsenter --target "$(pid_of operator)" --net "$@"; }
 # OpenSSH's default key exchange takes several times as long as this one.
 host_ssh() { in_network ssh -o KexAlgorithms=curve25519-sha256 -F "$STATE/home/.ssh/config" "$@"; }
 
+boot_id() {
+  local file=/proc/sys/kernel/random/boot_id
+  if is_guest "$1"; then host_ssh "$1" cat $file; else cat "/proc/$(pid_of "$1")/root$file"; fi
+}
+
 # as_root HOST: runs the script on standard input on the host.
 as_root() { host_ssh "$1" sudo -H bash -euo pipefail; }
 
@@ -116,6 +121,10 @@ network_down() {
 # make_disk HOST: one sparse ext4 file holds the overlay's upper layer and /var.
 make_disk() {
   local dir=$STATE/hosts/$1
+  if is_guest "$1"; then
+    make_guest_disk "$1"
+    return
+  fi
   mkdir -p "$dir/seed"/{upper,scratch}
   cp -a "$ROOTFS/var" "$dir/seed/var"
   write_host_files "$1" "$dir/seed/upper"
@@ -142,6 +151,10 @@ power_on() {
   local dir=$STATE/hosts/$1
   ! running "$1" || return 0
   power_off "$1" # clears up after a host that shut itself down
+  if is_guest "$1"; then
+    boot_guest "$1"
+    return
+  fi
   (
     detach_into "$1"
     exec setsid --fork unshare --mount --pid --net --uts --ipc --cgroup --fork bash "$HERE/lib/boot" "$dir" "$ROOTFS" "$CGROUP_VERSION"

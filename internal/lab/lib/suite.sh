@@ -7,12 +7,13 @@ STACKED_TESTS='OneMemberOff|ThreeShrink|KilledInEachStep'
 SLOW_TESTS='TestSlow|ThroughAJumpHost|TestControlPlaneHost|ProgramOutsideTheCheckout'
 GO_TEST=(go test -tags e2e -vet off -p 1 -count 1 -timeout 30m -v)
 
-# run_suite [--once | --release | --wide [VARIANT...] | --scheduler [FLAG...]]. Control planes go last, since only a restore of the whole lab brings one back.
+# run_suite [--once | --release | --hosts | --wide [VARIANT...] | --scheduler [FLAG...]]. Control planes go last, since only a restore of the whole lab brings one back.
 run_suite() {
   local failed=0 on_host=() on_stacked=() e2e=./internal/lab/e2e
   case ${1:-} in
     '') ;;
     --wide) run_wide_suite "${@:2}"; return ;;
+    --hosts) run_hosts_suite "${@:2}"; return ;;
     --scheduler) install_all; compare_with_scheduler -clusters 200 "${@:2}"; return ;;
     --release) prepare_suite "$e2e/release"; suite_on host "$e2e/release"; return ;;
     --once) on_host=(-skip "$STACKED_TESTS|$SLOW_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;
@@ -42,6 +43,13 @@ run_wide_suite() {
       "$lab" run "${GO_TEST[@]}" -skip TestVolumes "$wide" || failed+=("$variant")
   done
   ((${#failed[@]} == 0)) || die "these variants failed: ${failed[*]}"
+}
+
+# run_hosts_suite [GO_TEST_FLAG...]
+run_hosts_suite() {
+  local lab=$HERE/lab hosts=./internal/lab/e2e/hosts
+  prepare_suite "$hosts"
+  "$lab" install guest && "$lab" up --variant guest && "$lab" run "${GO_TEST[@]}" "$hosts" "$@"
 }
 
 # compare_with_scheduler [FLAG...]. The test starts a control plane of its own on loopback.

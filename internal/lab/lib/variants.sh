@@ -10,9 +10,9 @@ CERT_DIR=/etc/kubernetes/ssl KUBEADM_CONFIG=/etc/kubernetes/kubeadm-config.yaml
 API_PROXY=nginx
 ETCD_MODE=host ETCD_EVENTS=false ETCD_ONLY=()
 NET=10.77.0. PREFIX=24 SERVICE_SUBNET=10.233.0.0/18 POD_SUBNET=10.233.64.0/18
-CGROUP_VERSION=1
+CGROUP_VERSION=1 GUEST=''
 SETTINGS=(VARIANT VARIANT_VARS INSTALLER BIN_DIR UNIT_DIR CERT_DIR KUBEADM_CONFIG API_PROXY ETCD_MODE ETCD_EVENTS
-  ETCD_ONLY NET PREFIX SERVICE_SUBNET POD_SUBNET CGROUP_VERSION ROOTFS K8S_VERSION KUBE_BIN)
+  ETCD_ONLY NET PREFIX SERVICE_SUBNET POD_SUBNET CGROUP_VERSION GUEST ROOTFS K8S_VERSION KUBE_BIN)
 
 use_variant() {
   case $1 in
@@ -31,7 +31,8 @@ use_variant() {
       CGROUP_VERSION=2
       VARIANT_VARS=$'ipv4_stack: false\nipv6_stack: true'
       ;;
-    *) die "unknown variant \"$1\"; name one of: ${VARIANTS[*]}" ;;
+    guest) GUEST=w2 ;;
+    *) die "unknown variant \"$1\"; name one of: ${VARIANTS[*]} guest" ;;
   esac
   VARIANT=$1 ROOTFS=$CACHE/variants/$1
 }
@@ -119,4 +120,39 @@ SCRIPT
   unpack containerd/forky
   mv "$ROOTFS"/tmp/unpacked/usr/bin/{containerd,containerd-shim-runc-v2,ctr} "$ROOTFS/usr/local/bin/"
   rm -r "$ROOTFS/tmp/unpacked"
+}
+
+# The guest boots from a disk image. The other hosts get Debian's Docker, which a test starts.
+assemble_guest() {
+  command -v qemu-system-x86_64 >/dev/null ||
+    { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends qemu-system-x86; }
+  image_start "$KUBE_BIN/kube-proxy"
+  image_add /usr/sbin/{ipset,nft} /usr/sbin/ip{,6}tables{,-save,-restore} '/usr/lib/*-linux-gnu/xtables/*.so'
+  image_finish kube-proxy "v$K8S_VERSION"
+
+  rm -rf --one-file-system "$ROOTFS.tree"
+  cp -a "$ROOTFS" "$ROOTFS.tree"
+  assemble_guest_disk "$ROOTFS"
+  rm -rf --one-file-system "$ROOTFS.tree"
+
+  variant_apt install docker.io
+  in_rootfs systemctl disable docker.service docker.socket containerd.service
+}
+
+# assemble_guest_disk NAME: turns NAME.tree into NAME.disk, NAME.kernel and NAME.initrd.
+assemble_guest_disk() {
+  local ROOTFS=$1.tree
+  put "$ROOTFS/etc/initramfs-tools/conf.d/lab" <<<MODULES=list
+  variant_apt install initramfs-tools zstd
+  printf '%s\n' virtio_pci virtio_blk virtio_net ext4 >>"$ROOTFS/etc/initramfs-tools/modules"
+  variant_apt install linux-image-cloud-amd64 ipvsadm nfs-kernel-server ufw firewalld
+  in_rootfs systemctl disable firewalld nfs-server nfs-client.target rpcbind.service rpcbind.socket
+  in_rootfs systemctl unmask systemd-modules-load.service
+  printf '%s\n' overlay br_netfilter ip_vs ip_vs_rr nf_conntrack | put "$ROOTFS/etc/modules-load.d/lab.conf"
+  variant_apt clean
+  : >"$ROOTFS/etc/resolv.conf"
+  mv "$ROOTFS"/boot/vmlinuz-* "$1.kernel"
+  mv "$ROOTFS"/boot/initrd.img-* "$1.initrd"
+  rm -f "$1.disk" "$ROOTFS$PROGRAMS"/{etcd*,kube-apiserver,kube-controller-manager,kube-scheduler}
+  mkfs.ext4 -q -d "$ROOTFS" "$1.disk" 8G
 }
