@@ -161,7 +161,8 @@ func (b *Builder) ResetGracePeriod(d time.Duration) *Builder {
 	return b.set(option.ResetGracePeriod, d.String())
 }
 
-// FlushIptables flushes the firewall in the kubespray profile.
+// FlushIptables with true flushes the host's own firewall rules too, and with false leaves the firewall
+// as it is. If it is not called, only the cluster's rules are removed.
 func (b *Builder) FlushIptables(flush bool) *Builder {
 	return b.set(option.FlushIptables, fmt.Sprint(flush))
 }

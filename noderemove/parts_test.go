@@ -111,7 +111,7 @@ func TestResetterGetsTheOptions(t *testing.T) {
 	})
 	simulate(t, "as they were set", usual, func(w *world) {
 		want := reset.Options{
-			Profile: reset.ProfileKubespray, KeepPaths: []string{"/etc/cni"}, KeepRuntime: true, KeepFirewall: true, KeepNetwork: true,
+			Profile: reset.ProfileKubespray, KeepPaths: []string{"/etc/cni"}, KeepRuntime: true, FlushFirewall: new(false), KeepNetwork: true,
 			SkipTags: []string{"dns"}, Layout: reset.Layout{BinDir: "/opt/bin"},
 		}
 		if got := request(w, w.plan("w1").ResetProfile(reset.ProfileKubespray).ResetKeepPaths("/etc/cni").ResetKeepRuntime(true).
@@ -122,26 +122,19 @@ func TestResetterGetsTheOptions(t *testing.T) {
 }
 
 func TestAResetHasTimeForEveryGracePeriod(t *testing.T) {
-	for name, set := range map[string]func(*noderemove.Builder) *noderemove.Builder{
-		"reset_grace_period": func(b *noderemove.Builder) *noderemove.Builder { return b.ResetGracePeriod(time.Hour) },
-		"cri_stop_containers_grace_period": func(b *noderemove.Builder) *noderemove.Builder {
-			return b.WithLayout(reset.Layout{StopGracePeriod: time.Hour})
-		},
-	} {
-		simulate(t, name, usual, func(w *world) {
-			w.succeeds(set(w.plan("w1")).WithResetter(&resettest.Fake{
-				TB: w, OnInspect: simcluster.Resetter{}.Inspect,
-				OnReset: func(ctx context.Context, req reset.Request) (reset.Result, error) {
-					select {
-					case <-time.After(3 * time.Hour):
-						return simcluster.Resetter{}.Reset(ctx, req)
-					case <-ctx.Done():
-						return reset.Result{}, ctx.Err()
-					}
-				},
-			}))
-		})
-	}
+	simulate(t, "", usual, func(w *world) {
+		w.succeeds(w.plan("w1").ResetGracePeriod(time.Hour).WithResetter(&resettest.Fake{
+			TB: w, OnInspect: simcluster.Resetter{}.Inspect,
+			OnReset: func(ctx context.Context, req reset.Request) (reset.Result, error) {
+				select {
+				case <-time.After(3 * time.Hour):
+					return simcluster.Resetter{}.Reset(ctx, req)
+				case <-ctx.Done():
+					return reset.Result{}, ctx.Err()
+				}
+			},
+		}))
+	})
 }
 
 func TestPlanShowsWhatAResetterWithoutPathsDoes(t *testing.T) {

@@ -140,7 +140,7 @@ func (pg *page) target(t Target) {
 			pg.line(label, "%s", cmp.Or(text.Some(t.Reset.Actions, fewItems), s.Detail))
 		case s.Step == StepReset:
 			pg.line(label, "%s; deletes up to %s", s.Detail, text.Count(len(t.Reset.Paths), "path"))
-			pg.list(below, "from the host's own settings", t.Reset.HostPaths)
+			pg.list(below, "found on the host", t.Reset.HostPaths)
 			if pg.details {
 				for _, action := range t.Reset.Actions {
 					pg.line(below+"- ", "%s", action)

@@ -54,6 +54,8 @@ type TargetReport struct {
 	Steps   []StepState `json:"steps"`
 	// Evicted are the running pods that this run has evicted.
 	Evicted []drain.Pod `json:"evicted,omitempty"`
+	// DeletedPaths are those that the reset deleted, or from which it deleted the cluster's files.
+	DeletedPaths []string `json:"deletedPaths,omitempty"`
 }
 
 // StepState is a step of one target, in a plan or a report.

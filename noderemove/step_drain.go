@@ -183,6 +183,9 @@ func (s *drainStep) guard(ctx context.Context) error {
 // prepare stores the workloads on the Node before any target's first eviction. A later run finds the pods
 // gone, and would otherwise have nothing to wait for.
 func (s *drainStep) prepare(ctx context.Context) error {
+	if err := s.recordHostPaths(ctx); err != nil {
+		return err
+	}
 	req := s.drainRequest()
 	if !s.isPending() || req.NoWait {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -42,8 +43,10 @@ func resetRights(v *survey) []kube.Right {
 type resetStep struct {
 	baseStep
 	inspection reset.Inspection
-	// isClean means that the resetter has found nothing to do.
-	isClean bool
+	// isClean means that the resetter has found nothing to do. isStranger means that it has found no sign
+	// that a host without a Node ever belonged to this cluster.
+	isClean, isStranger bool
+	result              reset.Result
 	// mayHaveActed is false as long as the host is known to be unchanged.
 	mayHaveActed bool
 }
@@ -52,7 +55,10 @@ func (c *config) resetOptions(layout reset.Layout) reset.Options {
 	opts := reset.Options{
 		Layout: layout, Profile: reset.Profile(c.Text(option.ResetProfile)), SkipTags: resetTagsAmong(c.skipTags),
 		KeepPaths: c.List(option.ResetKeepPaths), KeepRuntime: c.On(option.ResetKeepRuntime),
-		KeepFirewall: !c.On(option.FlushIptables), KeepNetwork: !c.On(option.ResetRestartNetwork),
+		KeepNetwork: !c.On(option.ResetRestartNetwork),
+	}
+	if c.IsSet(option.FlushIptables) {
+		opts.FlushFirewall = new(c.On(option.FlushIptables))
 	}
 	if c.IsSet(option.ResetGracePeriod) {
 		opts.GracePeriod = new(c.Time(option.ResetGracePeriod))
@@ -79,17 +85,38 @@ func (s *resetStep) decide() (Status, string) {
 		return StatusSkipped, "reset_nodes=false"
 	case m.Unreached:
 		return StatusSkipped, "the host does not answer, and has no Node"
+	case s.isStranger:
+		return StatusAlreadyDone, "the host has no CA of this cluster"
 	case m.Clean && m.Node != nil, s.isClean:
 		return StatusAlreadyDone, "by an earlier run"
-	case m.Clean:
-		return StatusAlreadyDone, "the host has no CA of this cluster"
 	}
 	return StatusPending, "profile " + s.cfg.Text(option.ResetProfile)
 }
 
-func (s *resetStep) request(volumes clusterfacts.Volumes) (req reset.Request, err error) {
+// evictedHostPaths are those of the pods that the drain has yet to evict.
+func (t *target) evictedHostPaths(ctx context.Context) (map[string]string, error) {
+	if !t.will(evicts) {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
+	defer cancel()
+	return clusterfacts.PodHostPaths(ctx, t.session.Client, t.machine.Node.Name)
+}
+
+func (t *target) recordHostPaths(ctx context.Context) error {
+	pods, err := t.evictedHostPaths(ctx)
+	if len(pods) == 0 {
+		return err
+	}
+	return t.node.AddHostPaths(ctx, pods)
+}
+
+func (s *resetStep) request(volumes clusterfacts.Volumes, hostPaths map[string]string) (req reset.Request, err error) {
 	m := s.machine
-	req = reset.Request{Host: s.name, Options: s.cfg.resetOptions(m.Layout), WipeEtcd: m.Has(topology.Etcd), EtcdCAs: s.facts.EtcdCAs()}
+	req = reset.Request{
+		Host: s.name, Options: s.cfg.resetOptions(m.Layout), WipeEtcd: m.Has(topology.Etcd),
+		EtcdCAs: s.facts.EtcdCAs(), ClusterCA: s.facts.Cluster.CA,
+	}
 	if m.Host != nil {
 		req.MachineID, req.BootID, req.WipeEtcd = m.Host.MachineID, m.Host.BootID, m.OwnsEtcd
 	}
@@ -98,18 +125,36 @@ func (s *resetStep) request(volumes clusterfacts.Volumes) (req reset.Request, er
 	for _, volume := range volumes.On(m.Node) {
 		req.Volumes = append(req.Volumes, reset.Volume{Name: volume.Name, Path: volume.Path})
 	}
+	for _, pods := range []map[string]string{s.node.Record().HostPaths, hostPaths} {
+		for _, path := range slices.Sorted(maps.Keys(pods)) {
+			req.Volumes = append(req.Volumes, reset.Volume{Name: pods[path], Path: path, OfPod: true})
+		}
+	}
 	req.Executor, err = s.session.Hosts.Executor(m)
 	return req, err
 }
 
 func (s *resetStep) inspect(ctx context.Context) error {
-	req, err := s.request(s.volumes)
+	hostPaths, err := s.evictedHostPaths(ctx)
 	if err != nil {
 		return err
 	}
-	s.inspection, err = wait.Within(ctx, wait.CallTimeout, s.resetter.Inspect, req)
+	req, err := s.request(s.volumes, hostPaths)
+	if err != nil {
+		return err
+	}
+	inspection, err := wait.Within(ctx, wait.CallTimeout, s.resetter.Inspect, req)
+	// A host that has left has no CA. It gets a deeper reset only if the first one has left a proof there.
+	m := s.machine
+	s.isStranger = m.Clean && !inspection.FormerMember
+	if s.isStranger && errors.Is(err, reset.ErrRefused) {
+		return nil
+	}
 	// With no host to ask, the resetter's word is all there is.
-	s.isClean = s.machine.Node == nil && s.cfg.connector == nil && len(s.inspection.Leftovers) == 0
+	s.isClean = (m.Clean || m.Node == nil && s.cfg.connector == nil) && len(inspection.Leftovers) == 0
+	if !s.isStranger && !s.isClean {
+		s.inspection = inspection
+	}
 	return err
 }
 
@@ -118,6 +163,10 @@ func (s *resetStep) show(out *Target) { out.Reset = s.inspection }
 func (s *resetStep) check(out *verdict) {
 	m := s.machine
 	out.warn(s.inspection.Findings...)
+	if s.cfg.IsSet(option.EtcdSnapshotPath) && s.anyWill(leavesEtcd) && s.isThisMachine() {
+		out.refuse(reason.Invalid("this program runs on %s, so the snapshot would leave every Secret on a removed host; "+
+			"run it on another machine, or without etcd_snapshot_path", s.name))
+	}
 	if m.Clean && m.Host != nil && m.Host.HasEtcdState() {
 		out.warn(finding.New("foreign-etcd", "it has etcd files, but no CA that shows which cluster they belong to, so they are kept"))
 	}
@@ -135,6 +184,14 @@ func (s *resetStep) check(out *verdict) {
 		how = m.Distribution().Cleanup
 	}
 	out.warn(finding.New("not-reset", "it is not reset, %s %s", when, what).WithRemedy("to prevent that, %s", how))
+}
+
+func (s *resetStep) isThisMachine() bool {
+	m := s.machine
+	if m.Host != nil {
+		return pin.IsThisMachine(m.Host.MachineID, m.Host.BootID)
+	}
+	return m.Node != nil && pin.IsThisMachine(m.Node.Status.NodeInfo.MachineID, m.Node.Status.NodeInfo.BootID)
 }
 
 // guard identifies the host for the caller's hooks, and asks etcd once more before its data is wiped.
@@ -211,18 +268,20 @@ func (s *resetStep) resetOnce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	req, err := s.request(volumes)
+	req, err := s.request(volumes, nil)
 	if err != nil {
 		return err
 	}
+	req.ConfirmedPaths = s.run.plan.confirmed[s.name].paths
 	req.Progress = func(action string) {
 		s.mayHaveActed = true
 		s.progress("%s", action)
 	}
-	grace := max(s.cfg.Time(option.ResetGracePeriod), req.Options.Layout.StopGracePeriod)
+	grace := s.cfg.Time(option.ResetGracePeriod)
 	result, err := wait.Within(ctx, resetTimeout+podGroups*grace, s.resetter.Reset, req)
 	s.mayHaveActed = s.mayHaveActed || !errors.Is(err, reset.ErrRefused)
 	s.warn(result.Findings...)
+	s.result.Deleted, s.result.FollowUps = append(s.result.Deleted, result.Deleted...), result.FollowUps
 	if err != nil {
 		return err
 	}
@@ -237,6 +296,21 @@ func (s *resetStep) resetOnce(ctx context.Context) error {
 func (s *resetStep) summarize(out *summary) {
 	out.say(s.holds(), "its host is reset")
 	out.say(!s.holds() && s.passed() != "", "its host is partly reset")
+	out.DeletedPaths = slices.Compact(slices.Sorted(slices.Values(s.result.Deleted)))
+
+	kind, rotate := "worker", "rotate the Secrets that its pods used, and delete the bootstrap token with which it joined"
+	if s.machine.IsControlPlaneOrEtcd() {
+		kind, rotate = "control-plane or etcd host", "rotate the CAs, the service account key, the encryption keys and every Secret"
+	}
+	switch {
+	case s.is(StatusDone):
+		out.leftToDo = append(out.leftToDo, s.result.FollowUps...)
+		out.leave("Before a removed %s leaves your control, wipe its disks, from which deleted files can be recovered. If you cannot, %s.",
+			kind, rotate)
+	case s.is(StatusSkipped) && s.did(deletesNode|leavesEtcd):
+		out.leave("%s was not reset, so it still has its keys to the cluster. Wipe its disks before it leaves your control. If you cannot, %s.",
+			s.name, rotate)
+	}
 }
 
 func (s *resetStep) passed() string {

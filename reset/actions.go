@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -35,24 +36,26 @@ func (p *plan) actions() []action {
 	o := p.options
 	volumeDirs, _ := p.volumeDirs()
 	_, obstacle := p.kubeadmTargets()
+	restart := func(ctx context.Context, h *host) error { return h.restartNetwork(ctx, p.restartCalls()) }
 	has := func(s stage) bool { return len(p.targetsOf(s)) > 0 }
 	return slices.DeleteFunc([]action{
 		{"stop the kubelet", true, runs("services.sh", (*plan).stopKubeletCalls)},
 		{"stop the pods", true, stopPods},
 		{"stop etcd", len(p.etcdUnitsToStop()) > 0, runs("services.sh", (*plan).stopEtcdCalls)},
 		{"unmount volumes", len(volumeDirs) > 0, unmountVolumes},
+		{"erase credentials", p.removesPart(partNode), eraseCredentials},
 		{"delete data", slices.ContainsFunc(p.targetsOf(stageData), func(t target) bool { return t.present }), deletes(stageData)},
 		{"run kubeadm reset", p.hasKubeadm() && obstacle == "", runKubeadm},
 		{"stop services", len(p.otherUnitsToStop()) > 0 || p.stopsRuntime(), runs("services.sh", (*plan).stopServicesCalls)},
 		{"delete the runtime's storage", has(stageRuntime), deleteRuntimeStorage},
 		{"remove Docker's packages", len(p.packages()) > 0, runs("services.sh", (*plan).removePackagesCalls)},
 		{"clear the pod network", o.chosen(tagNetwork), runs("network.sh", (*plan).podNetworkCalls)},
-		{p.firewallAction(), o.chosen(tagIPTables) || o.chosen(tagIP6Tables), runs("network.sh", (*plan).firewallCalls)},
+		{p.firewallAction(), p.changesAnyFirewall(), runs("network.sh", (*plan).firewallCalls)},
 		{"remove DNS settings", len(p.edits) > 0, runs("edit.sh", (*plan).editCalls)},
 		{"stop trusting the cluster's CA", len(p.anchors()) > 0, runs("edit.sh", (*plan).distrustCalls)},
 		{"delete files", has(stageFiles), deleteFiles},
 		{"delete the CA", has(stageCA), deletes(stageCA)},
-		{"restart the network", len(p.restartCalls()) > 0, func(ctx context.Context, h *host) error { return h.restartNetwork(ctx, p.restartCalls()) }},
+		{"restart the network", len(p.restartCalls()) > 0, restart},
 		{"look for leftovers", true, func(ctx context.Context, h *host) error { return h.readBack(ctx, script{}, stageCA) }},
 	}, func(a action) bool { return !a.wanted })
 }
@@ -70,7 +73,16 @@ func runs(file string, calls func(*plan) []call) func(context.Context, *host) er
 }
 
 func deletes(s stage) func(context.Context, *host) error {
-	return func(ctx context.Context, h *host) error { return h.run(ctx, deleteScript(h.plan.deleteCalls(s))) }
+	return func(ctx context.Context, h *host) error { return h.delete(ctx, deleteScript(h.plan.deleteCalls(s)), s) }
+}
+
+// delete runs the script of a stage, and notes its paths for the result.
+func (h *host) delete(ctx context.Context, s script, of stage) error {
+	err := h.run(ctx, s)
+	if err == nil {
+		h.deleted = append(h.deleted, h.plan.remaining(of)...)
+	}
+	return err
 }
 
 func callEach(function string, arguments []string) []call {
@@ -92,7 +104,7 @@ func stopPods(ctx context.Context, h *host) error {
 	calls, longest := h.plan.stopPodsCalls()
 	s := plainScript("services.sh", calls...)
 	s.limit += longest
-	if err := h.lookAgain(ctx, s, []call{{"show_addresses"}, {"show_firewall"}}, stageCA); err != nil {
+	if err := h.lookAgain(ctx, s, []call{{"show_devices"}, {"show_addresses"}, {"show_firewall"}}, stageCA); err != nil {
 		return err
 	}
 	// A holder that was killed, now or by an earlier run, has left its address behind.
@@ -113,10 +125,8 @@ func (h *host) lookAgain(ctx context.Context, s script, queries []call, upTo sta
 	if err := h.survey(ctx, s, queries, upTo); err != nil {
 		return err
 	}
-	for _, t := range h.plan.targets {
-		if t.present && !isInsideAny(t.real, before) {
-			return fmt.Errorf("the host has changed since the reset began, and %s would now be deleted too: run the same command again", t.real)
-		}
+	if at := h.plan.unconfirmed(before); at != "" {
+		return fmt.Errorf("the host has changed since the reset began, and %s would now be deleted too: run the same command again", at)
 	}
 	if err := h.plan.checkTargets(); err != nil {
 		// It is not wrapped, because a refusal promises that nothing has changed.
@@ -203,11 +213,15 @@ func deleteRuntimeStorage(ctx context.Context, h *host) error {
 // deleteFiles reads the host back before the CA goes, so that a host that needs another run is still known.
 func deleteFiles(ctx context.Context, h *host) error {
 	p := h.plan
-	calls := p.deleteCalls(stageFiles)
+	calls, paths := p.deleteCalls(stageFiles), p.remaining(stageFiles)
 	if p.options.kubespray() {
 		calls = append(calls, slices.Concat(call{"reload_units", kubeletUnit}, p.etcdUnitsToStop(), p.otherUnitsToStop()))
 	}
-	return h.readBack(ctx, deleteScript(calls), stageFiles)
+	err := h.readBack(ctx, deleteScript(calls), stageFiles)
+	if err == nil {
+		h.deleted = append(h.deleted, paths...)
+	}
+	return err
 }
 
 // unmount goes round until the table shows no mount below dirs. What umount says is not asked: one
@@ -256,21 +270,24 @@ func (p *plan) firewallCalls() []call {
 	var calls []call
 	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
+		if set.tag() == tagIPTables && p.changesFirewall(tagIPTables) && strings.Contains(set.withoutCluster(), "-X KUBE-FIREWALL\n") {
+			calls = append(calls, call{"close_loopback"})
+		}
 		restore := call{"restore_rules", set.tool, set.withoutCluster(), "--noflush"}
 		if p.flushes() {
 			restore = call{"restore_rules", set.tool, set.flushed()}
 		}
-		if restore[2] != "" && p.options.chosen(set.tag()) {
+		if restore[2] != "" && p.changesFirewall(set.tag()) {
 			calls = append(calls, restore)
 		}
 	}
 	for _, t := range fw.nftOnly {
-		if commands := t.withoutCluster(); commands != "" && p.options.chosen(t.tag()) {
+		if commands := t.withoutCluster(); commands != "" && p.changesFirewall(t.tag()) {
 			calls = append(calls, call{"apply_nft", commands})
 		}
 	}
 	for _, t := range fw.nftables {
-		if p.options.chosen(t.tag()) {
+		if p.changesFirewall(t.tag()) {
 			calls = append(calls, call{"delete_nftable", t.family, t.name})
 		}
 	}
@@ -297,7 +314,8 @@ func (h *host) restartNetwork(ctx context.Context, calls []call) error {
 	s.limit, s.impatient = restartTry, true
 	for start := time.Now(); ; {
 		err := h.run(ctx, s)
-		cut := errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable) || errors.Is(err, context.DeadlineExceeded)
+		cut := errors.Is(err, executor.ErrConnectionLost) || errors.Is(err, executor.ErrUnreachable) ||
+			errors.Is(err, context.DeadlineExceeded)
 		if !cut {
 			return err
 		}

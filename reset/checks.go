@@ -8,7 +8,7 @@ import (
 )
 
 // requiredTools are those without which a deletion could not be made safe.
-var requiredTools = []string{"flock", "mount", "timeout", "umount", "unshare"}
+var requiredTools = []string{"flock", "mount", "sha256sum", "timeout", "umount", "unshare"}
 
 // check gives every reason why the reset must not start on this host.
 func (p *plan) check() error {
@@ -16,6 +16,22 @@ func (p *plan) check() error {
 		return refuse("", "commands run as user %s, not as root: use sudo", p.facts.user)
 	}
 	return errors.Join(p.checkTools(), p.checkKubeletCanBeStopped(), p.checkRuntimeIsKnown(), p.checkEtcdManifest(), p.checkTargets())
+}
+
+// unconfirmed returns a path that the plan would change, and that lies outside the given ones.
+func (p *plan) unconfirmed(confirmed []string) string {
+	changed := p.editedKubeconfigs()
+	for _, t := range p.targets {
+		if t.present {
+			changed = append(changed, t.real)
+		}
+	}
+	for _, at := range changed {
+		if !isInsideAny(at, confirmed) {
+			return at
+		}
+	}
+	return ""
 }
 
 func (p *plan) checkTargets() error {
@@ -41,13 +57,15 @@ func (p *plan) checkTools() error {
 }
 
 func (p *plan) checkKubeletCanBeStopped() error {
-	const remedy = "stop it and whatever starts it, then run again; for k3s, RKE2, k0s or MicroK8s, set reset_nodes=false and use that distribution's own uninstall command"
+	const remedy = "stop it and whatever starts it, then run again; for k3s, RKE2, k0s or MicroK8s, set reset_nodes=false " +
+		"and use that distribution's own uninstall command"
 	switch f := p.facts; {
 	case f.units[kubeletUnit].running:
 	case len(f.kubelets) > 0:
 		return refuse("", "a kubelet (process %s) runs outside %s: %s", f.kubelets[0], kubeletUnit, remedy)
 	case p.nodeAlive && !f.begun:
-		return refuse("", "the Node is still reporting, but %s is not running on the host: if the kubelet has just stopped, wait a minute; if it runs under another name, %s", kubeletUnit, remedy)
+		return refuse("", "the Node is still reporting, but %s is not running on the host: "+
+			"if the kubelet has just stopped, wait a minute; if it runs under another name, %s", kubeletUnit, remedy)
 	}
 	return nil
 }
@@ -64,7 +82,7 @@ func (p *plan) checkRuntimeIsKnown() error {
 
 func (p *plan) checkEtcdManifest() error {
 	for _, file := range p.facts.settings[topicEtcdManifest] {
-		if _, err := etcdPodPaths(file.text); err != nil && p.removesPart(partEtcd) {
+		if _, err := podPaths(file.text, ""); err != nil && p.removesPart(partEtcd) {
 			return refuse(file.path, "%s is not a pod manifest, so etcd's data cannot be found: correct or remove the file", file.path)
 		}
 	}
@@ -83,21 +101,22 @@ func (p *plan) checkNotSystem(t target) error {
 	if t.real != t.path {
 		leads = " resolves to " + t.real + ", which"
 	}
-	return refuse(t.path, "%s%s is or contains a system or home directory: correct the setting, link or mount, or add it to reset_keep_paths", t.path, leads)
+	return refuse(t.path, "%s%s is or contains a system or home directory: "+
+		"correct the setting, link or mount, or add it to reset_keep_paths", t.path, leads)
 }
 
-// checkNotShared refuses what other machines may see too. A root file system is the host's own,
-// even if it comes over the network.
+// checkNotShared refuses what other machines may see too.
 func (p *plan) checkNotShared(t target) error {
 	holder := p.facts.mounts.holder(t.real)
-	if !t.present || len(holder.point) <= 1 || slices.Contains(localFileSystems, holder.fileSystem) {
+	if !t.present || !holder.isShared() {
 		return nil
 	}
 	// A mount below another target is unmounted, not entered.
 	if slices.ContainsFunc(reals(p.targets), func(dir string) bool { return isBelow(holder.point, dir) }) {
 		return nil
 	}
-	return refuse(t.path, "%s is on a network mount (%s at %s): unmount it, or add it to reset_keep_paths", t.path, holder.fileSystem, holder.point)
+	return refuse(t.path, "%s is on a network mount (%s at %s): unmount it, or add it to reset_keep_paths",
+		t.path, holder.fileSystem, holder.point)
 }
 
 // findSystemPaths adds this host's homes, and where its system directories really are.

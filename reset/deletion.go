@@ -56,6 +56,17 @@ func (p *plan) work(s stage) []target {
 	return slices.CompactFunc(work, func(a, b target) bool { return a.real == b.real })
 }
 
+// remaining are the paths in which a stage has something to delete.
+func (p *plan) remaining(s stage) (paths []string) {
+	spared := p.sparedAfter(s)
+	for _, t := range p.targetsOf(s) {
+		if p.remains(t, spared) {
+			paths = append(paths, t.real)
+		}
+	}
+	return paths
+}
+
 // guards fail unless the targets are free of mounts and no kubelet could mount another.
 func guards(targets []target, spared []string) []call {
 	calls := []call{{"freeze_mounts"}, {"require_no_kubelet"}}
@@ -84,6 +95,9 @@ func (p *plan) deleteCalls(s stage) []call {
 			}
 		}
 		calls = append(calls, closed)
+	}
+	if ca := p.facts.clusterCA(); s == stageCA && ca != "" && !p.removesPart(partFormerCA) {
+		calls = append(calls, call{"keep_ca", formerCA, ca})
 	}
 	writeOut, written := call{"write_out"}, map[*mount]bool{}
 	for _, t := range work {

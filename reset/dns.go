@@ -154,7 +154,8 @@ func listed(text string) []string {
 
 // isKubespraysDNS is needed because any playbook can write a block with the same marker.
 func isKubespraysDNS(text string, clusterDNS []string) bool {
-	return clusterSearch.MatchString(text) || slices.ContainsFunc(listed(text), func(word string) bool { return slices.Contains(clusterDNS, word) })
+	return clusterSearch.MatchString(text) ||
+		slices.ContainsFunc(listed(text), func(word string) bool { return slices.Contains(clusterDNS, word) })
 }
 
 // withoutClusterDNS drops the cluster's name servers and search domains from a list that is part of text.

@@ -22,6 +22,8 @@
 //     on a network mount. Refusals match [ErrRefused], and happen before any change.
 //   - The data of [Request.Volumes] is kept. So are files that a package owns, and any other files in
 //     a shared directory that the cluster did not create.
+//   - The cluster's credentials are found by their contents, in its directories and in every user's
+//     .kube, and are overwritten before they are deleted. A finding names any that must stay.
 //   - No etcd is changed without [Request.WipeEtcd], and another application's etcd is never changed.
 //     [Request.EtcdCAs] distinguishes this cluster's etcd from another cluster's.
 //   - Reset can be repeated after any interruption. Data is deleted before the settings that refer to

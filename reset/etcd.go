@@ -14,7 +14,6 @@ const (
 	etcdEventsEnv      = "/etc/etcd-events.env"
 	usualEtcdDir       = "/var/lib/etcd"
 	usualEtcdEventsDir = "/var/lib/etcd-events"
-	snapshotDir        = "/var/backups"
 )
 
 var (
@@ -56,7 +55,8 @@ func (p *plan) findEtcd() etcdOnHost {
 		e.keptPaths = append(append(e.keptPaths, file.path), dirs...)
 		e.podStays = e.podStays || file.isManifest()
 		e.needsRuntime = e.podStays || p.layout.ContainerManager == docker
-		if p.keepCertsOf(file, &e); !p.wipeEtcd {
+		p.keepCertsOf(file, &e)
+		if !p.wipeEtcd {
 			e.needsCerts, e.needsKubeadmCerts = true, true
 		}
 	}
@@ -120,14 +120,14 @@ func (p *plan) keepCertsOf(file settingsFile, e *etcdOnHost) {
 func (file settingsFile) isManifest() bool { return path.Ext(file.path) == ".yaml" }
 
 func etcdDirs(file settingsFile) []string {
-	return etcdPaths(file, etcdDirVariable, "--data-dir", "--wal-dir")
+	return etcdPaths(file, etcdDirVariable, "--data-dir --wal-dir")
 }
 
 // etcdPaths returns the paths on the host that an environment file's variables or a manifest's flags name.
-func etcdPaths(file settingsFile, variable *regexp.Regexp, flags ...string) []string {
+func etcdPaths(file settingsFile, variable *regexp.Regexp, flags string) []string {
 	paths := file.values(variable)
 	if file.isManifest() {
-		paths, _ = etcdPodPaths(file.text, flags...) // checkEtcdManifest reports the error
+		paths, _ = podPaths(file.text, flags) // checkEtcdManifest reports the error
 	}
 	paths = plain(paths)
 	for i, at := range paths {
@@ -141,21 +141,18 @@ func (e etcdOnHost) keptItems() []string { return append(outermost(e.keptPaths),
 
 // snapshots are the backups that Kubespray makes of etcd.
 func (p *plan) snapshots() []string {
-	if !p.wipeEtcd {
-		return nil
-	}
 	var dirs []string
-	for _, name := range p.list(snapshotDir) {
+	for _, name := range p.list(p.layout.EtcdBackupDir) {
 		if matchesAny(name, "etcd-[0-9][0-9][0-9][0-9]-*") {
-			dirs = append(dirs, path.Join(snapshotDir, name))
+			dirs = append(dirs, path.Join(p.layout.EtcdBackupDir, name))
 		}
 	}
 	return dirs
 }
 
-// etcdPodPaths returns where the paths in a static pod's flags lie on the host. After a restore from a
-// snapshot, the data is often not at the path that the container sees.
-func etcdPodPaths(manifest string, flags ...string) ([]string, error) {
+// podPaths returns where the paths in a static pod's flags lie on the host. After a restore from a
+// snapshot, etcd's data is often not at the path that the container sees.
+func podPaths(manifest, flags string) ([]string, error) {
 	var pod struct {
 		Spec struct {
 			Containers []struct {
@@ -184,7 +181,7 @@ func etcdPodPaths(manifest string, flags ...string) ([]string, error) {
 		words := slices.Concat(container.Command, container.Args)
 		for i, word := range words {
 			flag, dir, joined := strings.Cut(word, "=")
-			if !slices.Contains(flags, flag) {
+			if !matchesAny(flag, flags) {
 				continue
 			}
 			if !joined && i+1 < len(words) {

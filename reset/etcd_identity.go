@@ -101,7 +101,10 @@ func issuedByAny(cert *x509.Certificate, pools []*x509.CertPool) bool {
 
 // parseCertificate returns the first certificate of a PEM file, or nil.
 func parseCertificate(text string) *x509.Certificate {
-	block, _ := pem.Decode([]byte(text))
+	block, rest := pem.Decode([]byte(text))
+	for block != nil && block.Type != "CERTIFICATE" {
+		block, rest = pem.Decode(rest)
+	}
 	if block == nil {
 		return nil
 	}

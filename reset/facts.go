@@ -23,9 +23,12 @@ type facts struct {
 	settings map[string][]settingsFile
 	// certificates are read once, like the settings. The value is nil if the file holds none.
 	certificates map[string]*x509.Certificate
-	// copies are files that equal admin.conf or a CA of the cluster.
+	// kubeDirs are the users' .kube directories. searched says where each searched path leads, and found has the files there.
+	kubeDirs []string
+	searched map[string]string
+	found    map[string]foundFile
+	// copies are files that equal a CA of the cluster.
 	copies   []string
-	backups  []string
 	packaged []packagedPath
 	tools    map[string]string
 	units    map[string]unitFacts
@@ -37,12 +40,12 @@ type facts struct {
 	// kubelets are process IDs, or "unknown" for a kubelet inside another program.
 	kubelets []string
 	// etcdCgroups has the text of /proc/PID/cgroup for each etcd that runs outside a container.
-	etcdCgroups      []string
-	etcdUnitFiles    []string
-	containers       []container
-	dockerContainers []string
-	// These are set if the host did not answer the question.
-	packagesUnread, containersUnread bool
+	etcdCgroups   []string
+	etcdUnitFiles []string
+	containers    []container
+	// dockerContainers has their names, by Docker's data directory.
+	dockerContainers map[string][]string
+	packagesUnread   bool
 }
 
 // trace is where a path ends, with the links on the way there.
@@ -92,8 +95,11 @@ func newFacts() *facts {
 		settings: map[string][]settingsFile{},
 		tools:    map[string]string{},
 		units:    map[string]unitFacts{},
+		searched: map[string]string{},
+		found:    map[string]foundFile{},
 
-		certificates: map[string]*x509.Certificate{},
+		certificates:     map[string]*x509.Certificate{},
+		dockerContainers: map[string][]string{},
 	}
 }
 
@@ -147,17 +153,21 @@ func (f *facts) add(records []record) error {
 			f.traces[first] = found
 		case "text":
 			f.texts[first] = r.field(1)
-		case "backup":
-			f.backups = append(f.backups, first)
+		case "kube-dir":
+			if f.traces[first].real != "" {
+				f.kubeDirs = append(f.kubeDirs, first)
+			}
+		case "searched":
+			f.searched[first] = r.field(1)
+		case "file":
+			f.found[first] = foundFile{text: r.field(1), unread: r.field(2), hardLinked: r.field(3) != "1"}
 		case "packaged":
 			owner, _, _ := strings.Cut(first, ":") // dpkg may add the architecture
 			f.packaged = append(f.packaged, packagedPath{owner, path.Clean(r.field(1)), kind(r.field(2))})
 		case "unread-packages":
 			f.packagesUnread = true
 		case "docker-containers":
-			f.dockerContainers = strings.Fields(first)
-		case "unread-containers":
-			f.containersUnread = true
+			f.dockerContainers[first] = strings.Fields(r.field(1))
 		case "begun":
 			f.begun = true
 		case "addresses":
@@ -194,7 +204,8 @@ func (f *facts) addUnits(shown string) {
 			properties[name] = value
 		}
 		state := cmp.Or(properties["ActiveState"], "inactive")
-		unit := unitFacts{file: properties["FragmentPath"], loaded: properties["LoadState"] == "loaded", running: state != "inactive" && state != "failed"}
+		running := state != "inactive" && state != "failed"
+		unit := unitFacts{file: properties["FragmentPath"], loaded: properties["LoadState"] == "loaded", running: running}
 		if state == "active" {
 			unit.activeSince = properties["ActiveEnterTimestampMonotonic"]
 		}

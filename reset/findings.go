@@ -2,6 +2,7 @@ package reset
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -10,23 +11,25 @@ import (
 
 // The codes of findings. The scripts give a few more, and docs/findings.md lists them all.
 const (
-	codeAddressStays   = "address-stays"
-	codeCNIStays       = "cni-stays"
-	codeEtcdSnapshot   = "etcd-snapshot"
-	codeEtcdStays      = "etcd-stays"
-	codeForeignFiles   = "foreign-files"
-	codeKubeadmSkipped = "kubeadm-skipped"
-	codeNoCRIClient    = "no-cri-client"
-	codeNoNameServer   = "no-name-server"
-	codeNotChecked     = "not-checked"
-	codePackagedFiles  = "packaged-files"
-	codeReadOnly       = "read-only"
-	codeRulesStay      = "rules-stay"
-	codeRuntimeStays   = "runtime-stays"
-	codeTagsOverridden = "tags-overridden"
-	codeUnexpectedFile = "unexpected-file"
-	codeVolumeHolds    = "volume-holds-cluster-files"
-	codeVolumeKept     = "volume-kept"
+	codeAddressStays     = "address-stays"
+	codeCNIStays         = "cni-stays"
+	codeCredentialStays  = "credential-stays"
+	codeEtcdSnapshot     = "etcd-snapshot"
+	codeEtcdStays        = "etcd-stays"
+	codeForeignFiles     = "foreign-files"
+	codeKubeadmSkipped   = "kubeadm-skipped"
+	codeKubeconfigEdited = "kubeconfig-edited"
+	codeNoCRIClient      = "no-cri-client"
+	codeNoNameServer     = "no-name-server"
+	codeNotChecked       = "not-checked"
+	codePackagedFiles    = "packaged-files"
+	codeReadOnly         = "read-only"
+	codeRulesStay        = "rules-stay"
+	codeRuntimeStays     = "runtime-stays"
+	codeTagsOverridden   = "tags-overridden"
+	codeUnexpectedFile   = "unexpected-file"
+	codeVolumeHolds      = "volume-holds-cluster-files"
+	codeVolumeKept       = "volume-kept"
 )
 
 func (p *plan) note(code, object, remedy, format string, args ...any) {
@@ -40,7 +43,7 @@ func (p *plan) noteWhatIsKept() {
 			"etcd is kept, because nothing shows that it is a former member of this cluster: %s", text.Some(keptItems, 5))
 	}
 	if snapshots := p.snapshots(); len(snapshots) > 0 {
-		p.note(codeEtcdSnapshot, snapshotDir, "move or delete them before the host leaves your control",
+		p.note(codeEtcdSnapshot, p.layout.EtcdBackupDir, "move or delete them before the host leaves your control",
 			"these etcd snapshots are kept, and they contain every Secret of the cluster: %s", text.Some(snapshots, 5))
 	}
 	if p.runtimeUser != "" {
@@ -52,7 +55,8 @@ func (p *plan) noteWhatIsKept() {
 	}
 	_, obstacle := p.kubeadmTargets()
 	if p.hasKubeadm() && obstacle != "" {
-		p.note(codeKubeadmSkipped, "", "", "kubeadm reset is skipped, because it would delete %s; the reset does the same cleanup without it", obstacle)
+		p.note(codeKubeadmSkipped, "", "",
+			"kubeadm reset is skipped, because it would delete %s; the reset does the same cleanup without it", obstacle)
 	}
 	if p.facts.tools["crictl"] == "" && (!p.hasKubeadm() || obstacle != "") && !p.stopsRuntime() && len(p.facts.containers) > 0 {
 		p.note(codeNoCRIClient, "", "remove them later with crictl rmp --all",
@@ -62,7 +66,8 @@ func (p *plan) noteWhatIsKept() {
 		p.note(codeTagsOverridden, "", "", "the kubelet and its pods are stopped regardless of the tags")
 	}
 	for _, t := range p.strangers {
-		p.note(codeUnexpectedFile, t.path, "", "%s is kept, because it is a link, a mounted file, or not the kind of file that a cluster creates there", t.path)
+		p.note(codeUnexpectedFile, t.path, "",
+			"%s is kept, because it is a link, a mounted file, or not the kind of file that a cluster creates there", t.path)
 	}
 	_, needed := p.facts.heldAddresses()
 	for _, a := range needed {
@@ -71,6 +76,7 @@ func (p *plan) noteWhatIsKept() {
 	}
 	p.noteFirewall()
 	p.noteUnknowns()
+	p.findings = shortened(p.findings)
 }
 
 func (p *plan) noteFirewall() {
@@ -78,13 +84,13 @@ func (p *plan) noteFirewall() {
 	const remedy = "allow SSH with a rule of your own, then reboot the host"
 	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
-		if !p.flushes() && p.options.chosen(set.tag()) && slices.ContainsFunc(set.tables, (*ruleTable).guardsLogin) {
+		if !p.flushes() && p.changesFirewall(set.tag()) && slices.ContainsFunc(set.tables, (*ruleTable).guardsLogin) {
 			p.note(codeRulesStay, set.tool, remedy, calicoStays, set.tool)
 		}
 	}
 	for _, t := range fw.nftOnly {
 		switch name := "nftables table " + t.family + " " + t.name; {
-		case !p.options.chosen(t.tag()):
+		case !p.changesFirewall(t.tag()):
 		case t.guardsLogin():
 			p.note(codeRulesStay, name, remedy, calicoStays, name)
 		case p.flushes():
@@ -92,7 +98,7 @@ func (p *plan) noteFirewall() {
 				"%s is not flushed, because the host's iptables cannot read it; only the cluster's rules are removed from it", name)
 		}
 	}
-	if len(fw.unread) > 0 && (p.options.chosen(tagIPTables) || p.options.chosen(tagIP6Tables)) {
+	if len(fw.unread) > 0 && p.changesAnyFirewall() {
 		p.note(codeNotChecked, "firewall", "install nftables before the reset, or reboot the host after it",
 			"the cluster's firewall rules may remain, because the host cannot list all rules with %s", text.Some(fw.unread, 3))
 	}
@@ -101,7 +107,8 @@ func (p *plan) noteFirewall() {
 func (p *plan) noteUnknowns() {
 	f := p.facts
 	for _, dir := range f.unclearDataDirs() {
-		p.note(codeNotChecked, dir, "delete it yourself", "the host's settings name the data directory %q, which is kept, because it is not a plain, absolute path", dir)
+		p.note(codeNotChecked, dir, "delete it yourself",
+			"the host's settings name the data directory %q, which is kept, because it is not a plain, absolute path", dir)
 	}
 	for _, manager := range []string{containerd, crio} {
 		if _, unreadable := f.runtimeRoots(manager); len(unreadable) > 0 && p.removesPart(part(manager)) {
@@ -113,9 +120,25 @@ func (p *plan) noteUnknowns() {
 		p.note(codeNotChecked, "packages", "repair the package database, or add the packages' files to reset_keep_paths",
 			"the host's package database could not be read, so a file that a package owns may be deleted")
 	}
-	if f.containersUnread && p.stopsRuntime() {
-		p.note(codeNotChecked, docker, "set reset_keep_runtime=true if it does", "Docker does not answer, so it may run containers that are not the cluster's")
+}
+
+// shortened keeps a plan readable on a host with thousands of volumes or users.
+func shortened(findings []Finding) []Finding {
+	const mostNamed = 20
+	var short []Finding
+	count := map[string]int{}
+	for _, f := range findings {
+		count[f.Code]++
+		if count[f.Code] <= mostNamed {
+			short = append(short, f)
+		}
 	}
+	for _, code := range slices.Sorted(maps.Keys(count)) {
+		if more := count[code] - mostNamed; more > 0 {
+			short = append(short, Finding{Code: code, Message: fmt.Sprintf("the finding %s applies to %d more volumes or files", code, more)})
+		}
+	}
+	return short
 }
 
 // findingList collects the findings of a host. What is said of one object is said once.

@@ -10,7 +10,7 @@ var (
 	// Chains that start with CNI- are not here: other container tools use the same plugins.
 	clusterChain   = regexp.MustCompile(`^(KUBE-|cali-|(OLD_)?CILIUM_|FLANNEL-)`)
 	clusterComment = regexp.MustCompile(`^"?(cali:|cilium:|flanneld |NodeLocal DNS Cache)`)
-	clusterNFTable = regexp.MustCompile(`(?m)^table (\w+) (kube-proxy|calico|calico-arp|flannel-ipv4|flannel-ipv6)$`)
+	clusterNFTable = regexp.MustCompile(`(?m)^table (\w+) (kube-proxy|calico|calico-arp|flannel-ipv4|flannel-ipv6|kube_vip_\w+)$`)
 	ruleWord       = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\S+`)
 
 	flushedTables = []string{"filter", "nat", "mangle", "raw"}

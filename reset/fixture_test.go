@@ -102,6 +102,25 @@ func (m machine) answer(c call) []record {
 		return []record{rec("text", c[1], m.files[m.resolve(c[1])])}
 	case "certificate":
 		return []record{rec("certificate", c[1], m.files[m.resolve(c[1])])}
+	case "read_files":
+		at := m.resolve(c[1])
+		records := []record{rec("searched", c[1], at)}
+		for file, text := range m.files {
+			if text != "" && isInside(file, at) {
+				records = append(records, rec("file", file, text, "", "1"))
+			}
+		}
+		return records
+	case "show_kube_dirs":
+		var records []record
+		for _, dir := range []string{"/root/.kube", "/home/ann/.kube"} {
+			if _, exists := m.entries(dir); exists {
+				records = append(records, m.answer(call{"trace", dir})[0], rec("kube-dir", dir))
+			}
+		}
+		return records
+	case "docker_containers":
+		return []record{rec("docker-containers", c[1])}
 	case "trace":
 		return []record{rec("trace", c[1], "present", m.resolve(c[1]))}
 	case "show_mounts":
@@ -119,7 +138,7 @@ func (m machine) plan(t testing.TB, req Request) *plan {
 	f := newFacts()
 	draft := newPlan(req, f, stageCA)
 	questions := slices.Concat(draft.settledQueries(), draft.stateQueries(), []call{{"show_mounts"}})
-	for {
+	for range 20 {
 		for _, question := range questions {
 			if err := f.add(m.answer(question)); err != nil {
 				t.Fatal(err)
@@ -130,6 +149,8 @@ func (m machine) plan(t testing.TB, req Request) *plan {
 			return p
 		}
 	}
+	t.Fatalf("no answer to %q", questions)
+	return nil
 }
 
 const (

@@ -14,11 +14,16 @@ import (
 
 const (
 	surveyFile = "survey.sh"
-	// surveyLimit ends a survey that has met a dead mount.
-	surveyLimit = 10 * time.Second
+	// surveyLimit ends a survey that has met a dead mount. A host that is only slow gets slowHostLimit more.
+	surveyLimit   = 10 * time.Second
+	slowHostLimit = 30 * time.Second
+	// searchLimit is added for each user who has a .kube directory.
+	searchLimit = 100 * time.Millisecond
 	// killedStatus is how a script ends when its time is up.
 	killedStatus = 137
 )
+
+var errSlowHost = errors.New("the inspection of the host did not finish in time")
 
 // host carries one call of Inspect or Reset.
 type host struct {
@@ -27,10 +32,13 @@ type host struct {
 	action string
 	// readOnly is set for Inspect, which must not even make the lock's file.
 	readOnly bool
+	// patience is added to the limit of a survey, once one has run out of time.
+	patience time.Duration
 	facts    *facts
 	// plan is made anew whenever the paths have been read again.
 	plan     *plan
 	findings findingList
+	deleted  []string
 }
 
 func newHost(req Request) *host {
@@ -40,7 +48,8 @@ func newHost(req Request) *host {
 // run is the only place where a command is sent. Whatever the script reads becomes a fact.
 func (h *host) run(ctx context.Context, s script) error {
 	if !h.readOnly {
-		if s.lock = (call{"lock", seconds(lockWait)}); h.action != inspectAction {
+		s.lock = call{"lock", seconds(lockWait)}
+		if h.action != inspectAction {
 			s.lock = append(s.lock, h.action)
 		}
 		if !s.impatient {
@@ -49,7 +58,7 @@ func (h *host) run(ctx context.Context, s script) error {
 	}
 	limited, cancel := context.WithTimeout(ctx, s.limit)
 	defer cancel()
-	result, err := h.req.Executor.Run(limited, executor.Command{Name: h.action, Script: s.String()})
+	result, err := h.req.Executor.Run(limited, executor.Command{Name: h.action, Script: s.String(), Stdin: s.input})
 	records, ended := parseRecords(result.Stdout), 0
 	for _, r := range records {
 		switch r.kind {
@@ -62,18 +71,19 @@ func (h *host) run(ctx context.Context, s script) error {
 			return failure
 		}
 	}
-	switch unreadable := h.facts.add(records); {
+	exit, exited := errors.AsType[*executor.ExitError](err)
+	if exited && exit.Status == killedStatus && ended == len(s.sections)-1 && s.sections[ended].file == surveyFile {
+		return h.explainSurvey(records)
+	}
+	switch {
 	case err != nil && ctx.Err() == nil && limited.Err() != nil:
 		return fmt.Errorf("no answer within %s: %w", s.limit, context.DeadlineExceeded)
-	case err != nil && ended == len(s.sections)-1 && s.sections[ended].file == surveyFile:
-		return explainSurvey(err, records, h.facts.mounts)
 	case err != nil:
 		return err
 	case ended != len(s.sections):
 		return errors.New("the host did not finish the script")
-	default:
-		return unreadable
 	}
+	return h.facts.add(records)
 }
 
 // survey runs a script, then the queries, and makes a new plan from the answers. It asks until the
@@ -86,27 +96,37 @@ func (h *host) survey(ctx context.Context, s script, queries []call, upTo stage)
 	clear(h.facts.paths)
 	clear(h.facts.entries)
 	clear(h.facts.traces)
+	clear(h.facts.searched)
+	clear(h.facts.found)
+	clear(h.facts.dockerContainers)
 	// The mounts come first and the paths next, so that a survey that hangs can say where.
 	calls := []call{{"show_mounts"}}
 	for range mostRounds {
-		if slices.ContainsFunc(questions, func(c call) bool { return c[0] == "trace" }) {
-			calls = append(calls, call{"find_remote_mounts", strings.Join(localFileSystems, " ")})
+		calls = slices.Concat(calls, []call{{"find_remote_mounts", strings.Join(localFileSystems, " ")}}, questions, queries)
+		err := h.run(ctx, h.withSurvey(s, calls))
+		if errors.Is(err, errSlowHost) && h.patience == 0 {
+			h.patience = slowHostLimit
+			err = h.run(ctx, h.withSurvey(script{}, calls))
 		}
-		calls = slices.Concat(calls, questions, queries)
-		limit := surveyLimit + time.Duration(len(calls)/1000)*time.Second
-		s.sections = append(s.sections, section{file: surveyFile, calls: calls, wrapper: call{"within", seconds(limit)}})
-		s.limit += limit + time.Minute
-		if err := h.run(ctx, s); err != nil {
+		if err != nil {
 			return err
 		}
 		draft := newPlan(h.req, h.facts, upTo)
-		if questions = draft.questions; len(questions) == 0 {
+		questions = draft.questions
+		if len(questions) == 0 {
 			h.plan = draft
 			return nil
 		}
 		s, calls, queries = script{}, nil, nil
 	}
 	return fmt.Errorf("the host did not answer the query %s", text.Line(questions[0].String()))
+}
+
+func (h *host) withSurvey(s script, calls []call) script {
+	limit := surveyLimit + h.patience + time.Duration(len(calls))*time.Millisecond + time.Duration(len(h.facts.kubeDirs))*searchLimit
+	s.sections = append(s.sections, section{file: surveyFile, calls: calls, wrapper: call{"within", seconds(limit)}})
+	s.limit += limit + time.Minute
+	return s
 }
 
 // settledQueries ask for the facts that are read once.
@@ -116,13 +136,10 @@ func (p *plan) settledQueries() []call {
 	for _, t := range p.targets {
 		packaged = append(packaged, t.path)
 	}
-	calls := slices.Concat(settingsQueries(l), callEach("tool", append([]string{"podman", "nomad"}, requiredTools...)), []call{
+	return slices.Concat(settingsQueries(l), callEach("tool", append([]string{"podman", "nomad"}, requiredTools...)), []call{
 		{"tool", "kubeadm", l.BinDir}, {"tool", "crictl", l.BinDir}, {"tool", docker, l.DockerBinDir}, {"show_users"}, packaged,
+		{"show_kube_dirs"},
 	})
-	if l.ContainerManager == docker && p.mayRemoveRuntime() {
-		calls = append(calls, call{"show_docker_containers", l.DockerBinDir})
-	}
-	return calls
 }
 
 // stateQueries ask for the facts that a reset changes, apart from those about paths.
@@ -143,18 +160,16 @@ func (p *plan) stateQueries() []call {
 	return calls
 }
 
-// explainSurvey names the mount on which a survey hung.
-func explainSurvey(err error, records []record, mounts *mountTable) error {
-	exit, exited := errors.AsType[*executor.ExitError](err)
-	if !exited || exit.Status != killedStatus {
-		return err
-	}
-	if len(records) == 0 || records[len(records)-1].kind != "reading" {
-		return fmt.Errorf("the inspection of the host did not finish within %s: %w", surveyLimit, err)
+// explainSurvey names the mount on which a survey hung, if there is one.
+func (h *host) explainSurvey(records []record) error {
+	seen := newFacts()
+	seen.mounts = h.facts.mounts
+	if len(records) == 0 || records[len(records)-1].kind != "reading" || seen.add(records) != nil {
+		return errSlowHost
 	}
 	at := records[len(records)-1].field(0)
-	if point := mounts.holder(at).point; len(point) > 1 {
-		at = point
+	if holder := seen.mounts.holder(at); holder.isShared() {
+		return &MountError{Paths: []string{holder.point}, Hung: true}
 	}
-	return &MountError{Paths: []string{at}, Hung: true}
+	return fmt.Errorf("%w; it was reading %s", errSlowHost, text.Line(at))
 }

@@ -46,6 +46,9 @@ func (p *plan) findLeftovers(upTo stage) []string {
 	for _, name := range p.packages() {
 		left = append(left, "package "+name)
 	}
+	for _, file := range p.editedKubeconfigs() {
+		left = append(left, "the cluster's entries in "+file)
+	}
 	for _, e := range p.edits {
 		left = append(left, "DNS settings in "+e.path)
 	}
@@ -61,22 +64,20 @@ func (p *plan) findLeftovers(upTo stage) []string {
 func (p *plan) networkLeftovers() []string {
 	var left []string
 	for _, device := range p.devices() {
-		if slices.Contains(p.facts.devices, device) {
-			left = append(left, "device "+device)
-		}
+		left = append(left, "device "+device)
 	}
 	for _, set := range p.facts.firewall.rulesets {
-		if p.options.chosen(set.tag()) && set.withoutCluster() != "" {
+		if p.changesFirewall(set.tag()) && set.withoutCluster() != "" {
 			left = append(left, "the cluster's rules in "+set.tool)
 		}
 	}
 	for _, t := range p.facts.firewall.nftOnly {
-		if p.options.chosen(t.tag()) && t.withoutCluster() != "" {
+		if p.changesFirewall(t.tag()) && t.withoutCluster() != "" {
 			left = append(left, "the cluster's rules in nftables table "+t.family+" "+t.name)
 		}
 	}
 	for _, t := range p.facts.firewall.nftables {
-		if p.options.chosen(t.tag()) {
+		if p.changesFirewall(t.tag()) {
 			left = append(left, "nftables table "+t.family+" "+t.name)
 		}
 	}

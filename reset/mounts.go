@@ -28,6 +28,12 @@ type mount struct {
 	children    []*mount
 }
 
+// isShared reports whether other machines may see the mount too. A root file system is the host's own,
+// even if it comes over the network.
+func (m *mount) isShared() bool {
+	return len(m.point) > 1 && !slices.Contains(localFileSystems, m.fileSystem)
+}
+
 // mountTable holds a host's mounts. The zero value is a host with one file system.
 type mountTable struct {
 	all []*mount

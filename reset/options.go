@@ -21,10 +21,12 @@ const (
 	tagNetwork   = "network"
 	tagServices  = "services"
 
-	defaultGracePeriod = 15 * time.Second
 	longestGracePeriod = time.Hour
 	mostKeptPaths      = 100
 )
+
+// DefaultGracePeriod is the grace period of [Options] that set none.
+const DefaultGracePeriod = 15 * time.Second
 
 // Tags returns the names that [Options] takes in Tags and SkipTags.
 func Tags() []string {
@@ -47,9 +49,6 @@ func (o Options) Validate() error {
 			errs = append(errs, refuse("", "unknown tag %q: use %s", tag, strings.Join(Tags(), ", ")))
 		}
 	}
-	if l.StopGracePeriod < 0 || l.StopGracePeriod > longestGracePeriod {
-		errs = append(errs, refuse("", "cri_stop_containers_grace_period is %s: use 0 to %s", l.StopGracePeriod, longestGracePeriod))
-	}
 	if grace := o.GracePeriod; grace != nil && (*grace < 0 || *grace > longestGracePeriod) {
 		errs = append(errs, refuse("", "reset_grace_period is %s: use 0 to %s", *grace, longestGracePeriod))
 	}
@@ -63,10 +62,11 @@ func (o Options) Validate() error {
 		name, path string
 		check      func(name, path string) error
 	}{
-		// Only files with known names go from these three, so /usr/bin is a fair value.
+		// Only files with known names go from these, or none, so /usr/bin is a fair value.
 		{"bin_dir", l.BinDir, checkSpelling},
 		{"containerd_bin_dir", l.ContainerdBinDir, checkSpelling},
 		{"docker_bin_dir", l.DockerBinDir, checkSpelling},
+		{"etcd_backup_prefix", l.EtcdBackupDir, checkSpelling},
 		{"kube_config_dir", l.KubeConfigDir, checkDeletable},
 		{"kube_cert_dir", l.KubeCertDir, checkDeletable},
 		{"etcd_config_dir", l.EtcdConfigDir, checkDeletable},
@@ -94,13 +94,11 @@ func (o Options) chosen(tags ...string) bool {
 
 func (o Options) kubespray() bool { return o.Profile == ProfileKubespray }
 
-// gracePeriod lets Kubespray's variable only lengthen the default, because Kubespray's own default
-// for it is 0.
 func (o Options) gracePeriod() time.Duration {
 	if o.GracePeriod != nil {
 		return *o.GracePeriod
 	}
-	return max(defaultGracePeriod, o.Layout.StopGracePeriod)
+	return DefaultGracePeriod
 }
 
 // withDefaults fills in Kubespray's values.
@@ -114,6 +112,7 @@ func (l Layout) withDefaults() Layout {
 	l.EtcdCertDir = cmp.Or(l.EtcdCertDir, l.EtcdConfigDir+"/ssl")
 	l.EtcdDataDir = cmp.Or(l.EtcdDataDir, usualEtcdDir)
 	l.EtcdEventsDataDir = cmp.Or(l.EtcdEventsDataDir, usualEtcdEventsDir)
+	l.EtcdBackupDir = cmp.Or(l.EtcdBackupDir, "/var/backups")
 	l.ContainerManager = cmp.Or(l.ContainerManager, containerd)
 	l.ContainerdStorageDir = cmp.Or(l.ContainerdStorageDir, "/var/lib/containerd")
 	l.NginxConfigDir = cmp.Or(l.NginxConfigDir, "/etc/nginx")

@@ -39,24 +39,12 @@ func TestFairOptionsPass(t *testing.T) {
 func TestValidateNamesEveryFault(t *testing.T) {
 	err := Options{
 		Profile: "k3s\x1b[2J", SkipTags: []string{"reset"}, KeepPaths: []string{""}, GracePeriod: new(-time.Second),
-		Layout: Layout{ContainerManager: "podman", BinDir: "bin", StopGracePeriod: -time.Second},
+		Layout: Layout{ContainerManager: "podman", BinDir: "bin"},
 	}.Validate()
 	if !errors.Is(err, ErrRefused) || strings.Contains(err.Error(), "\x1b") {
 		t.Fatalf("got %q", err)
 	}
-	for _, words := range []string{"reset_profile", `tag "reset"`, "reset_keep_paths", "podman", "bin_dir", "cri_stop_containers_grace_period", "reset_grace_period"} {
+	for _, words := range []string{"reset_profile", `tag "reset"`, "reset_keep_paths", "podman", "bin_dir", "reset_grace_period"} {
 		wantMention(t, []string{err.Error()}, words)
-	}
-}
-
-func TestKubespraysGracePeriodOnlyLengthensTheDefault(t *testing.T) {
-	for want, o := range map[time.Duration]Options{
-		15 * time.Second: {Layout: Layout{StopGracePeriod: time.Second}},
-		time.Minute:      {Layout: Layout{StopGracePeriod: time.Minute}},
-		0:                {Layout: Layout{StopGracePeriod: time.Minute}, GracePeriod: new(time.Duration(0))},
-	} {
-		if got := o.gracePeriod(); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
 	}
 }

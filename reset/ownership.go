@@ -37,7 +37,8 @@ func (p *plan) spareForeign() {
 					add(path.Join(entry, name))
 				}
 			default:
-				if spared = append(spared, entry); path.Base(entry) != lostAndFound {
+				spared = append(spared, entry)
+				if path.Base(entry) != lostAndFound {
 					foreign = append(foreign, strings.TrimPrefix(entry, t.real+"/"))
 				}
 			}
@@ -72,7 +73,8 @@ func (p *plan) sparePackaged() {
 			}
 		}
 	}
-	if p.spare(files...); len(files) > 0 {
+	p.spare(files...)
+	if len(files) > 0 {
 		slices.Sort(owners)
 		p.note(codePackagedFiles, "", "remove the packages if you do not need them: "+text.Some(slices.Compact(owners), 5),
 			"these files are kept, because a package owns them: %s", text.Some(outermost(files), 5))
@@ -120,9 +122,10 @@ func (p *plan) findRuntimeUser() string {
 		return ""
 	}
 	f, manager := p.facts, p.layout.ContainerManager
-	others := slices.DeleteFunc(slices.Clone(f.dockerContainers), func(name string) bool {
-		return matchesAny(name, "k8s_* etcd etcd[0-9]* etcd-events etcd*-events")
-	})
+	var others []string
+	if manager == docker {
+		others = p.otherDockerContainers()
+	}
 	if manager != crio {
 		others = append(others, p.otherContainerdTasks()...)
 	}
@@ -133,24 +136,38 @@ func (p *plan) findRuntimeUser() string {
 		return "it has containers that are not the cluster's: " + text.Some(others, 5)
 	case manager != docker && f.units[manager+".service"].packaged():
 		return "Kubespray did not install it: its unit is " + f.units[manager+".service"].file
-	case manager == containerd && f.units["docker.service"].running:
-		return "Docker runs on the host and needs it"
+	case manager == containerd && len(p.known([]string{"docker.service"})) > 0:
+		return "Docker is on the host and needs it"
 	case manager == crio && f.tools["podman"] != "":
 		return "Podman is on the host and shares its storage"
 	}
 	return ""
 }
 
-// otherContainerdTasks are the running containers outside the namespace of Kubernetes.
+func (p *plan) otherDockerContainers() (names []string) {
+	for _, root := range outermost(append(p.facts.dockerRoots(), usualDockerDir)) {
+		found, known := p.facts.dockerContainers[root]
+		p.consult(known, call{"docker_containers", root})
+		names = append(names, found...)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return matchesAny(name, "k8s_* etcd etcd[0-9]* etcd-events etcd*-events") })
+}
+
+// otherContainerdTasks are the containers outside the namespace of Kubernetes. Of stopped ones, only
+// the directory of their namespace is left.
 func (p *plan) otherContainerdTasks() []string {
 	var tasks []string
-	for _, state := range slices.Compact(append(p.facts.containerdRoots(), "/run/containerd")) {
-		dir := path.Join(state, "io.containerd.runtime.v2.task")
+	for _, root := range append(p.facts.containerdRoots(), "/run/containerd", p.layout.ContainerdStorageDir) {
+		dir := path.Join(root, "io.containerd.runtime.v2.task")
 		for _, namespace := range p.list(dir) {
 			if namespace == "k8s.io" || namespace == "moby" && p.layout.ContainerManager == docker {
 				continue
 			}
-			for _, id := range p.list(path.Join(dir, namespace)) {
+			ids := p.list(path.Join(dir, namespace))
+			if len(ids) == 0 {
+				ids = []string{"*"}
+			}
+			for _, id := range ids {
 				tasks = append(tasks, namespace+"/"+id)
 			}
 		}

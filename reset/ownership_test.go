@@ -25,7 +25,7 @@ func TestAVolumeIsKeptUnlessItLiesAboveTheClustersDirectories(t *testing.T) {
 	const data = "/var/lib/kubelet/plugins/pv/data"
 	for volume, kept := range map[string]bool{"/var/lib/kubelet/plugins/pv": true, data: true, "/var/lib/kubelet": true, "/var/lib": false, "/": false} {
 		req := everything
-		req.Volumes = []Volume{{"pv", volume}}
+		req.Volumes = []Volume{{Name: "pv", Path: volume}}
 		p := node(files(data)).plan(t, req)
 		wantDeleted(t, p, !kept, data)
 		wantDeleted(t, p, true, "/etc/kubernetes/kubelet.conf")
@@ -42,7 +42,8 @@ func TestARuntimeThatOthersNeedStays(t *testing.T) {
 	for reason, m := range map[string]machine{
 		"not the cluster's: default/shop": node(files("/run/containerd/io.containerd.runtime.v2.task/default/shop/config.json")),
 		"Kubespray did not install it":    with(rec("units", activeUnit("containerd.service")+"\nFragmentPath=/lib/systemd/system/containerd.service")),
-		"Docker runs on the host":         with(rec("units", activeUnit("docker.service"))),
+		"Docker is on the host":           with(rec("units", "Id=docker.service\nLoadState=loaded\nActiveState=inactive")),
+		"not the cluster's: stopped/*":    node(files("/var/lib/containerd/io.containerd.runtime.v2.task/stopped/")),
 	} {
 		p := m.plan(t, everything)
 		wantDeleted(t, p, false, "/var/lib/containerd/tmpmounts/file", "/etc/containerd")
@@ -79,7 +80,7 @@ func TestTheManualExplainsEveryCode(t *testing.T) {
 	if errManual != nil || errSource != nil {
 		t.Fatal(errManual, errSource)
 	}
-	all := string(source) + library("services.sh") + library("network.sh") + library("delete.sh") + library("edit.sh")
+	all := string(source) + library("services.sh") + library("network.sh") + library("delete.sh") + library("edit.sh") + library("credentials.sh")
 	codes := regexp.MustCompile(`(?:code\w+ += "|\bwarn )([a-z-]+)`).FindAllStringSubmatch(all, -1)
 	for _, code := range codes {
 		if !strings.Contains(string(manual), "| `"+code[1]+"` |") {

@@ -8,22 +8,24 @@ import (
 	"strings"
 )
 
-const kubeletUnit = "kubelet.service"
+const (
+	kubeletUnit = "kubelet.service"
+	// podDevices match names that nothing but a pod network uses. Flannel's number is its VNI.
+	podDevices = `cni0 kube-ipvs0 nodelocaldns kube-bridge kube-dummy-if flannel.[0-9]* flannel-v6.[0-9]* flannel-wg flannel-wg-v6
+		vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali cilium_host cilium_net cilium_vxlan cilium_geneve cilium_wg0`
+)
 
 var (
 	// installedUnits are Kubespray's, and go even if the runtime stays.
-	installedUnits = []string{"k8s-certs-renew.timer", "k8s-certs-renew.service", "calico-node.service", "cri-dockerd.socket", "cri-dockerd.service"}
-	networkUnits   = []string{"NetworkManager.service", "systemd-networkd.service", "networking.service", "network.service", "systemd-resolved.service"}
+	installedUnits = []string{"k8s-certs-renew.timer", "k8s-certs-renew.service", "cri-dockerd.socket", "cri-dockerd.service"}
+	networkUnits   = strings.Fields(`NetworkManager.service systemd-networkd.service networking.service network.service
+		systemd-resolved.service`)
 
 	switchUnits = []string{"ovs-vswitchd.service"}
 
 	// dockerPackages are those that Kubespray installs, and those that come with them.
-	dockerPackages = strings.Fields(`containerd.io docker-ce docker-ce-cli docker-ce-rootless-extras docker-buildx-plugin docker-compose-plugin docker containerd`)
-
-	// podDevices have names that nothing but a pod network uses.
-	podDevices = strings.Fields(`
-		cni0 kube-ipvs0 nodelocaldns kube-bridge kube-dummy-if flannel.1 flannel-v6.1 flannel-wg flannel-wg-v6
-		vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali cilium_host cilium_net cilium_vxlan cilium_geneve cilium_wg0`)
+	dockerPackages = strings.Fields(`containerd.io docker-ce docker-ce-cli docker-ce-rootless-extras docker-buildx-plugin
+		docker-compose-plugin docker containerd`)
 
 	managers = []string{containerd, crio, docker}
 	runtimes = map[string]struct {
@@ -31,10 +33,18 @@ var (
 		units  []string
 		// supervisors matches the command line of the processes that watch over its containers.
 		supervisors string
+		// secrets are its database, which has the environment of each container, and its settings, which have registry passwords.
+		secrets string
 	}{
-		containerd: {"/run/containerd/containerd.sock", []string{"containerd.service"}, `run/containerd/containerd\.sock`},
-		crio:       {"/run/crio/crio.sock", []string{"crio.service"}, `run/(crio|containers/storage)/`},
-		docker:     {"/run/cri-dockerd.sock", []string{"docker.socket", "docker.service", "containerd.service"}, `run/(docker/)?containerd/`},
+		containerd: {
+			"/run/containerd/containerd.sock", []string{"containerd.service"}, `run/containerd/containerd\.sock`,
+			`{containerd_storage} /etc/containerd`,
+		},
+		crio: {"/run/crio/crio.sock", []string{"crio.service"}, `run/(crio|containers/storage)/`, `{crio_storage} /etc/crio`},
+		docker: {
+			"/run/cri-dockerd.sock", []string{"docker.socket", "docker.service", "containerd.service"}, `run/(docker/)?containerd/`,
+			`{docker_storage} /root/.docker`,
+		},
 	}
 )
 
@@ -56,12 +66,18 @@ type plan struct {
 	// strangers are at a target's path, but are not what a cluster puts there.
 	strangers []target
 	// kept are the paths that stay, under each of their names.
-	kept        []string
+	kept []string
+	// volumeData are the volumes that hold none of the cluster's directories.
+	volumeData  []string
+	credentials []credential
+	// keptSecrets are the credentials that cannot be erased.
+	keptSecrets []string
 	systemPaths []string
 	endpoint    string
 	edits       []edit
 	leftovers   []string
 	findings    []Finding
+	followUps   []string
 
 	// consulted are the questions about paths on whose answers the plan rests. questions are those that
 	// the survey has yet to answer. Until it has, the plan is only a draft.
@@ -84,6 +100,7 @@ func newPlan(req Request, f *facts, upTo stage) *plan {
 	p.edits = p.findEdits()
 	p.leftovers = p.findLeftovers(upTo)
 	p.noteWhatIsKept()
+	p.followUps = p.findFollowUps(req.Host)
 	for s := stageData; s <= stageCA; s++ {
 		p.deleteCalls(s) // for the directories that they need listed
 	}
@@ -111,6 +128,18 @@ func (p *plan) removesPart(part part) bool {
 		return installed && p.wipeEtcd && len(p.etcd.others) == 0
 	case partInstall:
 		return installed
+	case partControlPlane:
+		return installed && p.hasAny(controlPlaneSigns)
+	case partHelm:
+		return p.removesPart(partControlPlane) && p.layout.HelmEnabled
+	case partCalico:
+		return installed && (p.layout.NetworkPlugin == string(part) || p.hasAny("{bin}/calicoctl.sh") && p.layout.NetworkPlugin == "")
+	case partCilium, partFlannel:
+		return installed && p.layout.NetworkPlugin == string(part)
+	case partCRIDockerd:
+		return installed && p.layout.ContainerManager == docker
+	case partFormerCA:
+		return installed && p.removesRuntime() && len(o.KeepPaths) == 0
 	case partCNI:
 		return installed && p.cniUser == ""
 	case partOVN:
@@ -121,6 +150,19 @@ func (p *plan) removesPart(part part) bool {
 	return string(part) == p.layout.ContainerManager && p.mayRemoveRuntime() && o.chosen(tagFiles, string(part))
 }
 
+// controlPlaneSigns are deleted in a later stage than what they prove.
+const controlPlaneSigns = `{bin}/k8s-certs-renew.sh {config}/manifests/kube-apiserver.yaml {config}/manifests/.kube-apiserver.yaml.stopped`
+
+// hasAny asks about every path, so that no answer leads to a further round trip.
+func (p *plan) hasAny(cell string) (found bool) {
+	for _, at := range expand(cell, map[string][]string{"bin": {p.layout.BinDir}, "config": {p.layout.KubeConfigDir}}) {
+		found = p.look(at).kind != kindAbsent || found
+	}
+	return found
+}
+
+func (p *plan) removesRuntime() bool { return p.removesPart(part(p.layout.ContainerManager)) }
+
 func (p *plan) mayRemoveRuntime() bool {
 	return p.options.kubespray() && !p.options.KeepRuntime && p.runtimeUser == ""
 }
@@ -128,8 +170,7 @@ func (p *plan) mayRemoveRuntime() bool {
 // Whatever the tags, a service stops before its files go.
 
 func (p *plan) stopsRuntime() bool {
-	manager := p.layout.ContainerManager
-	return p.removesPart(part(manager)) || p.mayRemoveRuntime() && p.options.chosen(tagServices, manager)
+	return p.removesRuntime() || p.mayRemoveRuntime() && p.options.chosen(tagServices, p.layout.ContainerManager)
 }
 
 func (p *plan) etcdUnitsToStop() []string {
@@ -142,7 +183,9 @@ func (p *plan) etcdUnitsToStop() []string {
 func (p *plan) otherUnitsToStop() []string {
 	var units []string
 	if p.removesPart(partInstall) || p.options.kubespray() && p.options.chosen(tagServices) {
-		units = slices.DeleteFunc(slices.Clone(installedUnits), func(name string) bool { return p.facts.units[name].packaged() })
+		units = slices.DeleteFunc(slices.Clone(installedUnits), func(name string) bool {
+			return p.facts.units[name].packaged() || strings.HasPrefix(name, "cri-dockerd") && p.layout.ContainerManager != docker
+		})
 	}
 	if p.stopsRuntime() {
 		units = slices.Concat(units, runtimes[p.layout.ContainerManager].units)
@@ -213,7 +256,16 @@ func (p *plan) kubeadmTargets() (targets []target, obstacle string) {
 
 func (p *plan) hasKubeadm() bool { return p.removesPart(partNode) && p.facts.tools["kubeadm"] != "" }
 
-func (p *plan) flushes() bool { return p.options.kubespray() && !p.options.KeepFirewall }
+func (p *plan) flushes() bool { return p.options.FlushFirewall != nil && *p.options.FlushFirewall }
+
+// changesFirewall takes the tag of an IP family.
+func (p *plan) changesFirewall(tag string) bool {
+	return p.options.chosen(tag) && (p.options.FlushFirewall == nil || p.flushes())
+}
+
+func (p *plan) changesAnyFirewall() bool {
+	return p.changesFirewall(tagIPTables) || p.changesFirewall(tagIP6Tables)
+}
 
 func (p *plan) usesCalico() bool { return p.options.kubespray() && p.layout.NetworkPlugin == "calico" }
 
@@ -221,7 +273,7 @@ func (p *plan) devices() []string {
 	if !p.options.chosen(tagNetwork) {
 		return nil
 	}
-	return podDevices
+	return slices.DeleteFunc(slices.Clone(p.facts.devices), func(name string) bool { return !matchesAny(name, podDevices) })
 }
 
 func (p *plan) packages() []string {

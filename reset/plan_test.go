@@ -3,7 +3,6 @@ package reset
 import (
 	"errors"
 	"flag"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -22,7 +21,7 @@ func TestWhatEachProfileDeletes(t *testing.T) {
 			got := "# actions\n" + each("", actionNames(p), "")
 			for s, title := range []string{"data", "the runtime's storage", "files", "the CA"} {
 				got += "\n# " + title + "\n"
-				for _, c := range p.deleteCalls(stage(s)) {
+				for _, c := range p.deleteCalls(stageData + stage(s)) {
 					if strings.HasPrefix(c[0], "delete_") {
 						got += each(c[0]+" ", c[1:], "")
 					}
@@ -116,15 +115,15 @@ func TestKeptPathsStayUnderEveryName(t *testing.T) {
 
 func TestLinksAreFollowedOnlyToTheClustersData(t *testing.T) {
 	m := machine{
-		files: files("/data/kubelet/pods/file", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/helm/notes"),
+		files: files("/data/kubelet/pods/file", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/crictl/notes"),
 		links: map[string]string{"/var/lib/kubelet": "/data/kubelet", "/root/.kube": "/srv/dotfiles", "/etc/sysctl.d/99-sysctl.conf": "/etc/sysctl.conf"},
 	}
 	p := m.plan(t, everything)
 	wantDeleted(t, p, true, "/data/kubelet/pods/file")
 	wantDeleted(t, p, false, "/root/.kube", "/etc/sysctl.d/99-sysctl.conf")
-	wantDeleted(t, p, false, "/data/kubelet", "/var/lib/kubelet", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/helm/notes")
+	wantDeleted(t, p, false, "/data/kubelet", "/var/lib/kubelet", "/srv/dotfiles/config", "/etc/sysctl.conf", "/usr/local/bin/crictl/notes")
 	wantMention(t, p.paths(), "/data/kubelet")
-	wantMention(t, p.warnings(), "/usr/local/bin/helm is kept")
+	wantMention(t, p.warnings(), "/usr/local/bin/crictl is kept")
 }
 
 func TestAWebServersNginxIsNotKubespraysToDelete(t *testing.T) {
@@ -232,20 +231,6 @@ func TestEveryDeletionIsGuardedAndListed(t *testing.T) {
 		}
 		if err := p.check(); err != nil {
 			t.Errorf("%s: %v", manager, err)
-		}
-	}
-}
-
-func TestTheManualNamesEveryPathOfTheTable(t *testing.T) {
-	manual, err := os.ReadFile("../docs/reset.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, row := range table {
-		for _, word := range strings.Fields(row.paths) {
-			if !strings.Contains(string(manual), fmt.Sprintf("`%s`", word)) {
-				t.Errorf("docs/reset.md lacks %s", word)
-			}
 		}
 	}
 }

@@ -156,7 +156,8 @@ func (p *plan) stopPodsCalls() (calls []call, longest time.Duration) {
 			calls, longest = append(calls, call{"await_containers", seconds(grace)}), longest+grace
 		}
 	}
-	return append(calls, call{"remove_pods", spared}, call{"kill_pods", spared}), longest
+	remote := slices.DeleteFunc(p.facts.mounts.under(p.volumeDirs()), func(m *mount) bool { return !m.isShared() })
+	return append(calls, call{"remove_pods", spared}, append(call{"kill_pods", spared}, points(remote)...)), longest
 }
 
 // virtualAddresses are those that kube-vip or a keepalived in a pod is set up to hold.

@@ -39,9 +39,14 @@ type Request struct {
 	// certificate one of these CAs has issued. If there are none, it applies to any etcd that Kubespray
 	// or kubeadm set up, unless the host has several with different CAs.
 	EtcdCAs []*x509.CertPool
+	// ClusterCA is the cluster's CA. It is needed only for [Inspection.FormerMember].
+	ClusterCA *x509.CertPool
 	// Volumes are the local and hostPath PersistentVolumes that may be on this
-	// host. Their data is kept.
+	// host, and the hostPath volumes of the pods that were evicted. Their data is kept.
 	Volumes []Volume
+	// ConfirmedPaths, if there are any, are the Paths of the inspection that a person has approved.
+	// A reset that would now change any other path is refused.
+	ConfirmedPaths []string
 	// NodeAlive means that the host's Node is currently reporting its status. A
 	// host on which the reset finds no kubelet to stop is then refused, unless an
 	// earlier reset has stopped it since the host booted.
@@ -50,19 +55,29 @@ type Request struct {
 	Progress func(action string)
 }
 
-// Volume is the directory or file that a local or hostPath PersistentVolume names.
+// Volume is the directory or file that a PersistentVolume or a pod names on the host.
 type Volume struct {
-	// Name is the PersistentVolume's name, for messages.
+	// Name is the PersistentVolume's name, or the pod's namespace and name, for messages.
 	Name string
 	Path string
+	// OfPod means that it is a pod's hostPath volume. It is not kept if it is one of the cluster's own directories.
+	OfPod bool
+}
+
+// String names the object that has the volume.
+func (v Volume) String() string {
+	if v.OfPod {
+		return "Pod " + v.Name
+	}
+	return "PersistentVolume " + v.Name
 }
 
 // Profile says how much a reset removes.
 type Profile string
 
 const (
-	// ProfileKubeadm keeps packages, binaries, the runtime, containers that are not Kubernetes'
-	// and the host's own firewall rules, so that kubeadm join works afterwards.
+	// ProfileKubeadm keeps packages, binaries, the runtime and containers that are not Kubernetes',
+	// so that kubeadm join works afterwards.
 	ProfileKubeadm Profile = "kubeadm"
 	// ProfileKubespray also removes what Kubespray installed.
 	ProfileKubespray Profile = "kubespray"
@@ -74,21 +89,20 @@ type Options struct {
 	Profile Profile
 	// KeepPaths are not deleted, and neither is anything in them.
 	KeepPaths []string
-	// KeepRuntime, KeepFirewall and KeepNetwork limit the kubespray profile.
-	// KeepRuntime keeps the container runtime and containers that are not the
-	// cluster's, KeepFirewall skips flushing the firewall, and KeepNetwork skips
-	// restarting the network.
-	KeepRuntime  bool
-	KeepFirewall bool
-	KeepNetwork  bool
+	// KeepRuntime and KeepNetwork limit the kubespray profile. KeepRuntime keeps the container
+	// runtime and containers that are not the cluster's, and KeepNetwork skips restarting the network.
+	KeepRuntime bool
+	KeepNetwork bool
+	// FlushFirewall is flush_iptables. Nil removes only the cluster's rules. True flushes the host's own
+	// rules too and opens the policies, as Kubespray does. False leaves the firewall as it is.
+	FlushFirewall *bool
 	// Tags and SkipTags select actions, by the names that [Tags] returns. The
 	// kubelet and the pods are always stopped, and so is anything that uses a file
 	// that is deleted.
 	Tags     []string
 	SkipTags []string
 	// GracePeriod is reset_grace_period: the longest time that a pod gets between
-	// its stop signal and SIGKILL. Nil means 15 seconds, or Layout.StopGracePeriod
-	// if that is longer. A value that is set always takes precedence.
+	// its stop signal and SIGKILL. Nil means [DefaultGracePeriod].
 	GracePeriod *time.Duration
 	Layout      Layout
 }
@@ -110,8 +124,8 @@ type Layout struct {
 	NginxConfigDir       string // nginx_config_dir
 	SysctlFile           string // sysctl_file_path
 	NetworkPlugin        string // kube_network_plugin
-	// StopGracePeriod is cri_stop_containers_grace_period.
-	StopGracePeriod time.Duration
+	EtcdBackupDir        string // etcd_backup_prefix
+	HelmEnabled          bool   // helm_enabled
 
 	_ [0]func() // not comparable, so that it may gain a list
 }
@@ -123,14 +137,17 @@ type Inspection struct {
 	// Paths lists everything that the reset may delete or empty, including paths
 	// that do not exist now.
 	Paths []string `json:"paths,omitempty"`
-	// HostPaths are those of Paths that come from the host's own settings, such as the kubelet's
-	// --root-dir. The operator may not expect them, so show them even in a short plan.
+	// HostPaths are those of Paths that come from the host itself, such as the kubelet's --root-dir or a
+	// user's kubeconfig. The operator may not expect them, so show them even in a short plan.
 	HostPaths []string `json:"hostPaths,omitempty"`
 	// Leftovers are the things on the host that this request would remove: an
 	// enabled kubelet, pod processes, credentials, paths. A host that has been
 	// reset has none.
 	Leftovers []string  `json:"leftovers,omitempty"`
 	Findings  []Finding `json:"findings,omitempty"`
+	// FormerMember means that an earlier reset took the host out of the cluster with [Request.ClusterCA],
+	// and that it has joined no other since. It is set even if the reset would be refused.
+	FormerMember bool `json:"formerMember,omitempty"`
 }
 
 // Result is what a reset did. It is filled in even when the reset fails.
@@ -138,6 +155,10 @@ type Result struct {
 	// Findings report fallbacks that were used, and things that were kept on
 	// purpose.
 	Findings []Finding
+	// Deleted are the paths that were deleted, or from which the cluster's files were deleted.
+	Deleted []string
+	// FollowUps say what is left for a person to do on the host.
+	FollowUps []string
 }
 
 // Finding is a notice about a host.

@@ -46,6 +46,7 @@ type script struct {
 	// lock takes the host's lock. It is nil for a script that must leave no trace.
 	lock  call
 	limit time.Duration
+	input []byte
 	// impatient scripts get no time on top of limit to wait for the lock.
 	impatient bool
 }
@@ -82,6 +83,7 @@ func (s section) body() string {
 	if s.file != "" {
 		b.WriteString(library(s.file))
 	}
+	b.WriteString("# calls\n")
 	for _, c := range s.calls {
 		b.WriteString(c.String() + "\n")
 	}

@@ -1,7 +1,6 @@
 package reset
 
 import (
-	"encoding/base64"
 	"path"
 	"regexp"
 	"slices"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 	"go.yaml.in/yaml/v3"
+	"k8s.io/client-go/util/cert"
 )
 
 // The topics under which the survey reports lines of the host's settings.
@@ -24,7 +24,7 @@ const (
 	topicFlatcar       = "flatcar"
 	topicSysctl        = "sysctl"
 	topicCA            = "ca"
-	topicKubeconfig    = "kubeconfig"
+	topicFormerCA      = "former-ca"
 	topicKubeVIPPod    = "kube-vip-pod"
 	topicKubeVIPEnv    = "kube-vip-env"
 	topicKeepalived    = "keepalived"
@@ -44,7 +44,8 @@ func settingsQueries(l Layout) []call {
 	queries := []call{
 		// Kubespray's files come after kubeadm's, which it leaves stale.
 		slices.Concat(call{
-			"settings", topicKubelet, kubeletLines, kubeletDir + "/config.yaml", kubeletDir + "/instance-config.yaml", kubeletDir + "/kubeadm-flags.env",
+			"settings", topicKubelet, kubeletLines,
+			kubeletDir + "/config.yaml", kubeletDir + "/instance-config.yaml", kubeletDir + "/kubeadm-flags.env",
 		}, config("kubelet-config.yaml", "kubelet.env"), call{"/etc/default/kubelet", "/etc/sysconfig/kubelet"}),
 		{"unit_settings", topicKubelet, kubeletLines, "kubelet.service"},
 		append(call{"settings", topicKubeletConfig, whole, kubeletDir + "/config.yaml"}, config("kubelet-config.yaml")...),
@@ -66,11 +67,9 @@ func settingsQueries(l Layout) []call {
 		{"settings", topicFlatcar, `^ID="?flatcar`, "/etc/os-release"},
 		{"settings", topicSysctl, `[^[:space:]]`, l.SysctlFile},
 		append(call{"settings", topicCA, whole}, clusterCAs(l)...),
-		{"kubeconfigs", topicKubeconfig, rootKubeconfig},
-		{"same", path.Join(l.KubeConfigDir, "admin.conf"), rootKubeconfig},
+		{"settings", topicFormerCA, whole, formerCA},
 		append(call{"same", path.Join(l.EtcdCertDir, "ca.pem")}, etcdAnchors...),
 		slices.Concat(call{"emptied"}, etcdAnchors, kubeAnchors),
-		append(call{"backups"}, config("admin.conf", "super-admin.conf", "kubelet.conf", "controller-manager.conf", "scheduler.conf")...),
 	}
 	for _, ca := range clusterCAs(l) {
 		queries = append(queries, append(call{"same", ca}, kubeAnchors...))
@@ -93,9 +92,9 @@ var (
 	endpointSetting   = regexp.MustCompile(`(?:--container-runtime-endpoint[= ]+|containerRuntimeEndpoint *: *)` + flagValue)
 	dockerRoot        = regexp.MustCompile(`(?:--data-root[= ]+|"data-root"\s*:\s*)` + flagValue)
 	etcdDirVariable   = regexp.MustCompile(`^\s*(?:export +)?ETCD_(?:DATA|WAL)_DIR\s*=\s*(?:"([^"]+)"|'([^']+)'|([^"'\s].*?)\s*$)`)
-	caData            = regexp.MustCompile(`certificate-authority-data"?: *"?([\w+/=]+)`)
-	sysctlOfKubespray = regexp.MustCompile(`^(fs\.may_detach_mounts|net\.ipv4\.(ip_forward|ip_local_reserved_ports)|net\.ipv6\.conf\.all\.forwarding|` +
-		`net\.bridge\.bridge-nf-call-\w+|kernel\.(keys\.root_max\w+|panic|panic_on_oops)|vm\.(overcommit_memory|panic_on_oom))=`)
+	sysctlOfKubespray = regexp.MustCompile(`^(fs\.may_detach_mounts|net\.ipv4\.(ip_forward|ip_local_reserved_ports)|` +
+		`net\.ipv6\.conf\.all\.forwarding|net\.bridge\.bridge-nf-call-\w+|` +
+		`kernel\.(keys\.root_max\w+|panic|panic_on_oops)|vm\.(overcommit_memory|panic_on_oom))=`)
 )
 
 // values returns what the pattern's groups catch in the topic's files.
@@ -199,23 +198,15 @@ func (f *facts) apiProxy(dir string) (wholeDir, onlyFile []string) {
 	return nil, nil
 }
 
-// rootKubeconfigs are root's kubeconfig and its backups, if this cluster is the only one that they name.
-func (f *facts) rootKubeconfigs() []string {
-	ours := f.copiesAmong([]string{rootKubeconfig})
-	for _, file := range f.settings[topicKubeconfig] {
-		cas := file.values(caData)
-		if len(cas) > 0 && len(cas) == strings.Count(file.text, "server:") && !slices.ContainsFunc(cas, f.isAnotherCA) {
-			ours = append(ours, file.path)
+// clusterCA is the host's CA, or else the copy that an earlier reset has left.
+func (f *facts) clusterCA() string {
+	for _, file := range slices.Concat(f.settings[topicCA], f.settings[topicFormerCA]) {
+		if certs, err := cert.ParseCertsPEM([]byte(file.text)); err == nil {
+			encoded, _ := cert.EncodeCertificates(certs...) // without a key that the file may hold too
+			return string(encoded)
 		}
 	}
-	return ours
-}
-
-func (f *facts) isAnotherCA(encoded string) bool {
-	ca, err := base64.StdEncoding.DecodeString(encoded)
-	return err != nil || !slices.ContainsFunc(f.settings[topicCA], func(file settingsFile) bool {
-		return strings.TrimSpace(file.text) == strings.TrimSpace(string(ca))
-	})
+	return ""
 }
 
 func (f *facts) copiesAmong(paths []string) []string {
@@ -225,7 +216,8 @@ func (f *facts) copiesAmong(paths []string) []string {
 // ownSysctlFile is Kubespray's sysctl file, if nobody else has written to it.
 func (f *facts) ownSysctlFile() []string {
 	for _, file := range f.settings[topicSysctl] {
-		if file.text != "" && !slices.ContainsFunc(strings.Split(file.text, "\n"), func(line string) bool { return !sysctlOfKubespray.MatchString(line) }) {
+		isForeign := func(line string) bool { return !sysctlOfKubespray.MatchString(line) }
+		if file.text != "" && !slices.ContainsFunc(strings.Split(file.text, "\n"), isForeign) {
 			return []string{file.path}
 		}
 	}

@@ -23,11 +23,13 @@ func New() *Shell { return &Shell{} }
 func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
 	h := newHost(req)
 	h.readOnly = true
-	if err := h.inspect(ctx); err != nil {
-		return Inspection{}, err
+	err := h.inspect(ctx)
+	inspection := Inspection{FormerMember: len(h.facts.settings[topicCA]) == 0 && holdsCA(req.ClusterCA, h.facts.clusterCA())}
+	if err != nil {
+		return inspection, err
 	}
 	p := h.plan
-	inspection := Inspection{Paths: p.paths(), HostPaths: p.hostPaths(), Findings: h.findings.all}
+	inspection.Paths, inspection.HostPaths, inspection.Findings = p.paths(), p.hostPaths(), h.findings.all
 	for _, a := range p.actions() {
 		inspection.Actions = append(inspection.Actions, a.name)
 	}
@@ -38,15 +40,16 @@ func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
 }
 
 // Reset implements [Resetter]. Its error is a refusal, or else an
-// [*ActionError]. It ends by inspecting the whole host again, so a caller needs
-// no Inspect after a Reset that succeeded.
+// [*ActionError]. It ends by inspecting the whole host again.
 func (*Shell) Reset(ctx context.Context, req Request) (Result, error) {
 	h := newHost(req)
 	if err := h.inspect(ctx); err != nil {
 		return Result{}, err
 	}
+	result := Result{FollowUps: h.plan.followUps}
 	err := h.act(ctx)
-	return Result{Findings: h.findings.all}, err
+	result.Findings, result.Deleted = h.findings.all, outermost(h.deleted)
+	return result, err
 }
 
 func (h *host) act(ctx context.Context) error {
@@ -79,5 +82,8 @@ func (h *host) inspect(ctx context.Context) error {
 		return &ActionError{Action: inspectAction, Err: err}
 	}
 	h.findings.add(h.plan.findings...)
+	if at := h.plan.unconfirmed(h.req.ConfirmedPaths); at != "" && len(h.req.ConfirmedPaths) > 0 {
+		return refuse(at, "the host has changed, and %s would now be deleted too, which the plan did not show: run the same command again", at)
+	}
 	return h.plan.check()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -24,11 +25,15 @@ func printed(records ...record) executor.Result {
 	return executor.Result{Stdout: out}
 }
 
+var question = regexp.MustCompile(`^((look|list|read_files) /|show_mounts$|settings (ca|former-ca|containerd) )`)
+
+func (m machine) executor() executor.Executor { return executortest.Func(m.serve) }
+
 // serve answers a script's questions from the machine, and changes nothing.
 func (m machine) serve(_ context.Context, cmd executor.Command) (executor.Result, error) {
 	var records []record
 	for line := range strings.SplitSeq(cmd.Script, "\n") {
-		if strings.HasPrefix(line, "look /") || strings.HasPrefix(line, "list /") || line == "show_mounts" {
+		if question.MatchString(line) {
 			records = append(records, m.answer(strings.Fields(line))...)
 		}
 	}
@@ -153,6 +158,20 @@ func TestASilentHostRunsIntoADeadline(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+func TestASlowHostGetsMoreTimeAndADeadMountIsNamed(t *testing.T) {
+	for at, want := range map[string]string{"/etc/etcd.env": "<nil>", "/var/lib/etcd/member": "no answer from the mount at /var/lib/etcd:"} {
+		host := executortest.Func(func(ctx context.Context, cmd executor.Command) (executor.Result, error) {
+			if strings.Contains(cmd.Script, "| within 11 ") {
+				return printed(rec("mounts", mountinfo("1 0:5 / /var/lib/etcd nfs4")), rec("reading", at)), &executor.ExitError{Status: killedStatus}
+			}
+			return bare.serve(ctx, cmd)
+		})
+		if _, err := New().Inspect(t.Context(), Request{Executor: host}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %s", at, err, want)
+		}
+	}
 }
 
 func TestTheNetworkRestartOutlastsALostConnection(t *testing.T) {

@@ -11,15 +11,21 @@ const (
 	kubeletDir       = "/var/lib/kubelet"
 	usualCRIODir     = "/var/lib/containers/storage"
 	usualDockerDir   = "/var/lib/docker"
-	rootKubeconfig   = "/root/.kube/config"
+	rootKubeDir      = "/root/.kube"
+	rookDir          = "/var/lib/rook"
+	ciliumBPFDir     = "/sys/fs/bpf/cilium"
+	// formerCA is a copy of the cluster's public CA certificate. It stays on a host that keeps programs or data of the
+	// cluster, as the proof that a deeper reset needs.
+	formerCA = "/var/lib/noderemove-former-ca.crt"
 )
 
 // What the cluster puts into the directories that it may share, as patterns for the entries' names.
 // Any other entry stays.
 const (
 	// kubeletState is for a root that may be any directory, so it has no pattern that fits others' names.
-	kubeletState = `pods plugins plugins_registry device-plugins pod-resources image_manager pki cpu_manager_state memory_manager_state
-		dra_manager_state pod_status_manager_state actuated_pods_state allocated_pods_state graceful_node_shutdown_state`
+	kubeletState = `pods pods-api plugins plugins_registry device-plugins pod-resources image_manager pki cpu_manager_state
+		memory_manager_state dra_manager_state dra_health_state pod_status_manager_state actuated_pods_state allocated_pods_state
+		graceful_node_shutdown_state`
 	kubeletFiles = kubeletState + ` checkpoints *_state *_checkpoint config.yaml config.yaml.* instance-config.yaml kubeadm-flags.env
 		kubeadm-flags.env.* kubeconfig config.json seccomp volumeplugins volume-plugins csi-plugins ` + packagePlaceholder
 	manifestFiles = `*.yaml *.yml *.json *.manifest *.yaml.* *.yml.* .keepalived.service.stopped ` + packagePlaceholder
@@ -30,7 +36,8 @@ const (
 	etcdCerts      = `ca.pem ca-key.pem ca.srl admin-* member-* node-*`
 	containerdData = `io.containerd.* tmpmounts containerd.sock containerd.sock.ttrpc debug.sock runc s fifo`
 	crioData       = `overlay overlay-* vfs vfs-* btrfs btrfs-* cache mounts tmp *.lock defaultNetworkBackend`
-	dockerData     = `buildkit builder containerd containers engine-id image network overlay overlay2 btrfs vfs zfs plugins rootfs runtimes swarm tmp trust`
+	dockerData     = `buildkit builder containerd containers engine-id image network overlay overlay2 btrfs vfs zfs
+		plugins rootfs runtimes swarm tmp trust`
 	// dockerVolumes leaves out the volumes that somebody has given a name.
 	dockerVolumes = `metadata.db backingFsBlockDev ????????????????????????????????????????????????????????????????`
 	// onlyIfEmpty matches no name.
@@ -59,12 +66,12 @@ type row struct {
 	own string
 }
 
-// table is all that a reset deletes. Within a stage, what shows whose a file is goes after that file.
+// table is all that a reset deletes, besides the credentials that it finds by their contents.
+// Within a stage, what shows whose a file is goes after that file.
 var table = []row{
 	{partNode, stageData, shapeData, `{moved_kubelet_root}`, kubeletState},
 	{partNode, stageData, shapeTree, `{moved_kubelet_root}/pki`, `kubelet*`},
 	{partNode, stageData, shapeTree, `{moved_kubelet_root}/checkpoints`, `checkpoint-*.tar`},
-	{partNode, stageData, shapeFile, `{root_kubeconfig}`, ``},
 	{partNode, stageFiles, shapeData, `/var/lib/kubelet`, kubeletFiles},
 	{partNode, stageFiles, shapeData, `/var/lib/dockershim`, `sandbox`},
 	{partNode, stageFiles, shapeData, `/run/kubernetes`, certFiles},
@@ -74,10 +81,10 @@ var table = []row{
 	{partNode, stageFiles, shapeContents, `{certs}`, certFiles},
 	{partNode, stageFiles, shapeFile, `
 		{config}/admin.conf {config}/super-admin.conf {config}/kubelet.conf {config}/bootstrap-kubelet.conf
-		{config}/controller-manager.conf {config}/scheduler.conf {kubeconfig_backups} {kube_ca_copies}
+		{config}/controller-manager.conf {config}/scheduler.conf {kube_ca_copies}
 		/etc/cni/net.d/calico-kubeconfig /etc/cni/net.d/10-calico.conflist /etc/cni/net.d/10-canal.conflist
 		/etc/cni/net.d/05-cilium.conflist /etc/cni/net.d/10-flannel.conflist /etc/cni/net.d/10-kuberouter.conflist
-		/etc/cni/net.d/00-multus.conf /etc/systemd/logind.conf.d/99-kubelet.conf`, ``},
+		/etc/cni/net.d/00-multus.conf /etc/systemd/logind.conf.d/99-kubelet.conf /etc/sysctl.d/99-zzz-override_cilium.conf`, ``},
 	{partNode, stageFiles, shapeTree, `{config}/tmp`, `kubeadm-* kubeadm[0-9]*`},
 	{partNode, stageFiles, shapeTree, `/etc/cni/net.d/multus.d /var/lib/calico /var/lib/kube-router /run/calico /run/flannel`, ``},
 
@@ -97,22 +104,26 @@ var table = []row{
 	{partInstall, stageFiles, shapeData, `{config}`, configFiles},
 	{partInstall, stageFiles, shapeTree, `/root/.kube`, `cache http-cache`},
 	{partInstall, stageFiles, shapeTree, `/root/kube-manifests /root/kube-manifests/kubernetes`, onlyIfEmpty},
-	{partInstall, stageFiles, shapeTree, `{bin}/kubernetes-scripts /usr/libexec/kubernetes /etc/calico /var/log/calico /etc/cilium /etc/flannel`, ``},
+	{partInstall, stageFiles, shapeTree, `{bin}/kubernetes-scripts /usr/libexec/kubernetes`, ``},
+	{partControlPlane, stageData, shapePlainFile, `{bin}/kubectl /etc/bash_completion.d/kubectl.sh`, ``},
+	{partHelm, stageData, shapePlainFile, `{bin}/helm /etc/bash_completion.d/helm.sh`, ``},
+	{partCalico, stageFiles, shapeTree, `/etc/calico /var/log/calico`, ``},
+	{partCalico, stageFiles, shapePlainFile, `{bin}/calicoctl /etc/NetworkManager/conf.d/calico.conf {bin}/calicoctl.sh`, ``},
+	{partCilium, stageFiles, shapeTree, `/etc/cilium`, ``},
+	{partFlannel, stageFiles, shapeTree, `/etc/flannel`, ``},
 	{partCNI, stageFiles, shapeTree, `/etc/cni /opt/cni`, `net.d bin`},
 	{partOVN, stageFiles, shapeTree, `
 		/etc/openvswitch /run/openvswitch /var/log/openvswitch /var/log/ovn /var/log/kube-ovn /etc/origin/openvswitch /etc/origin/ovn`, ``},
-	{partInstall, stageFiles, shapePlainFile, `
-		{bin}/kubelet {bin}/kubeadm {bin}/kubectl {bin}/helm {bin}/crictl {bin}/cri-dockerd {bin}/netctl
-		{bin}/calicoctl {bin}/calicoctl.sh {bin}/calico-upgrade {bin}/k8s-certs-renew.sh {sysctl_file}`, ``},
+	{partInstall, stageFiles, shapePlainFile, `{bin}/kubelet {bin}/kubeadm {bin}/crictl {bin}/k8s-certs-renew.sh {sysctl_file}`, ``},
+	{partCRIDockerd, stageFiles, shapePlainFile, `
+		{bin}/cri-dockerd /etc/systemd/system/cri-dockerd.service /etc/systemd/system/cri-dockerd.socket`, ``},
 	{partInstall, stageFiles, shapeFile, `
-		/etc/systemd/system/kubelet.service /etc/systemd/system/calico-node.service
-		/etc/systemd/system/cri-dockerd.service /etc/systemd/system/cri-dockerd.socket
+		/etc/systemd/system/kubelet.service
 		/etc/systemd/system/k8s-certs-renew.service /etc/systemd/system/k8s-certs-renew.timer
 		/var/lib/systemd/timers/stamp-k8s-certs-renew.timer
-		/etc/crictl.yaml /etc/bash_completion.d/kubectl.sh /etc/bash_completion.d/crictl
+		/etc/crictl.yaml /etc/bash_completion.d/crictl
 		/etc/modules-load.d/kube_proxy-ipvs.conf /etc/modules-load.d/kubespray-br_netfilter.conf
-		/etc/modules-load.d/kubespray-kata-containers.conf
-		/etc/NetworkManager/conf.d/calico.conf /etc/NetworkManager/conf.d/k8s.conf`, ``},
+		/etc/modules-load.d/kubespray-kata-containers.conf /etc/NetworkManager/conf.d/k8s.conf`, ``},
 
 	{partDNS, stageFiles, shapeFile, `
 		/etc/systemd/resolved.conf.d/kubespray.conf /etc/dhcp/dhclient.d/zdnsupdate.sh /etc/dhcp/dhclient-exit-hooks.d/zdnsupdate`, ``},
@@ -128,7 +139,10 @@ var table = []row{
 
 	{partCRIO, stageRuntime, shapeData, `{crio_storage} /run/containers/storage`, crioData},
 	{partCRIO, stageRuntime, shapeTree, `/var/lib/crio /run/crio`, ``},
-	{partCRIO, stageFiles, shapeTree, `/etc/crio /etc/containers /usr/libexec/crio /etc/systemd/system/crio.service.d`, ``},
+	{partCRIO, stageFiles, shapeTree, `/etc/crio /usr/libexec/crio /etc/systemd/system/crio.service.d`, ``},
+	{partCRIO, stageFiles, shapeTree, `/etc/containers`, `policy.json mounts.conf storage.conf`},
+	{partCRIO, stageFiles, shapeTree, `/etc/containers/registries.conf.d`, `01-unqualified.conf 10-*.conf`},
+	{partCRIO, stageFiles, shapeTree, `/etc/containers/oci /etc/containers/oci/hooks.d`, onlyIfEmpty},
 	{partCRIO, stageFiles, shapePlainFile, `{bin}/crio {bin}/crio-status {bin}/pinns`, ``},
 	{partCRIO, stageFiles, shapeFile, `/etc/systemd/system/crio.service`, ``},
 
@@ -144,6 +158,7 @@ var table = []row{
 
 	{partEtcdCerts, stageCA, shapeFile, `{etcd_certs}/ca.pem`, ``},
 	{partNode, stageCA, shapeFile, `{certs}/ca.crt`, ``},
+	{partFormerCA, stageCA, shapeFile, formerCA, ``},
 }
 
 // kubeadmDeletes is what kubeadm reset deletes or empties, in any release, besides certificates.
@@ -152,7 +167,7 @@ var kubeadmDeletes = strings.Fields(`
 	/etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf
 	/etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf`)
 
-// part says what a path belongs to, and so which requests take it away.
+// part says what a path belongs to, and so what must be shown before it is deleted.
 type part string
 
 const (
@@ -164,20 +179,28 @@ const (
 	partEtcdInstall      part = "etcd install"       // the kubespray profile, with WipeEtcd
 	partEtcdPrograms     part = "etcd programs"      // the same, unless an etcd stays
 	partInstall          part = "install"            // the kubespray profile
-	partCNI              part = "cni"                // the kubespray profile, unless another tool uses CNI
-	partOVN              part = "ovn"                // the kubespray profile with Kube-OVN, unless the host runs Open vSwitch
-	partDNS              part = "dns"                // the kubespray profile
-	partContainerd       part = containerd           // the kubespray profile, unless the runtime is kept
+	partControlPlane     part = "control plane"      // the same, on a control plane: Kubespray gives a worker no kubectl
+	partHelm             part = "helm"               // the same, with helm_enabled
+	partCalico           part = "calico"             // the kubespray profile, with this kube_network_plugin
+	partCilium           part = "cilium"
+	partFlannel          part = "flannel"
+	partCRIDockerd       part = "cri-dockerd" // the kubespray profile, with Docker as the container_manager
+	partFormerCA         part = "former ca"   // a reset that leaves nothing for a deeper one
+	partCNI              part = "cni"         // the kubespray profile, unless another tool uses CNI
+	partOVN              part = "ovn"         // the kubespray profile with Kube-OVN, unless the host runs Open vSwitch
+	partDNS              part = "dns"         // the kubespray profile
+	partContainerd       part = containerd    // the kubespray profile, unless the runtime is kept
 	partCRIO             part = crio
 	partDocker           part = docker
 )
 
-// stage orders the deletions: data goes before the settings that name it, and the CA, by which a
+// stage orders the deletions: credentials and data go before the settings that name them, and the CA, by which a
 // half-reset host is known, goes last.
 type stage int
 
 const (
-	stageData stage = iota
+	stageCredentials stage = iota
+	stageData
 	stageRuntime
 	stageFiles
 	stageCA
@@ -227,23 +250,26 @@ func (p *plan) places() map[string][]string {
 		"crio_storage":       append(f.crioRoots(), usualCRIODir),
 		"docker_storage":     append(f.dockerRoots(), usualDockerDir),
 		"moved_kubelet_root": f.movedKubeletRoots(),
-		"root_kubeconfig":    f.rootKubeconfigs(),
-		"kubeconfig_backups": f.backups,
 		"api_proxy_dir":      proxyDir,
 		"api_proxy_file":     proxyFile,
 	}
 }
 
-// likelyPlaces are paths that places may give once the settings are known. Asking about them at
-// once saves a round trip.
+// likelyPlaces are paths that places may give, or that the host may prove to be Kubespray's. Asking about them at
+// once saves a round trip, and finds the packages that own them.
 func (p *plan) likelyPlaces() []string {
-	likely := slices.Concat([]string{rootKubeconfig}, etcdAnchors, kubeAnchors)
+	likely := slices.Concat(etcdAnchors, kubeAnchors)
 	if p.wipeEtcd {
 		likely = append(likely, etcdEnv, etcdEventsEnv, path.Join(p.layout.KubeConfigDir, "manifests/etcd.yaml"),
 			"/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd-events.service")
 	}
 	if p.options.kubespray() {
 		likely = append(likely, path.Clean(p.layout.NginxConfigDir), path.Clean(p.layout.SysctlFile))
+		for _, row := range table {
+			if row.part == partControlPlane || row.part == partHelm || row.part == partCalico {
+				likely = append(likely, expand(row.paths, map[string][]string{"bin": {p.layout.BinDir}})...)
+			}
+		}
 	}
 	return likely
 }

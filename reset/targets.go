@@ -50,7 +50,8 @@ func (p *plan) consult(known bool, question call) {
 	if p.asked[key] {
 		return
 	}
-	p.asked[key], p.consulted = true, append(p.consulted, question)
+	p.asked[key] = true
+	p.consulted = append(p.consulted, question)
 	if !known {
 		p.questions = append(p.questions, question)
 	}
@@ -89,7 +90,7 @@ func (p *plan) chooseTargets() {
 			case p.removesPart(row.part):
 				p.addTarget(at, row)
 			case (row.part == partEtcdCerts || row.part == partKubeadmEtcdCerts) && p.look(at).kind != kindAbsent,
-				row.stage == stageRuntime && !p.removesPart(part(p.layout.ContainerManager)) && p.look(at).kind != kindAbsent:
+				row.stage == stageRuntime && !p.removesRuntime() && p.look(at).kind != kindAbsent:
 				p.kept = append(p.kept, p.names(at)...)
 			}
 		}
@@ -97,6 +98,7 @@ func (p *plan) chooseTargets() {
 	p.spareKept()
 	p.spareVolumes()
 	p.sparePackaged()
+	p.chooseCredentials(places)
 	p.spareForeign()
 	p.spareHolders()
 	p.spareReadOnly()
@@ -106,7 +108,10 @@ func (p *plan) chooseTargets() {
 func (p *plan) addTarget(at string, r row) {
 	found := p.look(at)
 	file := r.shape == shapeFile || r.shape == shapePlainFile
-	t := target{path: at, real: found.place, stage: r.stage, shape: r.shape, own: r.own, emptied: r.shape == shapeContents, present: found.kind != kindAbsent}
+	t := target{
+		path: at, real: found.place, stage: r.stage, shape: r.shape, own: r.own,
+		emptied: r.shape == shapeContents, present: found.kind != kindAbsent,
+	}
 	if file {
 		t.shape = shapeFile
 	} else {
@@ -125,6 +130,21 @@ func (p *plan) addTarget(at string, r row) {
 	if !slices.Contains(p.targets, t) {
 		p.targets = append(p.targets, t)
 	}
+}
+
+// claims reports whether the table takes a path for the cluster's. below is the rest of the path after the nearest target.
+func (p *plan) claims(at string) (below string, claimed bool) {
+	nearest := ""
+	for _, t := range p.targets {
+		if !isInside(at, t.real) || len(t.real) < len(nearest) {
+			continue
+		}
+		below = strings.TrimPrefix(at[len(t.real):], "/")
+		entry, _, _ := strings.Cut(below, "/")
+		claimed = claimed && t.real == nearest || below == "" || t.own == "" || matchesAny(entry, t.own)
+		nearest = t.real
+	}
+	return below, claimed
 }
 
 // spareKept drops the targets that lie in a kept path. A bind mount can show a kept path inside a
@@ -253,7 +273,7 @@ func (p *plan) remains(t target, spared []string) bool {
 
 // paths is what the operator is shown: every target, under both names if a link leads to it.
 func (p *plan) paths() []string {
-	var all []string
+	all := p.editedKubeconfigs()
 	for _, t := range p.targets {
 		all = append(all, t.path, t.real)
 	}
@@ -261,10 +281,15 @@ func (p *plan) paths() []string {
 }
 
 // hostPaths are those of paths that an operator cannot know from the inventory and the manual: the
-// host's settings name them, or a link leads to them.
+// host's settings name them, a link leads to them, or they were found to be credentials.
 func (p *plan) hostPaths() []string {
 	f := p.facts
 	named := slices.Concat(f.movedKubeletRoots(), p.etcd.dirs, f.containerdRoots(), f.crioRoots(), f.dockerRoots())
+	for _, c := range p.credentials {
+		if !slices.ContainsFunc(p.targets, func(t target) bool { return t.real == c.path && t.stage != stageCredentials }) {
+			named = append(named, c.path)
+		}
+	}
 	expected := []string{
 		p.layout.EtcdDataDir, p.layout.EtcdEventsDataDir, p.layout.ContainerdStorageDir, "/run/containerd", usualCRIODir, usualDockerDir,
 	}
@@ -281,7 +306,12 @@ func (p *plan) hostPaths() []string {
 // outermost sorts paths, and drops those that another one holds.
 func outermost(paths []string) []string {
 	sorted := slices.Compact(slices.Sorted(slices.Values(paths)))
-	return slices.DeleteFunc(sorted, func(p string) bool {
-		return slices.ContainsFunc(paths, func(dir string) bool { return isBelow(p, dir) })
+	return slices.DeleteFunc(slices.Clone(sorted), func(p string) bool {
+		for ; p != path.Dir(p); p = path.Dir(p) {
+			if _, found := slices.BinarySearch(sorted, path.Dir(p)); found {
+				return true
+			}
+		}
+		return false
 	})
 }

@@ -1,16 +1,13 @@
 package reset
 
 import (
-	"fmt"
+	"path"
 	"slices"
 	"strings"
 )
 
-const (
-	// longestVolumePath is the kernel's limit. A longer path names nothing.
-	longestVolumePath = 4095
-	mostVolumesNamed  = 20
-)
+// longestVolumePath is the kernel's limit. A longer path names nothing.
+const longestVolumePath = 4095
 
 // spareVolumes keeps every volume that is, or lies in, a path that goes.
 //
@@ -19,14 +16,13 @@ const (
 // plan says so.
 func (p *plan) spareVolumes() {
 	var spared []string
-	var findings []Finding
 	for _, v := range p.volumes {
 		if v.Path == "" || len(v.Path) > longestVolumePath || strings.Contains(v.Path, "\x00") {
 			continue
 		}
 		// A relative path starts where the kubelet and the runtime work, which systemd makes the root.
 		found := p.trace("/" + strings.TrimPrefix(v.Path, "/"))
-		if found.real == "" {
+		if found.real == "" || v.OfPod && p.isClustersOwn(found.real) {
 			continue
 		}
 		inside, holds := p.placeVolume(found.real)
@@ -34,29 +30,32 @@ func (p *plan) spareVolumes() {
 			return !slices.ContainsFunc(p.targets, func(t target) bool { return isInside(link, t.real) })
 		})
 		spared = append(append(spared, inside...), links...)
+		if holds == "" {
+			p.volumeData = append(p.volumeData, found.real)
+		}
 		switch {
 		case found.silent:
-			findings = append(findings, Finding{
-				Code: codeNotChecked, Object: v.Name,
-				Message: fmt.Sprintf("the path %s of PersistentVolume %s could not be followed, because the mount at %s does not answer", v.Path, v.Name, found.real),
-				Remedy:  "if a link there points into a directory that the reset deletes, add its target to reset_keep_paths",
-			})
+			p.note(codeNotChecked, v.Name, "if a link there points into a directory that the reset deletes, add its target to reset_keep_paths",
+				"the path %s of %s could not be followed, because the mount at %s does not answer", v.Path, v, found.real)
 		case len(inside)+len(links) > 0:
-			findings = append(findings, Finding{
-				Code: codeVolumeKept, Object: v.Name,
-				Message: fmt.Sprintf("%s is kept, because PersistentVolume %s needs it", slices.Concat(inside, links)[0], v.Name),
-				Remedy:  "delete it yourself when you no longer need the volume's data",
-			})
-		case holds != "":
-			findings = append(findings, Finding{
-				Code: codeVolumeHolds, Object: v.Name,
-				Message: fmt.Sprintf("PersistentVolume %s uses %s, which contains directories of the cluster such as %s, and only the cluster's own files are deleted from it", v.Name, v.Path, holds),
-				Remedy:  "add any of them that you need to reset_keep_paths",
-			})
+			p.note(codeVolumeKept, v.Name, "delete it yourself when you no longer need the volume's data",
+				"%s is kept, because %s needs it", slices.Concat(inside, links)[0], v)
+		case holds != "" && !v.OfPod:
+			p.note(codeVolumeHolds, v.Name, "add any of them that you need to reset_keep_paths",
+				"%s uses %s, which contains directories of the cluster such as %s, and only the cluster's own files are deleted from it",
+				v, v.Path, holds)
 		}
 	}
 	p.spare(spared...)
-	p.findings = append(p.findings, shortened(findings)...)
+}
+
+// isClustersOwn is true for what a pod mounts to see the node, and not to keep its data: a directory
+// of the table, one of the entries that the table names in it, or the kubelet's pods and keys.
+func (p *plan) isClustersOwn(hostPath string) bool {
+	below, claimed := p.claims(hostPath)
+	entry, deeper, _ := strings.Cut(below, "/")
+	named := slices.ContainsFunc(p.targets, func(t target) bool { return t.real == path.Dir(hostPath) && t.own != "" })
+	return claimed && (below == "" || deeper == "" && named || entry == "pods" || entry == "pki")
 }
 
 // placeVolume returns the names that a volume's data has in the targets, and a target that the volume holds.
@@ -80,22 +79,4 @@ func (p *plan) placeVolume(volume string) (inside []string, holds string) {
 		}
 	}
 	return append(inside, p.aliases(locations)...), holds
-}
-
-// shortened keeps a plan readable on a host with thousands of volumes.
-func shortened(findings []Finding) []Finding {
-	var short []Finding
-	var codes []string
-	count := map[string]int{}
-	for _, f := range findings {
-		if count[f.Code]++; count[f.Code] <= mostVolumesNamed {
-			short = append(short, f)
-		} else if !slices.Contains(codes, f.Code) {
-			codes = append(codes, f.Code)
-		}
-	}
-	for _, code := range codes {
-		short = append(short, Finding{Code: code, Message: fmt.Sprintf("the finding %s applies to %d more PersistentVolumes", code, count[code]-mostVolumesNamed)})
-	}
-	return short
 }

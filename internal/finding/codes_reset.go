@@ -1,10 +1,12 @@
 package finding
 
 var resetKinds = []Kind{
-	{"volume-kept", Notice, 0, "A PersistentVolume is inside a path that the reset deletes. The volume is kept. After 20 " +
-		"volumes, one finding counts the rest."},
+	{"volume-kept", Notice, 0, "A PersistentVolume or an evicted pod's `hostPath` is inside a path that the reset deletes. " +
+		"It is kept. After 20 volumes, one finding counts the rest."},
 	{"volume-holds-cluster-files", Notice, 0, "A PersistentVolume contains paths that the reset deletes. Only the cluster's " +
 		"own files are deleted."},
+	{"credential-stays", Notice, 0, "A credential of the cluster is kept, for example because it is in a kept path or on a network mount."},
+	{"kubeconfig-edited", Notice, 0, "A kubeconfig on the host also serves other clusters. Only this cluster's entries are removed."},
 	{"foreign-files", Notice, 0, "A directory has entries that the cluster did not create. They are kept."},
 	{"packaged-files", Notice, 0, "A package owns some of the cluster's files. They are kept."},
 	{"unexpected-file", Notice, 0, "A path is a link, a mounted file, or another unexpected type of file. It is kept."},

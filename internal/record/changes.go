@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -81,6 +82,16 @@ func (k *Keeper) BeginStep(ctx context.Context, step string) error {
 func (k *Keeper) WithdrawStep(ctx context.Context, step string) error {
 	return k.edit(ctx, func(_ *corev1.Node, r *Record) error {
 		r.Began = slices.DeleteFunc(r.Began, func(begun string) bool { return begun == step })
+		return nil
+	})
+}
+
+// AddHostPaths comes before the evictions, since a later run finds the pods gone.
+func (k *Keeper) AddHostPaths(ctx context.Context, pods map[string]string) error {
+	return k.edit(ctx, func(_ *corev1.Node, r *Record) error {
+		all := maps.Clone(pods)
+		maps.Copy(all, r.HostPaths)
+		r.HostPaths = all
 		return nil
 	})
 }

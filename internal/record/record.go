@@ -91,6 +91,8 @@ type Record struct {
 	Drained string `json:"drained,omitempty"`
 	// Began names the steps that have begun to change something other than the Node and its pods.
 	Began []string `json:"began,omitempty"`
+	// HostPaths are the hostPath volumes of the evicted pods, each with the name of a pod. A reset keeps them.
+	HostPaths map[string]string `json:"hostPaths,omitempty"`
 }
 
 // On returns the Node's record, without the entries whose change is not on the Node.

@@ -155,6 +155,7 @@ func layout(v values) reset.Layout {
 		NginxConfigDir:       chosen("nginx_config_dir"),
 		SysctlFile:           chosen("sysctl_file_path"),
 		NetworkPlugin:        chosen("kube_network_plugin"),
-		StopGracePeriod:      v.duration("cri_stop_containers_grace_period"),
+		EtcdBackupDir:        chosen("etcd_backup_prefix"),
+		HelmEnabled:          v.flag("helm_enabled"),
 	}
 }

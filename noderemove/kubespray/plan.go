@@ -56,6 +56,14 @@ func (inv *Inventory) builder() (*noderemove.Builder, error) {
 	for _, o := range option.Rows() {
 		b.Option(o.Name, options.given(o)...)
 	}
+	// Kubespray's own default for this variable is 0, so it can only lengthen ours.
+	grace := reset.DefaultGracePeriod
+	for _, target := range append([]string{""}, inv.targets...) {
+		grace = max(grace, inv.read(target, layoutVars).duration("cri_stop_containers_grace_period"))
+	}
+	if grace > reset.DefaultGracePeriod && !options.chosen("reset_grace_period") {
+		b.ResetGracePeriod(grace)
+	}
 	return b, nil
 }
 

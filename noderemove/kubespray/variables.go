@@ -95,6 +95,8 @@ var layoutVars = []variable{
 	row("nginx_config_dir", absolutePath, "/etc/nginx"),
 	row("sysctl_file_path", absolutePath, "/etc/sysctl.d/99-sysctl.conf"),
 	row("kube_network_plugin", word, "calico"),
+	row("etcd_backup_prefix", absolutePath, "/var/backups"),
+	row("helm_enabled", boolean, false),
 	row("cri_stop_containers_grace_period", period, 0),
 }
 

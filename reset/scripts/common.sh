@@ -17,6 +17,12 @@ have() { command -v "$1" >/dev/null 2>&1; }
 
 exists() { [ -L "$1" ] || [ -e "$1" ]; }
 
+# enter DIRECTORY: the checks hold only if no link has come into the path since it was read.
+enter() {
+  cd -P "$1/" || exit
+  [ "${PWD%/}" = "$1" ] || fail problem "$1 now resolves to $PWD"
+}
+
 # within SECONDS COMMAND...: ends with 137 when the time is up. The shell in between can always be
 # killed, so this returns even if the kernel will not let go of the command.
 within() {

@@ -25,12 +25,6 @@ require_unmounted() {
   set +f
 }
 
-# enter DIRECTORY: the checks hold only if no link has come into the path since it was read.
-enter() {
-  cd -P "$1/" || exit
-  [ "${PWD%/}" = "$1" ] || fail problem "$1 now resolves to $PWD"
-}
-
 # erase PATH...: one rm for all is faster. The loop finds what it left, and says why.
 erase() {
   rm -rf -- "$@" 2>/dev/null && return 0
@@ -96,6 +90,9 @@ require_closed() {
 write_out() {
   within 30 sync -f -- "$@" >/dev/null 2>&1 9>&- || :
 }
+
+# keep_ca FILE TEXT: a host whose disk cannot take it only loses the chance of a deeper reset.
+keep_ca() { printf '%s' "$2" 2>/dev/null >"$1" || :; }
 
 # kubeadm_reset KUBEADM ENDPOINT: the two paths cannot exist. So kubeadm leaves the CA alone, and
 # does not wait for an API server. Whatever it fails to do is done by the actions that follow.

@@ -141,14 +141,19 @@ pods_killed() {
   pod_processes
   set --
   for pid in $pids; do
-    [ -n "$spared" ] && grep -qsF "pod$spared" "/proc/$pid/cgroup" || set -- "$@" "$pid"
+    if [ -z "$spared" ] || ! grep -qsF "pod$spared" "/proc/$pid/cgroup"; then set -- "$@" "$pid"; fi
   done
   killed "$@"
 }
 
-# kill_pods SPARED
+# kill_pods SPARED MOUNT...: no signal ends a process that has writes for a dead server, so name that mount.
 kill_pods() {
-  eventually 10 pods_killed "$1" || fail problem "processes of pods are still running after SIGKILL: $still_running"
+  eventually 10 pods_killed "$1" && return 0
+  shift
+  for point; do
+    within 2 stat -f "$point" >/dev/null 2>&1 9>&- || [ $? -ne 137 ] || fail mount-hung "$point"
+  done
+  fail problem "processes of pods are still running after SIGKILL: $still_running: reboot the host, then run again"
 }
 
 # containers_killed PATTERN: for root's shims and monitors whose command line matches. Such a

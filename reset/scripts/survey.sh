@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# shellcheck disable=SC2154 # common.sh sets pids and lock_file
 # Reads the host. Changes nothing.
 
 newline='
@@ -69,20 +70,6 @@ certificate() {
   say certificate "$1" "$content"
 }
 
-# backups FILE...: the copies that Ansible and Kubespray make before they change a file.
-backups() {
-  for original; do
-    for copy in "$original".*~ "$original".old; do
-      [ -f "$copy" ] || continue
-      say backup "$copy"
-      look "$copy"
-    done
-  done
-}
-
-# kubeconfigs TOPIC FILE: the CAs that a kubeconfig and its backups trust.
-kubeconfigs() { settings "$1" 'certificate-authority|server:' "$2" "$2".*~; }
-
 # find_remote_mounts LOCAL_TYPES: for trace.
 find_remote_mounts() {
   # shellcheck disable=SC2016 # the fields are awk's
@@ -130,6 +117,79 @@ trace() {
     fi
   done
   say trace "$asked" present "${at:-/}" "$@"
+}
+
+# show_kube_dirs: users from a directory service are not in /etc/passwd, but their homes are in /home.
+show_kube_dirs() {
+  {
+    cut -d : -f 6 /etc/passwd
+    ! answers /home || printf '%s\n' /home/*
+  } | sort -u | while IFS= read -r home; do
+    case $home in /dev | /proc | /sys | [!/]* | '') continue ;; esac
+    trace "${home%/}/.kube"
+    say kube-dir "${home%/}/.kube"
+  done
+}
+
+read_directories=''
+
+# read_files PATH: a file, or the files below a directory. It follows no link there, and reads no more
+# than 500 entries, 4 MiB and 5 levels, so that its time does not depend on what else is on the disk.
+read_files() {
+  say reading "$1"
+  entries_left=500 bytes_left=4194304
+  if [ -f "$1" ]; then
+    say searched "$1" "$1"
+    read_file "$1"
+  elif cd -P "$1" 2>/dev/null; then
+    set -- "$1" "$PWD"
+    cd /
+    say searched "$@"
+    read_directory "$2" 5 || say file "$2" '' 'it has too many files to search'
+  else
+    say searched "$1"
+  fi
+}
+
+# read_directory DIRECTORY LEVELS: fails when a limit is reached.
+read_directory() {
+  case $read_directories in *"$newline$1$newline"*) return 0 ;; esac
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    [ $((entries_left -= 1)) -gt 0 ] && [ "$bytes_left" -gt 0 ] || return 1
+    if ! answers "$entry"; then
+      say file "$entry" '' 'it is a mount that does not answer'
+    elif [ -L "$entry" ]; then
+      say file "$entry" '' 'it is a link'
+    elif [ -f "$entry" ]; then
+      read_file "$entry"
+    fi
+  done
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    case $entry in */.kube/cache | */.kube/http-cache) continue ;; esac
+    if ! answers "$entry" || [ -L "$entry" ] || [ ! -d "$entry" ]; then
+      continue
+    elif [ "$2" -gt 1 ]; then
+      read_directory "$entry" $(($2 - 1)) || return 1
+    else
+      say file "$entry" '' 'it is too deep to search'
+    fi
+  done
+  read_directories="$read_directories$newline$1$newline"
+}
+
+read_file() {
+  if [ ! -s "$1" ]; then
+    return 0
+  elif ! status=$(stat -c '%h %s' -- "$1" 2>/dev/null) || [ ! -r "$1" ]; then
+    say file "$1" '' 'it cannot be read'
+  elif [ "${status#* }" -gt 1048576 ]; then
+    say file "$1" '' 'it is larger than 1 MiB'
+  else
+    bytes_left=$((bytes_left - ${status#* }))
+    printf '5\0file\0%s\0' "$1"
+    head -c 1048576 -- "$1" 2>/dev/null | tr '\0' '?'
+    printf '\0\0%s\0' "${status% *}"
+  fi
 }
 
 # unit_settings TOPIC PATTERN UNIT
@@ -244,16 +304,11 @@ show_packaged() {
   done
 }
 
-# show_docker_containers DIRECTORY: their names. A stopped one has data too.
-show_docker_containers() {
-  client=$1/docker
-  [ -x "$client" ] || client=docker
-  [ -S /run/docker.sock ] || return 0
-  if names=$(within 5 "$client" --host unix:///run/docker.sock ps --all --format '{{.Names}}' 2>/dev/null); then
-    say docker-containers "$names"
-  else
-    say unread-containers
-  fi
+# docker_containers ROOT: their names, from the disk, since Docker may be stopped. A stopped container has data too.
+docker_containers() {
+  say reading "$1"
+  names=$(grep -saho '"Name": *"/[^"]*' "$1"/containers/*/config.v2.json | cut -d / -f 2)
+  say docker-containers "$1" "$names"
 }
 
 # Only the packages of a host whose package manager may change them.

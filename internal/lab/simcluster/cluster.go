@@ -39,6 +39,8 @@ type Config struct {
 	StartEtcd func(etcdtest.Config) (etcdtest.Cluster, error)
 	// RealSSH puts an SSH server before each host.
 	RealSSH bool
+	// RealReset leaves plans the library's own resetter, which is slower than [Resetter]. The hosts still execute nothing.
+	RealReset bool
 }
 
 // Hosts describes so many control planes with etcd (cp1, ...), workers (w1, ...) and hosts with etcd alone (e1, ...).
@@ -180,7 +182,10 @@ func (c *Cluster) Inventory() (hosts []noderemove.Host) {
 // NewPlan starts a plan that has the ways to the hosts and to etcd, and a simulated reset. The
 // caller adds the way to the API: [Cluster.Inventory] or [Cluster.RESTConfig].
 func (c *Cluster) NewPlan(names ...string) *noderemove.Builder {
-	b := noderemove.NewPlan(names...).WithConnector(c).WithResetter(Resetter{})
+	b := noderemove.NewPlan(names...).WithConnector(c)
+	if !c.cfg.RealReset {
+		b.WithResetter(Resetter{})
+	}
 	if c.cfg.StartEtcd == nil {
 		b.WithEtcdMembership(c.Memberships()...)
 	}

@@ -198,6 +198,9 @@ func (h *Host) answerTo(cmd executor.Command) (answer func() (string, error), wr
 	if cmd.Name == "read what the kubelet connects to" {
 		return func() (string, error) { return h.state.Listener, nil }, false
 	}
+	if strings.Contains(cmd.Script, callsMarker) {
+		return func() (string, error) { return h.playScript(cmd), nil }, cmd.Name != inspection
+	}
 	if program, ok := strings.CutPrefix(cmd.Name, "look for "); ok {
 		return func() (string, error) { return h.processArgs(program), nil }, false
 	}
@@ -215,17 +218,21 @@ func (h *Host) answerTo(cmd executor.Command) (answer func() (string, error), wr
 	}, true
 }
 
+func (h *Host) kubeletState() string {
+	if h.state.Kubelet {
+		return "active"
+	}
+	return "inactive"
+}
+
 func (h *Host) facts(paths string) string {
-	family, kubelet := "inet", "inactive"
+	family := "inet"
 	if strings.Contains(h.Address, ":") {
 		family = "inet6"
 	}
-	if h.state.Kubelet {
-		kubelet = "active"
-	}
 	pairs := []string{
 		"uid", fmt.Sprintln(h.state.UID), "machine-id", h.state.MachineID + "\n", "boot-id", h.state.BootID + "\n",
-		"addresses", fmt.Sprintf("2: eth0    %s %s/24 scope global eth0\n", family, h.Address), "kubelet", kubelet + "\n",
+		"addresses", fmt.Sprintf("2: eth0    %s %s/24 scope global eth0\n", family, h.Address), "kubelet", h.kubeletState() + "\n",
 	}
 	for path := range strings.SplitSeq(paths, "\n") {
 		if content, found := h.state.Files[path]; found {

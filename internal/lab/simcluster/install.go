@@ -23,8 +23,8 @@ const (
 	manifestDir = "/etc/kubernetes/manifests/"
 	nginxConf   = "/etc/nginx/nginx.conf"
 	etcdCA      = "/etc/ssl/etcd/ssl/ca.pem"
-	etcdCert    = "/etc/ssl/etcd/ssl/client.pem"
-	etcdKey     = "/etc/ssl/etcd/ssl/client-key.pem"
+	etcdCert    = "/etc/ssl/etcd/ssl/member-host.pem"
+	etcdKey     = "/etc/ssl/etcd/ssl/member-host-key.pem"
 )
 
 const (
@@ -85,6 +85,7 @@ func (h *Host) installEtcd() {
 		for _, setting := range [][2]string{
 			{"advertise-client-urls", h.url(e.port)}, {"initial-advertise-peer-urls", h.url(e.port + 1)},
 			{"initial-cluster", strings.Join(peers, ",")}, {"trusted-ca-file", etcdCA}, {"cert-file", etcdCert}, {"key-file", etcdKey},
+			{"data-dir", "/var/lib/" + e.name},
 		} {
 			args = append(args, "--"+setting[0]+"="+setting[1])
 			env += "ETCD_" + strings.ToUpper(strings.ReplaceAll(setting[0], "-", "_")) + "=" + setting[1] + "\n"
@@ -118,6 +119,7 @@ func (h *Host) installStaticPod(program string, args []string) {
 	for _, arg := range append([]string{program}, args...) {
 		manifest += argumentPrefix + arg + "\n"
 	}
+	manifest += "    volumeMounts: [{name: host, mountPath: /}]\n  volumes: [{name: host, hostPath: {path: /}}]\n"
 	path := manifestDir + program + ".yaml"
 	h.state.Files[path], h.staticPods[path] = manifest, &staticPod{original: manifest}
 }

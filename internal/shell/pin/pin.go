@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
@@ -23,6 +24,15 @@ const Refusal = "noderemove: not the expected machine"
 func Check(machineID, bootID string) string {
 	return fmt.Sprintf(`[ "$(cat /proc/sys/kernel/random/boot_id; cat /etc/machine-id || cat /var/lib/dbus/machine-id)" = "$(printf '%%s\n' %s %s)" ]`+
 		" 2>/dev/null || { echo '%s' >&2; exit 1; }\n", shellescape.Quote(bootID), shellescape.Quote(machineID), Refusal)
+}
+
+// IsThisMachine reports whether the program itself runs on that boot of that machine.
+func IsThisMachine(machineID, bootID string) bool {
+	read := func(file string) string {
+		content, _ := os.ReadFile(file) // only Linux has these files
+		return strings.TrimSpace(string(content))
+	}
+	return bootID != "" && bootID == read("/proc/sys/kernel/random/boot_id") && strings.EqualFold(machineID, read("/etc/machine-id"))
 }
 
 type pinned struct {

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // VolumePath is a local or hostPath PersistentVolume.
@@ -78,4 +80,26 @@ func (v VolumePath) Admits(node *corev1.Node) bool {
 	// The scheduler and the kubelet match a volume by labels alone, and ignore matchFields.
 	matches, err := v.affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: node.Labels}})
 	return matches || err != nil
+}
+
+// PodHostPaths returns the hostPath volumes of the pods that a drain takes from a Node, each with the name of a pod.
+func PodHostPaths(ctx context.Context, client kubernetes.Interface, node string) (map[string]string, error) {
+	pods := map[string]string{}
+	onNode := metav1.ListOptions{FieldSelector: "spec.nodeName=" + node}
+	err := kube.EachPage(ctx, client.CoreV1().Pods("").List, onNode, func(page *corev1.PodList) bool {
+		for _, pod := range page.Items {
+			owner := metav1.GetControllerOf(&pod)
+			stays := pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || owner != nil && owner.Kind == "DaemonSet"
+			for _, v := range pod.Spec.Volumes {
+				if v.HostPath != nil && !stays && pod.Spec.NodeName == node {
+					pods[path.Join("/", v.HostPath.Path)] = pod.Namespace + "/" + pod.Name
+				}
+			}
+		}
+		return true
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the pods, whose hostPath volumes the reset must keep: %w", err)
+	}
+	return pods, nil
 }

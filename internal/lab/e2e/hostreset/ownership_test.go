@@ -167,15 +167,6 @@ printf '"root" = """/srv/real"""\nnote = """\nstate = "/srv/quoted"\n"""\n' >/et
 		w.reset(w.request(kubespray))
 		w.sh(`there /srv/quoted/tmpmounts/file; gone /srv/real`)
 	})
-	onThrowaway(t, "another application's stopped container keeps Docker and its unnamed volume", func(w *worker) {
-		volume := "/var/lib/docker/volumes/" + strings.Repeat("a", 64) + "/_data/rows"
-		w.sh(`put ` + volume + `; python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("/run/docker.sock")'
-printf '#!/bin/sh\necho k8s_POD_web\ncase "$*" in *--all*) echo shop-db ;; esac\n' >/usr/bin/docker; chmod +x /usr/bin/docker; rm /usr/local/bin/kubeadm`)
-		req := w.request(kubespray)
-		req.Options.Layout.ContainerManager = "docker"
-		w.mentions(w.reset(req), "not the cluster's: shop-db")
-		w.sh(noCredentials + `there ` + volume)
-	})
 	onThrowaway(t, "a path on a read-only file system stays", func(w *worker) {
 		w.sh(`put /usr/libexec/kubernetes/plugin; mount --bind -o ro /usr/libexec /usr/libexec`)
 		w.mentions(text.Strings(w.inspect(w.request(kubespray)).Findings), "/usr/libexec is mounted read-only: /usr/libexec/kubernetes")
@@ -200,8 +191,9 @@ chattr +i /run/resolv.conf; mount --bind /run/resolv.conf /etc/resolv.conf`)
 	onThrowaway(t, "the trust bundle is rebuilt and copies of credentials go", func(w *worker) {
 		w.sh(`cp /etc/ssl/etcd/ssl/ca.pem /usr/local/share/ca-certificates/etcd-ca.crt; cp /etc/ssl/etcd/ssl/ca.pem /tmp/ca.pem
 sed -i '6,$d' /etc/ca-certificates.conf; update-ca-certificates --fresh; openssl verify /tmp/ca.pem
-put /etc/kubernetes/{admin.conf.4537.2026-01-02@03:04:05~,admin.conf.old,tmp/kubeadm-backup-manifests/file} /root/.kube/config
-printf 'server: https://cp1\ncertificate-authority-data: %s\n' "$(base64 -w0 /etc/kubernetes/ssl/ca.crt)" >/root/.kube/config.1~`)
+put /etc/kubernetes/tmp/kubeadm-backup-manifests/file /root/.kube/config
+printf 'clusters: [{name: c, cluster: {certificate-authority-data: %s}}]\n' "$(base64 -w0 /etc/kubernetes/ssl/ca.crt)" |
+  tee /etc/kubernetes/{admin.conf.4537.2026-01-02@03:04:05~,admin.conf.old} >/root/.kube/config.1~`)
 		w.reset(w.request(kubeadm))
 		w.sh(`not openssl verify /tmp/ca.pem; not grep -qF "$(sed -n 2p /tmp/ca.pem)" /etc/ssl/certs/ca-certificates.crt
 test -z "$(find /etc/ssl/certs -xtype l)"

@@ -88,9 +88,9 @@ test "$(cat /etc/dhcp/dhclient.conf)" = $'timeout 30;\nretry 60;'`)
 
 func kubeadmKeeps(w *worker) {
 	w.sh(startForeignContainer + `
-put /root/.kube/cache/own /etc/kubernetes/admin.conf
-cp /etc/kubernetes/admin.conf /root/.kube/config
-cp /etc/kubernetes/manifests/nginx-proxy.yml /root/`)
+put /root/.kube/cache/own
+cp /etc/kubernetes/kubelet.conf /root/.kube/config
+cp /etc/kubernetes/{manifests/nginx-proxy.yml,kubeadm-config.yaml} /root/`)
 	options := kubeadm
 	options.GracePeriod = new(5 * time.Second)
 	if warnings := w.reset(w.request(options)); len(warnings) > 0 {
@@ -107,7 +107,7 @@ test -z "$(crictl pods -q)"`)
 	if node := w.do("", "kubectl", "get", "node", w.name, "--ignore-not-found"); node != "" {
 		w.Fatalf("registered again: %s", node)
 	}
-	w.sh(`mv /root/nginx-proxy.yml /etc/kubernetes/manifests/; kubeadm join --config /etc/kubernetes/kubeadm-config.yaml`)
+	w.sh(`mv /root/nginx-proxy.yml /etc/kubernetes/manifests/; kubeadm join --config /root/kubeadm-config.yaml`)
 	w.lab.WaitForJoin(w.name)
 }
 
@@ -145,7 +145,7 @@ mkdir /var/lib/kubelet/volume; mount --bind /srv/volume /var/lib/kubelet/volume
 put $'/srv/it\'s $(touch pwned) \x60touch pwned\x60;\n* [a]\\/member/db'
 iptables -A INPUT -p tcp --dport 9999 -j DROP`)
 	options := kubespray
-	options.KeepRuntime, options.KeepFirewall, options.KeepNetwork = true, true, true
+	options.KeepRuntime, options.KeepNetwork = true, true
 	options.KeepPaths = []string{"/var/lib/kubelet/plugins/mine/deep/", "/var/lib/kubelet/volume", "/etc/kubernetes/pki/own.key", "/opt/cni", "/var/log/pods/absent"}
 	options.Layout.EtcdDataDir, options.Layout.NetworkPlugin = hostile, "calico"
 	req := w.request(options)

@@ -58,7 +58,7 @@ new_ca /etc/kubernetes/ssl/ca.crt; new_ca /etc/ssl/etcd/ssl/ca.pem
 echo 'clusterDNS: [10.96.0.10]' >/var/lib/kubelet/config.yaml
 `
 
-func newThrowaway(t *testing.T) throwaway {
+func newThrowaway(t testing.TB) throwaway {
 	t.Helper()
 	rootfs := filepath.Join(cmp.Or(os.Getenv("LAB_DIR"), "/var/tmp/noderemove-lab"), "cache", "rootfs")
 	var stderr bytes.Buffer
@@ -85,7 +85,7 @@ func newThrowaway(t *testing.T) throwaway {
 }
 
 // newCgroup makes a cgroup below which a test may make those of pods, and returns its descriptor.
-func newCgroup(t *testing.T) int {
+func newCgroup(t testing.TB) int {
 	t.Helper()
 	mounts, err := os.ReadFile("/proc/self/mounts")
 	unified := regexp.MustCompile(`(?m)^\S+ (\S+) cgroup2 `).FindSubmatch(mounts)

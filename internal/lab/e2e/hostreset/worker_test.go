@@ -67,17 +67,21 @@ put() { for p; do mkdir -p -- "${p%/*}"; echo canary >"$p"; done; }
 empty() { for p; do test -d "$p"; test -z "$(ls -A "$p")" || { echo "not empty: $p" >&2; return 1; }; done; }
 `
 
+func commandOf(script string) executor.Command {
+	return executor.Command{Name: "the test's script", Script: "set -e\n" + checks + "{\n" + script + "\n} </dev/null"}
+}
+
 func (w *worker) sh(script string) string {
 	w.Helper()
-	script = checks + "{\n" + script + "\n} </dev/null"
+	cmd := commandOf(script)
 	if host, ok := w.root.(throwaway); ok {
-		result, err := host.run(w.Context(), "bash", executor.Command{Name: "the test's script", Script: "set -e\n" + script})
+		result, err := host.run(w.Context(), "bash", cmd)
 		if err != nil {
 			w.Fatal(err)
 		}
 		return strings.TrimSpace(string(result.Stdout))
 	}
-	out, err := w.lab.TrySh(w.name, script)
+	out, err := w.lab.TrySh(w.name, cmd.Script)
 	if err != nil {
 		w.Fatal(err)
 	}
