@@ -29,20 +29,20 @@ run_suite() {
 # run_wide_suite [VARIANT... | volumes]. One test takes each variant apart, so there is nothing to
 # restore. The tests with the CSI driver run on the ordinary lab.
 run_wide_suite() {
-  local variant failed=() lab=$HERE/lab wide=./internal/lab/e2e/wide
+  local variant broken=() lab=$HERE/lab wide=./internal/lab/e2e/wide
   (($#)) || set -- "${VARIANTS[@]}" volumes
   for variant; do [[ $variant == volumes ]] || (use_variant "$variant"); done
   prepare_suite "$wide"
   for variant; do
     if [[ $variant == volumes ]]; then
-      suite_on host -run TestVolumes "$wide" || failed+=("$variant")
+      suite_on host -run TestVolumes "$wide" || broken+=("$variant")
       continue
     fi
     say "testing the variant $variant"
     "$lab" down && "$lab" install "$variant" && "$lab" up --variant "$variant" && "$lab" workload &&
-      "$lab" run "${GO_TEST[@]}" -skip TestVolumes "$wide" || failed+=("$variant")
+      "$lab" run "${GO_TEST[@]}" -skip TestVolumes "$wide" || broken+=("$variant")
   done
-  ((${#failed[@]} == 0)) || die "these variants failed: ${failed[*]}"
+  ((${#broken[@]} == 0)) || die "these variants failed: ${broken[*]}"
 }
 
 # run_hosts_suite [GO_TEST_FLAG...]
