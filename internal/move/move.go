@@ -329,7 +329,10 @@ func (a *attempt) stopUsers(ctx context.Context, volumes []*corev1.PersistentVol
 		return fmt.Errorf("the pod %s uses the volume on %s, which has other files; delete that pod", nameOf(users[i]), users[i].Spec.NodeName)
 	}
 	a.Progress("evicting " + text.Count(len(users), "pod"))
-	return a.Evict(ctx, users)
+	if err := a.Evict(ctx, users); err != nil {
+		return err
+	}
+	return a.checkUnused(ctx, volumes...)
 }
 
 // repoint replaces the volume, because its node affinity cannot be changed. No pod can start while it
@@ -337,9 +340,6 @@ func (a *attempt) stopUsers(ctx context.Context, volumes []*corev1.PersistentVol
 func (a *attempt) repoint(ctx context.Context, saved *corev1.PersistentVolume, c *copier) error {
 	moved := relocated(saved, a.from, a.to)
 	for range 3 { // The old Node's static provisioner may take the name first.
-		if err := a.checkUnused(ctx, saved); err != nil {
-			return err
-		}
 		held, err := a.hold(ctx, saved)
 		if err != nil {
 			return err
@@ -360,11 +360,11 @@ func (a *attempt) repoint(ctx context.Context, saved *corev1.PersistentVolume, c
 	return fmt.Errorf("something else keeps creating PersistentVolume %s; pause it", saved.Name)
 }
 
-func (a *attempt) checkUnused(ctx context.Context, pv *corev1.PersistentVolume) error {
-	users, err := a.placedUsers(ctx, pv)
+func (a *attempt) checkUnused(ctx context.Context, volumes ...*corev1.PersistentVolume) error {
+	users, err := a.placedUsers(ctx, volumes...)
 	if err == nil && len(users) > 0 {
-		return fmt.Errorf("the pod %s has been placed on %s again, and uses %s; scale its workload to 0 for the move",
-			nameOf(users[0]), users[0].Spec.NodeName, claimOf(pv))
+		return fmt.Errorf("the pod %s has been placed on %s again; scale its workload to 0 for the move",
+			nameOf(users[0]), users[0].Spec.NodeName)
 	}
 	return err
 }
