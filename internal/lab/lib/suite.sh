@@ -17,6 +17,7 @@ run_suite() {
     --scheduler) install_all; compare_with_scheduler -clusters 200 "${@:2}"; return ;;
     --release) prepare_suite "$e2e/release"; suite_on host "$e2e/release"; return ;;
     --once) on_host=(-skip "$STACKED_TESTS|$SLOW_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;
+    --moving) run_moving_suite "${@:2}"; return ;;
     *) die "unknown option: $1" ;;
   esac
   prepare_suite "$e2e/..."
