@@ -112,6 +112,6 @@ func (r Request) policy() pods.Policy {
 	return pods.Policy{
 		Node: r.Node.Name, Skip: r.Skip, WaitFor: r.WaitFor, HonorMarks: r.HonorMarks, Accepts: r.Accepts,
 		GracePeriod: r.GracePeriod, MinGracePeriod: r.MinGracePeriod, NoWait: r.NoWait,
-		Surge: r.Surge, SafeSurge: r.SafeSurge, Stranded: r.Stranded, Temporary: r.Temporary,
+		Surge: r.Surge, SafeSurge: r.SafeSurge, Stranded: r.Stranded, Temporary: r.Temporary, Only: r.Only, Moves: r.Moves,
 	}
 }

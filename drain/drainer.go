@@ -51,6 +51,11 @@ type Request struct {
 	MinGracePeriod time.Duration
 	// Skip selects pods to leave in place. Nil selects none.
 	Skip labels.Selector
+	// Only, if it is not empty, leaves every other pod in place.
+	Only []Pod
+	// Moves says, by the name of a PersistentVolume, that it moves off the node
+	// before the drain (nil), or why it cannot. A preview reports nothing about one that moves.
+	Moves map[string]error
 	// NoWait requests each eviction once and does not wait. Use it for a node whose
 	// kubelet does not respond. Pods that remain are listed in Result.Left and are
 	// not an error.

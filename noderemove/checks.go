@@ -36,6 +36,7 @@ var checks = []check{
 	{cluster: checkNobodyIsCutOff, only: onRemoval},
 	{target: checkIsNoJumpHost, only: onRemoval},
 	{target: checkDoesNotRunTheCaller, only: onEviction},
+	{target: checkMovesAreFinished},
 	{target: checkSteps, only: onEviction},
 	{target: checkPreview, only: onEviction},
 	{target: checkUndo, only: []Operation{OperationUndo}},
@@ -145,10 +146,7 @@ func (v *survey) reviewRights(ctx context.Context) {
 func (v *survey) neededRights() []kube.Right {
 	rights := append(clusterfacts.Rights(), kube.Right{Verb: "patch", Resource: "nodes"})
 	if !v.cfg.drainOnly && v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
-		for verb, name := range map[string]string{"create": "", "get": lease.Name, "update": lease.Name} {
-			right := kube.Right{Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: lease.Namespace, Name: name}
-			rights = append(rights, right)
-		}
+		rights = append(rights, lease.Rights()...)
 	}
 	for _, row := range v.cfg.steps {
 		needs := row.rights

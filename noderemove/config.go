@@ -52,11 +52,14 @@ type config struct {
 	etcdConfigs []etcdmember.Config
 	resetter    reset.Resetter
 	deleter     NodeDeleter
+	mover       VolumeMover
 
 	wrapDrainer  []func(drain.Drainer) drain.Drainer
 	wrapEtcd     []func(etcdmember.EtcdMembership) etcdmember.EtcdMembership
 	wrapResetter []func(reset.Resetter) reset.Resetter
 	wrapDeleter  []func(NodeDeleter) NodeDeleter
+	wrapMover    []func(VolumeMover) VolumeMover
+	gates        []Gate
 	customSteps  []CustomStep
 	checks       []func(context.Context, Target) error
 
@@ -114,8 +117,11 @@ const (
 	tagAll        = "all"
 )
 
+// tagGate is always selected, so that no choice of steps gets past the last gate by accident.
+const tagGate = "gate"
+
 func (c *config) selects(tag string) bool {
-	return len(c.tags) == 0 || slices.Contains(c.tags, tagAll) || slices.Contains(c.tags, tag)
+	return len(c.tags) == 0 || tag == tagGate || slices.Contains(c.tags, tagAll) || slices.Contains(c.tags, tag)
 }
 
 // chooses takes a step's name as a tag too.

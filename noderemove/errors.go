@@ -49,6 +49,8 @@ var (
 	// ErrPlanOutdated means that the cluster has changed, and a run would do more
 	// than what was confirmed.
 	ErrPlanOutdated = reason.ErrPlanOutdated
+	// ErrCannotMove means that the plan has found no way to move a volume, or has found an unfinished move.
+	ErrCannotMove = errors.New("a volume cannot move")
 	// ErrLock means that the run could not get the lock in time, or has lost it.
 	ErrLock = errors.New("this run does not hold the lock")
 
@@ -107,6 +109,7 @@ var causes = []struct {
 	{"host-key", lasts, is(executor.ErrUnknownHostKey)},
 	{"host-denied", lasts, is(executor.ErrDenied)},
 	{"host-unreachable", passes, is(executor.ErrUnreachable, executor.ErrConnectionLost)},
+	{"cannot-move", lasts, is(ErrCannotMove)},
 	{"reset-refused", lasts, is(reset.ErrRefused)},
 	{"reset-failed", passes, as[*reset.ActionError]},
 	{"reset-failed", lasts, as[*reset.LeftoversError]},

@@ -23,6 +23,7 @@ type parts struct {
 	drainer  drain.Drainer
 	resetter reset.Resetter
 	deleter  NodeDeleter
+	mover    VolumeMover
 }
 
 var purposes = map[Operation]gather.Purpose{
@@ -60,11 +61,12 @@ func (c *config) open(ctx context.Context, earlier gather.Hints) (*parts, error)
 	drainer, drainerErr := wrapped("WrapDrainer", cmp.Or[drain.Drainer](c.drainer, pods), c.wrapDrainer)
 	resetter, resetterErr := wrapped("WrapResetter", cmp.Or[reset.Resetter](c.resetter, reset.New()), c.wrapResetter)
 	deleter, deleterErr := wrapped("WrapNodeDeleter", cmp.Or(c.deleter, NewNodeDeleter(session.Client)), c.wrapDeleter)
-	if err := cmp.Or(drainerErr, resetterErr, deleterErr); err != nil {
+	mover, moverErr := wrapped("WrapVolumeMover", cmp.Or(c.mover, NewVolumeMover(session.Client)), c.wrapMover)
+	if err := cmp.Or(drainerErr, resetterErr, deleterErr, moverErr); err != nil {
 		session.Close()
 		return nil, err
 	}
-	return &parts{session: session, pods: pods, drainer: drainer, resetter: resetter, deleter: deleter}, nil
+	return &parts{session: session, pods: pods, drainer: drainer, resetter: resetter, deleter: deleter, mover: mover}, nil
 }
 
 func wrapped[Part any](method string, part Part, wrappers []func(Part) Part) (Part, error) {

@@ -71,6 +71,8 @@ type Target struct {
 	Steps []StepState      `json:"steps"`
 	Drain drain.Preview    `json:"drain,omitzero"`
 	Reset reset.Inspection `json:"reset,omitzero"`
+	// Moves are the volumes that will move. In an undo, they are those whose move is unfinished.
+	Moves []VolumeMove `json:"moves,omitempty"`
 
 	references []Reference
 }

@@ -52,6 +52,8 @@ type TargetReport struct {
 	// it is not too late.
 	CanUndo bool        `json:"canUndo"`
 	Steps   []StepState `json:"steps"`
+	// MovedVolumes have moved off it, in this run or an earlier one.
+	MovedVolumes []VolumeMove `json:"movedVolumes,omitempty"`
 	// Evicted are the running pods that this run has evicted.
 	Evicted []drain.Pod `json:"evicted,omitempty"`
 	// DeletedPaths are those that the reset deleted, or from which it deleted the cluster's files.

@@ -76,7 +76,8 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 	}
 	defer parts.session.Close()
 	r.origin = Origin{User: parts.session.WhoAmI(ctx), Reason: r.cfg.Text(option.Reason), Started: r.journal.started}
-	if !r.cfg.drainOnly && slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), func(s scope) bool { return s.locks }) {
+	needsLock := func(s scope) bool { return s.locks && !r.cfg.drainOnly || len(s.moves) > 0 }
+	if slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), needsLock) {
 		if r.failed(StepLock, r.lock(ctx, parts.session, abort)) {
 			return
 		}

@@ -66,7 +66,7 @@ func (r *run) decideAgain(ctx context.Context, t *target) error {
 	}
 	out := &verdict{refusals: &problems{}}
 	for _, s := range t.steps() {
-		if b, again := s.base(), decideStep(s); !b.begun && again.Status != unlisted {
+		if b, again := s.base(), decideStep(s); !b.begun && !b.is(StatusDone) && again.Status != unlisted {
 			b.state = again
 		}
 	}
@@ -179,6 +179,9 @@ func (r *run) act(ctx context.Context, s step) (string, error) {
 	mayBeGone := b.row.has(onNode) && r.cfg.On(option.IgnoreMissing)
 	if mayBeGone && b.node.IsGone() {
 		return gone, nil
+	}
+	if b.row.has(onlyWaits) {
+		return s.act(ctx)
 	}
 	r.journal.changed.Store(true)
 	defer r.announceStep(ctx, b)()

@@ -25,6 +25,7 @@ type scope struct {
 	members   []etcdmember.ID
 	steps     []Step
 	paths     []string
+	moves     []string
 	preview   drain.Preview
 	locks     bool
 }
@@ -42,6 +43,9 @@ func scopeOf(t *target) scope {
 		s.members = append(s.members, m.ID)
 	}
 	slices.Sort(s.members)
+	for _, v := range shown.Moves {
+		s.moves = append(s.moves, fmt.Sprintf("%s to %s:%s", v.Claim, v.To, v.Path))
+	}
 	for _, step := range shown.Steps {
 		if step.Status == StatusPending {
 			s.steps = append(s.steps, step.Step)
@@ -54,6 +58,7 @@ func (s scope) checkNotBeyond(confirmed scope) error {
 	member, newMember := firstNotIn(s.members, confirmed.members)
 	step, newStep := firstNotIn(s.steps, confirmed.steps)
 	path, newPath := firstNotIn(s.paths, confirmed.paths)
+	volume, newMove := firstNotIn(s.moves, confirmed.moves)
 	switch {
 	case s.hasNode && (!confirmed.hasNode || s.nodeUID != confirmed.nodeUID):
 		return ErrNodeReplaced
@@ -65,6 +70,8 @@ func (s scope) checkNotBeyond(confirmed scope) error {
 		return outdated("it now runs etcd member %s", member)
 	case newStep:
 		return outdated("the step %s now has work to do", step)
+	case newMove:
+		return outdated("it would now move %s", volume)
 	case newPath:
 		return outdated("the reset would also delete %s", path)
 	}
@@ -106,6 +113,7 @@ func (v *survey) digest() string {
 	for _, t := range v.targets {
 		s := scopeOf(t)
 		lines = append(lines, fmt.Sprintf("target %q %q %q %v %q %q", t.name, s.nodeUID, s.machineID, s.members, s.steps, s.paths))
+		lines = append(lines, s.moves...)
 	}
 	for _, loss := range finding.Where(v.findings, Finding.IsLoss) {
 		lines = append(lines, fmt.Sprintf("loss %q %q", loss.Code, loss.Object))

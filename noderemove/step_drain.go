@@ -44,7 +44,7 @@ func restorePodsRights(*survey) []kube.Right { return []kube.Right{{Verb: "list"
 // drainRequest is what the preview and every step about pods start from.
 func (t *target) drainRequest() drain.Request {
 	req := drain.Request{
-		Node: t.drainNode(), RequireCordon: true, Guard: t.node.Allows, Accepts: t.accepts,
+		Node: t.drainNode(), RequireCordon: true, Guard: t.node.Allows, Accepts: t.accepts, Moves: t.moves,
 		NoWait:    t.now().IsUnreachable() || t.cfg.On(option.PoweredOff),
 		Temporary: !t.cfg.resets() && !t.cfg.runs(deletesNode),
 		Skip:      t.cfg.Selector(option.DrainSkipSelector),
@@ -74,11 +74,11 @@ func (t *target) accepts(loss Finding) bool {
 // stopMargin is how much longer than a grace period an attempt lasts, as in Kubespray's defaults.
 const stopMargin = time.Minute
 
-func (s *drainStep) timeout() time.Duration {
-	if s.cfg.IsSet(option.DrainTimeout) {
-		return s.cfg.Time(option.DrainTimeout)
+func (t *target) drainTimeout() time.Duration {
+	if t.cfg.IsSet(option.DrainTimeout) {
+		return t.cfg.Time(option.DrainTimeout)
 	}
-	return max(s.cfg.Time(option.DrainTimeout), s.preview.LongestGracePeriod+stopMargin)
+	return max(t.cfg.Time(option.DrainTimeout), t.preview.LongestGracePeriod+stopMargin)
 }
 
 func (s *drainStep) tries() int {
@@ -102,7 +102,7 @@ func (s *drainStep) decide() (Status, string) {
 	case s.now().IsUnreachable():
 		return StatusPending, "evict once, do not wait for pods"
 	}
-	grace, timeout, delay := "their own grace period", s.timeout(), s.cfg.Time(option.DrainRetryDelay)
+	grace, timeout, delay := "their own grace period", s.drainTimeout(), s.cfg.Time(option.DrainRetryDelay)
 	if period := s.cfg.Time(option.DrainGracePeriod); period >= 0 {
 		grace = fmt.Sprintf("grace %.0fs", period.Seconds())
 	}
@@ -247,7 +247,7 @@ func (s *drainStep) act(ctx context.Context) (_ string, err error) {
 }
 
 func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spent time.Duration) (string, error) {
-	tries, whole, delay := s.tries(), s.timeout(), s.cfg.Time(option.DrainRetryDelay)
+	tries, whole, delay := s.tries(), s.drainTimeout(), s.cfg.Time(option.DrainRetryDelay)
 	bypasses, ungraceful := s.cfg.On(option.DisableEviction), s.cfg.On(option.AllowUngraceful)
 	// Earlier runs have used up some of the tries, and a part of the next one.
 	try := min(1+int((spent+delay)/(whole+delay)), tries+1)
@@ -375,7 +375,7 @@ func (s *drainStep) taintIfStillOff(ctx context.Context) error {
 }
 
 func (s *drainStep) summarize(out *summary) {
-	out.Evicted = s.stopped
+	out.Evicted = append(out.Evicted, s.stopped...)
 	out.say(!s.node.IsGone() && s.holds(), "it is drained")
 	out.say(!s.node.IsGone() && s.is(StatusPending, StatusFailed), "it may still be running pods")
 	if s.did(wipesHost | deletesNode) {

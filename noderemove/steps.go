@@ -11,8 +11,13 @@ import (
 // steps is the order of a removal. The plan, the run, the tags, the rights, the report and the undo
 // are all read from it.
 var steps = []stepRow{
+	{name: StepGate, tag: tagPreRemove, goesWith: StepCordon, new: stepOf[gateStep], traits: onNode | allTargetsFirst | onlyWaits},
 	{name: StepCordon, tag: tagPreRemove, new: stepOf[cordonStep], traits: onNode | allTargetsFirst, undoName: "uncordon"},
 	{name: StepWait, tag: tagPreRemove, new: stepOf[waitStep], traits: onNode | needsCordon},
+	{
+		name: StepMove, tag: tagPreRemove, new: stepOf[moveStep], traits: onNode | needsCordon | movesVolumes,
+		rights: moveRights, undoRights: moveRights,
+	},
 	{
 		name: StepDrain, tag: tagPreRemove, new: stepOf[drainStep], traits: onNode | needsCordon | evicts, rights: drainRights,
 		undoName: "restore-pods", undoRights: restorePodsRights,
@@ -21,6 +26,7 @@ var steps = []stepRow{
 	{name: StepReplacements, tag: tagPreRemove, new: stepOf[replacementsStep], traits: onNode},
 	{name: StepLoadBalancers, tag: tagPreRemove, new: stepOf[loadBalancersStep], traits: onNode | needsCordon},
 	{name: StepRedirect, tag: tagEtcd, new: stepOf[redirectStep], traits: recorded | redirects},
+	{name: StepLastGate, tag: tagGate, new: stepOf[lastGateStep], traits: onlyWaits},
 	{
 		name: StepAPIServer, tag: tagReset, new: stepOf[apiServerStep], traits: recorded | afterDrain | logsIn | endsService,
 		undoName: "start-api-server",
@@ -36,13 +42,16 @@ var steps = []stepRow{
 
 // The steps of each node, in their order.
 const (
+	StepGate          Step = "gate"
 	StepCordon        Step = "cordon"
 	StepWait          Step = "wait"
+	StepMove          Step = "move"
 	StepDrain         Step = "drain"
 	StepVolumes       Step = "volumes"
 	StepReplacements  Step = "replacements"
 	StepLoadBalancers Step = "load-balancers"
 	StepRedirect      Step = "redirect"
+	StepLastGate      Step = "last-gate"
 	StepAPIServer     Step = "api-server"
 	StepEtcd          Step = "etcd"
 	StepReferences    Step = "references"
@@ -59,7 +68,7 @@ type stepRow struct {
 	// undoName is what an undo calls the step. Empty means "undo-" and its name.
 	undoName           Step
 	rights, undoRights func(*survey) []kube.Right
-	// goesWith is the built-in step with which the tags choose a custom one, and empty for a built-in step.
+	// goesWith is the built-in step with which the tags choose this one, if it is not chosen by its own name.
 	goesWith Step
 }
 
@@ -77,6 +86,8 @@ const (
 	recorded
 	// afterDrain steps act only if the cluster can still do without the target, and nothing new would be lost.
 	afterDrain
+	// onlyWaits steps leave no trace, not even an Event.
+	onlyWaits
 	// undoes marks the steps of an undo.
 	undoes
 
@@ -86,6 +97,7 @@ const (
 	logsIn
 
 	// What a step does to its target.
+	movesVolumes
 	evicts
 	awaitsVolumes
 	redirects

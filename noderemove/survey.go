@@ -52,6 +52,7 @@ func takeSurvey(ctx context.Context, cfg *config, parts *parts, r *run, refusals
 		v.reviewRights(ctx)
 	}
 	if v.isWhole() && len(v.missingRights) == 0 {
+		v.planMoves(ctx, refusals)
 		v.lookAhead(ctx, refusals)
 	}
 	v.check(refusals)

@@ -29,6 +29,8 @@ type target struct {
 	// preview is what the drain would do, and previewed when the cluster was last asked about its losses.
 	preview   drain.Preview
 	previewed time.Time
+	// moves is [drain.Request.Moves].
+	moves map[string]error
 
 	// current is the step that runs. stopped means that no further one will.
 	current Step

@@ -25,7 +25,7 @@ func (c *config) complete() error {
 		return p.err()
 	}
 	errs := slices.Concat(c.badOptions(), c.badHosts(), c.badExpectations(), c.addCustomSteps())
-	for _, err := range append(errs, c.badTags(), c.badOperation(), c.badSelector(), c.missingPart(), c.badSnapshotPath()) {
+	for _, err := range append(errs, c.placeGates(), c.badTags(), c.badOperation(), c.badSelector(), c.missingPart(), c.badSnapshotPath()) {
 		if err != nil {
 			p.refuse("", reason.Invalid("%w", err))
 		}
@@ -128,9 +128,11 @@ func (c *config) missingPart() error {
 		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
 	case c.removes() && c.On(option.UpdateSurvivors) && c.connector == nil:
 		return errors.New("update_survivors needs a way to reach hosts: call WithSSH or WithConnector")
+	case c.On(option.MoveVolumes) && c.connector == nil:
+		return errors.New("move_volumes needs a way to reach hosts: call WithSSH or WithConnector")
 	case len(c.memberships)+len(c.etcdConfigs) > len(gather.EtcdNames):
 		return errors.New("give at most two etcd clusters: the main one, then the one for events")
-	case hasNil(c.wrapDrainer) || hasNil(c.wrapEtcd) || hasNil(c.wrapResetter) || hasNil(c.wrapDeleter):
+	case hasNil(c.wrapDrainer) || hasNil(c.wrapEtcd) || hasNil(c.wrapResetter) || hasNil(c.wrapDeleter) || hasNil(c.wrapMover):
 		return errors.New("a Wrap method was given nil")
 	case slices.ContainsFunc(c.checks, func(check func(context.Context, Target) error) bool { return check == nil }):
 		return errors.New("WithCheck was given nil")

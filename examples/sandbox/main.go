@@ -1,11 +1,12 @@
-// Sandbox shows a finding, a surge, an undo and a removal on a cluster that it starts in its own
-// process. It needs Go and nothing else, and changes nothing on this machine.
+// Sandbox shows a finding, a surge, an undo, a refusal, a move and a removal on a cluster that it
+// starts in its own process. It needs Go and nothing else, and changes nothing on this machine.
 //
 //	go run ./examples/sandbox
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,8 +21,8 @@ import (
 
 const introduction = `This cluster runs inside this process, and ends with it.
   real       the plan with all its checks, the drain, and their requests to the API
-  simulated  the API server, etcd, the kubelets, the hosts and their reset: no
-             command is run on this machine
+  simulated  the API server, etcd, the kubelets, the hosts, their files and
+             their reset: no command is run on this machine
 `
 
 func main() {
@@ -42,6 +43,7 @@ func run(ctx context.Context, out io.Writer) error {
 	}
 	defer cluster.Close()
 	cluster.AddDeployment("shop", "w2")
+	cluster.AddLocalVolume("orders", "w1")
 
 	// Given hosts and a way to log in, a plan finds the API by itself. On a real cluster,
 	// start from noderemove.NewPlan and add WithSSH.
@@ -61,13 +63,19 @@ func run(ctx context.Context, out io.Writer) error {
 		{"Without a surge, the only pod of shop would be down for a while (--check)", newPlan("w2").DrainOnly(true).DrainSurge(false), true},
 		{"By default, its replacement starts first (--drain-only)", newPlan("w2").DrainOnly(true), false},
 		{"An undo puts w2 back in service (--undo)", newPlan("w2").Undo(true), false},
-		{"A worker and the control plane that leads etcd leave for good", newPlan("w1", "cp1"), false},
+		{"The removal of w1 is refused, because only w1 has the data of orders", newPlan("w1"), true},
+		{"That data moves (--move-volumes), and w1 leaves with the control plane that leads etcd", newPlan("w1", "cp1").MoveVolumes(true), false},
 	} {
+		fmt.Fprintf(out, "\n=== %d. %s\n\n", i+1, scene.title)
 		plan, err := scene.builder.Build(ctx)
+		if scene.onlyPlan && errors.Is(err, noderemove.ErrLossNotAccepted) {
+			fmt.Fprintln(out, "Refused:", err)
+			continue
+		}
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "\n=== %d. %s\n\n%s\n", i+1, scene.title, plan)
+		fmt.Fprintln(out, plan)
 		if scene.onlyPlan {
 			continue
 		}
@@ -97,5 +105,11 @@ func showCluster(ctx context.Context, out io.Writer, cluster *noderemovetest.Clu
 		return err
 	}
 	fmt.Fprintf(out, "\nNodes now: %s\netcd now:  %s, and it accepts writes\n", strings.Join(names, ", "), strings.Join(cluster.EtcdMembers(), ", "))
+	pod, err := cluster.Client().CoreV1().Pods("default").Get(ctx, "orders-0", metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	rows := strings.Count(cluster.VolumeFiles("orders", pod.Spec.NodeName)["rows"], "\n")
+	fmt.Fprintf(out, "orders:    runs on %s, and has %d rows\n", pod.Spec.NodeName, rows)
 	return nil
 }

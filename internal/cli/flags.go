@@ -24,7 +24,7 @@ type flags struct {
 	askPass, askBecomePass, askVaultPass bool
 	passwordFile, becomePasswordFile     string
 	undo, drainOnly, yes, ignoreMissing  bool
-	selector, expectPlan, reason         string
+	selector, expectPlan, reason, gate   string
 	kubeconfig, kubeContext, server      string
 	output, hostKeyChecking              choice
 	timeoutSeconds                       uint
@@ -84,6 +84,8 @@ func (f *flags) table() []flagGroup {
 		{names: "selector", to: single(&f.selector), notBlank: true, help: "choose the targets by a `SELECTOR` of Node labels"},
 		{names: "ignore-missing", to: toggle(&f.ignoreMissing), help: "treat a name that matches nothing as removed"},
 		{names: "expect-plan", to: single(&f.expectPlan), notBlank: true, help: "run only the plan with this `DIGEST`, which --check prints"},
+		{names: "gate", to: single(&f.gate), notBlank: true,
+			help: "wait until this `COMMAND` succeeds, before each cordon and each point of no return"},
 		{names: "server", to: single(&f.server), notBlank: true, help: "`URL` of the API server", unset: "from the kubeconfig"},
 		{names: "limit", short: "l", to: single(&f.cfg.Limit), ansible: true, notBlank: true, help: "narrow the targets to this `PATTERN`"},
 		{names: "list-hosts", to: toggle(&f.listHosts), ansible: true, help: "list the hosts without connecting"},
@@ -136,7 +138,8 @@ func (f *flags) table() []flagGroup {
 func allTags() []string {
 	groups := []string{"pre-remove", "etcd", "reset", "post-remove"}
 	steps := text.Strings([]noderemove.Step{
-		noderemove.StepCordon, noderemove.StepWait, noderemove.StepDrain, noderemove.StepVolumes, noderemove.StepReplacements,
+		noderemove.StepGate, noderemove.StepCordon, noderemove.StepWait, noderemove.StepMove,
+		noderemove.StepDrain, noderemove.StepVolumes, noderemove.StepReplacements,
 		noderemove.StepLoadBalancers, noderemove.StepRedirect, noderemove.StepAPIServer, noderemove.StepReferences, noderemove.StepDelete,
 	})
 	return slices.Concat(groups, steps, reset.Tags())

@@ -97,6 +97,9 @@ func (a *app) newBuilder(ctx context.Context, inv *kubespray.Inventory) (b *node
 	if a.reason != "" { // not as a variable, which would be a template
 		b.Reason(a.reason)
 	}
+	if a.gate != "" {
+		b.WithGate(commandGate(a.gate))
+	}
 	if a.expectPlan != "" {
 		b.ExpectDigest(a.expectPlan)
 	}

@@ -41,7 +41,9 @@ const (
 func (k Kind) Has(t Trait) bool { return k.Traits&t != 0 }
 
 // Kinds returns the whole table.
-func Kinds() []Kind { return slices.Concat(drainKinds, removalKinds, controlPlaneKinds, resetKinds) }
+func Kinds() []Kind {
+	return slices.Concat(drainKinds, removalKinds, controlPlaneKinds, resetKinds, moveKinds)
+}
 
 // Codes returns every code, sorted.
 func Codes() (codes []string) {

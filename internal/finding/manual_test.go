@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"testing"
 )
 
@@ -19,7 +20,8 @@ func TestTheManualHasTheTableOfCodes(t *testing.T) {
 	}
 	tables := map[string][]Kind{}
 	for subject, kinds := range map[string][]Kind{
-		"the drain": drainKinds, "the removal": removalKinds, "control planes": controlPlaneKinds, "the reset": resetKinds,
+		"the drain": drainKinds, "the removal": slices.Concat(removalKinds, moveKinds),
+		"control planes": controlPlaneKinds, "the reset": resetKinds,
 	} {
 		for _, kind := range kinds {
 			if name := "notices about " + subject; kind.Severity == Notice {

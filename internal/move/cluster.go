@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -26,6 +27,25 @@ func Rights() (rights []kube.Right) {
 	}
 	return append(rights,
 		kube.Right{Verb: "get", Resource: "persistentvolumeclaims"}, kube.Right{Verb: "patch", Resource: "persistentvolumeclaims"})
+}
+
+// Arrived returns those of the volumes that are bound on their new Node, and not on their old one.
+func Arrived(ctx context.Context, client kubernetes.Interface, volumes []Volume) (arrived []Volume, err error) {
+	from, fromErr := find(ctx, client.CoreV1().Nodes().Get, volumes[0].From)
+	to, toErr := find(ctx, client.CoreV1().Nodes().Get, volumes[0].To)
+	if from == nil || to == nil {
+		return nil, cmp.Or(fromErr, toErr)
+	}
+	for _, v := range volumes {
+		pv, err := cluster{client}.volume(ctx, v.Name)
+		if err != nil {
+			return arrived, err
+		}
+		if pv != nil && pv.Status.Phase == corev1.VolumeBound && claimOf(pv) == v.Claim && admits(pv, to) && !admits(pv, from) {
+			arrived = append(arrived, v)
+		}
+	}
+	return arrived, nil
 }
 
 // cluster has the requests of a move. Each can be repeated.

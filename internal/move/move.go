@@ -27,6 +27,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Volume is a PersistentVolume that moves, or has moved. The original stays at Path on From.
@@ -79,7 +80,7 @@ type mover struct{ cluster }
 type attempt struct {
 	cluster
 	Request
-	record
+	intent
 	from *corev1.Node
 	// to is nil if that Node has been deleted.
 	to *corev1.Node
@@ -90,7 +91,7 @@ const restoreTimeout = 15 * time.Second
 
 func (m mover) Move(ctx context.Context, req Request) error {
 	a, err := m.load(ctx, req)
-	if err == nil && a.record.Volumes == nil {
+	if err == nil && a.intent.Volumes == nil {
 		err = a.begin(ctx)
 	}
 	if err != nil {
@@ -104,14 +105,14 @@ func (m mover) Move(ctx context.Context, req Request) error {
 
 func (m mover) Undo(ctx context.Context, req Request) error {
 	a, err := m.load(ctx, req)
-	if err != nil || a.record.Volumes == nil {
+	if err != nil || a.intent.Volumes == nil {
 		return err
 	}
 	unmoved, err := a.restoreAll(ctx)
 	if err != nil {
 		return err
 	}
-	if len(unmoved) < len(a.record.Volumes) && a.to != nil {
+	if len(unmoved) < len(a.intent.Volumes) && a.to != nil {
 		req.ReadyTimeout = 0
 		return m.Move(ctx, req)
 	}
@@ -144,8 +145,8 @@ func (m mover) load(ctx context.Context, req Request) (*attempt, error) {
 		return nil, err
 	}
 	a.To = first.To
-	if i := slices.IndexFunc(records, func(r record) bool { return r.Volumes[0].Name == first.Name }); i >= 0 {
-		a.record = records[i]
+	if i := slices.IndexFunc(records, func(r intent) bool { return r.Volumes[0].Name == first.Name }); i >= 0 {
+		a.intent = records[i]
 	}
 	a.to, err = find(ctx, a.CoreV1().Nodes().Get, a.To)
 	return a, err
@@ -161,9 +162,9 @@ func (a *attempt) begin(ctx context.Context) error {
 		if pv == nil || pv.DeletionTimestamp != nil || claimOf(pv) != v.Claim || pathOf(pv) != v.Path {
 			return fmt.Errorf("PersistentVolume %s has changed since the plan was made; run the command again", v.Name)
 		}
-		a.record.Volumes = append(a.record.Volumes, savedFrom(pv, a.from))
+		a.intent.Volumes = append(a.intent.Volumes, savedFrom(pv, a.from))
 	}
-	users, err := a.users(ctx, a.record.Volumes)
+	users, err := a.users(ctx, a.intent.Volumes)
 	if err != nil {
 		return err
 	}
@@ -178,7 +179,7 @@ func (a *attempt) begin(ctx context.Context) error {
 
 // restoreAll makes every volume exist, and returns those that have not left the old Node.
 func (a *attempt) restoreAll(ctx context.Context) (unmoved []*corev1.PersistentVolume, err error) {
-	for _, saved := range a.record.Volumes {
+	for _, saved := range a.intent.Volumes {
 		pv, err := a.restore(ctx, saved)
 		if err != nil {
 			return nil, err
@@ -374,15 +375,15 @@ func (a *attempt) finish(ctx context.Context) error {
 	if a.to == nil {
 		return fmt.Errorf("the volumes have moved to %s, and that Node has been deleted", a.To)
 	}
-	for i, saved := range a.record.Volumes {
+	for i, saved := range a.intent.Volumes {
 		if !hasLeft(saved, a.from) {
-			a.record.Volumes[i] = relocated(saved, a.from, a.to)
+			a.intent.Volumes[i] = relocated(saved, a.from, a.to)
 		}
 	}
 	if err := a.save(ctx, a, a.from); err != nil {
 		return err
 	}
-	for _, moved := range a.record.Volumes {
+	for _, moved := range a.intent.Volumes {
 		if err := a.onCopy(ctx, moved, "release"); err != nil {
 			return err
 		}
@@ -406,7 +407,7 @@ func (a *attempt) awaitReady(ctx context.Context) error {
 	const creationTime = 30 * time.Second
 	start, reported := time.Now(), time.Time{}
 	return wait.Until(ctx, a.ReadyTimeout, 2*wait.Pause, func(ctx context.Context) error {
-		users, err := a.users(ctx, a.record.Volumes)
+		users, err := a.users(ctx, a.intent.Volumes)
 		waiting := slices.DeleteFunc(slices.Clone(users), isReady)
 		switch ready := len(users) - len(waiting); {
 		case err != nil:
@@ -435,7 +436,7 @@ func (a *attempt) retreat(ctx context.Context, cause error) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w; a claim may be Lost until you run the command again, or with --undo: %w", cause, err)
-	case ctx.Err() != nil || len(unmoved) < len(a.record.Volumes):
+	case ctx.Err() != nil || len(unmoved) < len(a.intent.Volumes):
 		return cause
 	}
 	if err := a.abandon(ctx); err != nil {
@@ -447,7 +448,7 @@ func (a *attempt) retreat(ctx context.Context, cause error) error {
 // abandon ends a move whose volumes exist. A spare volume is offered again only once it is empty.
 func (a *attempt) abandon(ctx context.Context) error {
 	var left error
-	for _, saved := range a.record.Volumes {
+	for _, saved := range a.intent.Volumes {
 		pv, err := a.volume(ctx, saved.Name)
 		if err != nil {
 			return err
@@ -470,11 +471,7 @@ func (a *attempt) abandon(ctx context.Context) error {
 	return a.forget(ctx, a, a.from)
 }
 
-func isUp(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
+func isUp(node *corev1.Node) bool { return kube.Readiness(node).Status == corev1.ConditionTrue }
 
 func isReady(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {

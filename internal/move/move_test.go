@@ -89,7 +89,7 @@ func TestMovedVolumeIsAsItsProvisionerExpects(t *testing.T) {
 			})
 			w.must(w.move("[data]>w2"))
 			pv := w.volume("data")
-			want.Annotations[move.MovedFrom] = "w1"
+			want.Annotations["kube-noderemove/moved-from"] = "w1"
 			if got := (metav1.ObjectMeta{Annotations: pv.Annotations, Labels: pv.Labels, OwnerReferences: pv.OwnerReferences}); !reflect.DeepEqual(got, want) {
 				w.Errorf("got %v, want %v", got, want)
 			}

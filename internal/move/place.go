@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/fit"
@@ -92,7 +93,7 @@ func (p *Planner) candidates(ctx context.Context, g *group) ([]*corev1.Node, err
 	rank := map[string]int{}
 	for _, pod := range slices.Concat(neighbors, p.arrivals(p.placed)) {
 		if slices.ContainsFunc(g.users, func(user *corev1.Pod) bool { return haveOneController(user, pod) }) {
-			rank[cmp.Or(pod.Spec.NodeName, pod.Spec.NodeSelector[corev1.LabelHostname])]++
+			rank[nodeOf(pod)]++
 		}
 	}
 	for _, node := range nodes {
@@ -125,7 +126,7 @@ func (p *Planner) arrivals(groups []*group) (pods []*corev1.Pod) {
 				continue
 			}
 			pod = pod.DeepCopy()
-			pod.Spec.NodeName = ""
+			pod.Spec.NodeName, pod.Status.NominatedNodeName = "", g.to.Name
 			pod.Spec.NodeSelector = labels.Merge(labels.Set{corev1.LabelHostname: g.to.Labels[corev1.LabelHostname]}, pod.Spec.NodeSelector)
 			pods = append(pods, pod)
 		}
@@ -166,8 +167,38 @@ func (p *Planner) whyPodsDoNotFit(ctx context.Context, g *group) (string, error)
 	case err != nil:
 		return "", err
 	}
-	return p.whyAffinityFails(ctx, g)
+	if why, err := p.whyAffinityFails(ctx, g); why != "" || err != nil {
+		return why, err
+	}
+	return p.whySpreadFails(ctx, g)
 }
+
+// whySpreadFails checks required topology spread constraints, as if no other node took pods.
+func (p *Planner) whySpreadFails(ctx context.Context, g *group) (string, error) {
+	i := slices.IndexFunc(g.users, fit.MustSpread)
+	if i < 0 {
+		return "", nil
+	}
+	neighbors, err := p.pods(ctx, g.users[i].Namespace, metav1.ListOptions{})
+	var peers []fit.Peer
+	for _, pod := range slices.Concat(neighbors, p.arrivals(p.placed)) {
+		if node := nodeOf(pod); node != g.from.Name || slices.Contains(g.users, pod) {
+			peers = append(peers, fit.Peer{Node: node, Labels: pod.Labels})
+		}
+	}
+	nodes := map[string]*corev1.Node{}
+	for name, node := range p.Nodes {
+		nodes[name] = &corev1.Node{ObjectMeta: node.ObjectMeta}
+	}
+	nodes[g.to.Name] = g.to
+	if key, _ := fit.Skewed(g.users[i], nodes, sets.New(g.from.Name), peers); key != "" {
+		return fmt.Sprintf("the pod %s would break its topology spread constraint on %s", nameOf(g.users[i]), key), err
+	}
+	return "", err
+}
+
+// nodeOf also knows where an arrival will be.
+func nodeOf(pod *corev1.Pod) string { return cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName) }
 
 // whyAffinityFails checks required pod affinity, which package fit leaves to the scheduler. Here the
 // scheduler has no other node to choose.

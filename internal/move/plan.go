@@ -42,8 +42,8 @@ type Plan struct {
 	Groups [][]Volume
 	// Moved are the volumes whose move an earlier run has finished.
 	Moved []Volume
-	// Staying says, by a volume's name, why it cannot move.
-	Staying map[string]string
+	// Outcomes has, by a volume's name, nil if it moves, and otherwise the reason why it cannot.
+	Outcomes map[string]error
 }
 
 // group is volumes that must be on one Node.
@@ -72,19 +72,21 @@ func staysBecause(format string, args ...any) error { return stays{fmt.Errorf(fo
 
 // Plan fails if a volume could move but for something that the user can correct.
 func (p *Planner) Plan(ctx context.Context, from *corev1.Node) (Plan, error) {
-	plan := Plan{Staying: map[string]string{}}
+	plan := Plan{Outcomes: map[string]error{}}
 	groups, err := p.findGroups(ctx, from, &plan)
 	if err != nil {
 		return plan, err
 	}
 	var refusals []error
 	note := func(g *group, err error) bool {
-		if _, ok := errors.AsType[stays](err); ok && !g.begun {
-			for _, pv := range g.volumes {
-				plan.Staying[pv.Name] = err.Error()
-			}
+		var outcome error // A refusal is not reported as a loss too.
+		if errors.As(err, new(stays)) && !g.begun {
+			outcome = err
 		} else if err != nil {
 			refusals = append(refusals, fmt.Errorf("cannot move %s: %w", g, err))
+		}
+		for _, pv := range g.volumes {
+			plan.Outcomes[pv.Name] = outcome
 		}
 		return err != nil
 	}
@@ -167,7 +169,7 @@ func (p *Planner) findGroups(ctx context.Context, from *corev1.Node, plan *Plan)
 			plan.Moved = append(plan.Moved, describe(pv, from.Name, cmp.Or(p.admitted(pv)...)))
 		case !hasAffinity(pv) && !usedHere || !admits(pv, from):
 		case pathOf(pv) == "":
-			plan.Staying[pv.Name] = "only a local or hostPath volume can move"
+			plan.Outcomes[pv.Name] = errors.New("only a local or hostPath volume can move")
 		default:
 			if groups, err = p.join(ctx, groups, from, pv); err != nil {
 				return nil, err

@@ -55,6 +55,19 @@ func TestPlanSkipsANodeThatCannotTakeTheVolume(t *testing.T) {
 				pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: near("cache")}}
 			})
 		},
+		"the pod must spread, and its zone has a peer": func(w *world) {
+			for node, zone := range map[string]string{"w1": "a", "w2": "b", "w3": "a"} {
+				w.Host(node).ChangeNode(func(n *corev1.Node) { n.Labels["zone"] = zone })
+			}
+			peer := simapi.Pod("peer", "w2", "pg")
+			peer.OwnerReferences = nil
+			w.API.Add(peer)
+			w.changePod(func(pod *corev1.Pod) {
+				pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
+					{MaxSkew: 1, TopologyKey: "zone", WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: near("pg")[0].LabelSelector},
+				}
+			})
+		},
 		"another replica runs there": func(w *world) { w.API.Add(simapi.Pod("pg-1", "w2", "pg")); w.addApp("pg", "data") },
 	} {
 		simulate(t, name, func(w *world) {
@@ -157,7 +170,7 @@ func TestVolumeThatCannotMoveStaysWithTheReason(t *testing.T) {
 	} {
 		simulate(t, reason, func(w *world) {
 			prepare(w)
-			w.wantWords(w.wantPlan("w1", "").Staying["data"], reason)
+			w.wantWords(w.wantPlan("w1", "").Outcomes["data"], reason)
 		})
 	}
 }

@@ -21,8 +21,8 @@ import (
 // not kept on the claim, whose namespace's users could then make a run create any volume.
 const recordPrefix = "kube-noderemove/move-"
 
-// record is an unfinished move of volumes that must stay together.
-type record struct {
+// intent is the record of an unfinished move of volumes that must stay together.
+type intent struct {
 	To string `json:"to"`
 	// Ready is how many pods are to be ready afterwards.
 	Ready int `json:"ready"`
@@ -35,12 +35,15 @@ func recordName(firstVolume string) string {
 	return fmt.Sprintf("%s%.8x", recordPrefix, sha256.Sum256([]byte(firstVolume)))
 }
 
-func recordsOn(node *corev1.Node) (records []record, err error) {
+func recordsOn(node *corev1.Node) (records []intent, err error) {
+	if node == nil {
+		return nil, nil
+	}
 	for _, name := range slices.Sorted(maps.Keys(node.Annotations)) {
 		if !strings.HasPrefix(name, recordPrefix) {
 			continue
 		}
-		var r record
+		var r intent
 		invalid := func(pv *corev1.PersistentVolume) bool {
 			return pv == nil || pv.Spec.ClaimRef == nil || pathOf(pv) == ""
 		}
@@ -67,7 +70,7 @@ func Unfinished(node *corev1.Node) (groups [][]Volume, err error) {
 	return groups, err
 }
 
-func (r record) save(ctx context.Context, client kubernetes.Interface, node *corev1.Node) error {
+func (r intent) save(ctx context.Context, client kubernetes.Interface, node *corev1.Node) error {
 	stored, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -75,11 +78,11 @@ func (r record) save(ctx context.Context, client kubernetes.Interface, node *cor
 	return r.store(ctx, client, node, new(string(stored)))
 }
 
-func (r record) forget(ctx context.Context, client kubernetes.Interface, node *corev1.Node) error {
+func (r intent) forget(ctx context.Context, client kubernetes.Interface, node *corev1.Node) error {
 	return r.store(ctx, client, node, nil)
 }
 
-func (r record) store(ctx context.Context, client kubernetes.Interface, node *corev1.Node, value *string) error {
+func (r intent) store(ctx context.Context, client kubernetes.Interface, node *corev1.Node, value *string) error {
 	patch := annotationPatch(node.UID, map[string]*string{recordName(r.Volumes[0].Name): value})
 	return kube.Retry(ctx, func(ctx context.Context) error {
 		_, err := client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})

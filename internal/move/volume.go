@@ -8,12 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/volume"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
 
 const (
-	// MovedFrom is the annotation of a moved PersistentVolume that names the Node which has the original.
-	MovedFrom = "kube-noderemove/moved-from"
-
 	localPathNode     = "local.path.provisioner/selected-node"
 	staticProvisioner = "local-volume-provisioner-"
 )
@@ -54,7 +53,7 @@ func admits(pv *corev1.PersistentVolume, node *corev1.Node) bool {
 
 // hasLeft reports whether a move off the Node has pointed the volume elsewhere.
 func hasLeft(pv *corev1.PersistentVolume, from *corev1.Node) bool {
-	return pv.Annotations[MovedFrom] == from.Name && !admits(pv, from)
+	return pv.Annotations[record.MovedFrom] == from.Name && !admits(pv, from)
 }
 
 // affinityTo has the form from which local-path-provisioner reads the node to clean.
@@ -82,7 +81,7 @@ func savedFrom(pv *corev1.PersistentVolume, node *corev1.Node) *corev1.Persisten
 func relocated(pv *corev1.PersistentVolume, from, to *corev1.Node) *corev1.PersistentVolume {
 	pv = pv.DeepCopy()
 	pv.Spec.NodeAffinity = affinityTo(to)
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, MovedFrom, from.Name)
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, record.MovedFrom, from.Name)
 	if pv.Annotations[localPathNode] != "" {
 		pv.Annotations[localPathNode] = to.Name
 	}

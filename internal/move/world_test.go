@@ -111,7 +111,7 @@ func (w *world) wantPlan(node, want string) move.Plan {
 		got = append(got, fmt.Sprintf("%v>%s", names, group[0].To))
 	}
 	if strings.Join(got, " ") != want {
-		w.Fatalf("the plan is %q, want %q; staying: %v", got, want, plan.Staying)
+		w.Fatalf("the plan is %q, want %q; staying: %v", got, want, plan.Outcomes)
 	}
 	return plan
 }

@@ -18,6 +18,8 @@ var (
 		Help: "reset the host; with false, do not log in to it"})
 	AllowUngraceful Flag = add(Row{Name: "allow_ungraceful_removal", Group: common, Kind: boolean, Default: "false", InDigest: true,
 		Help: "continue after one failed drain, accept an unreachable Node, and do not wait for volumes"})
+	MoveVolumes Flag = add(Row{Name: "move_volumes", Group: common, Kind: boolean, Default: "false", InDigest: true,
+		Help: "move local volumes to a remaining node, with their pods"})
 	DrainTimeout Time = add(Row{Name: "drain_timeout", Group: common, Kind: deadline, Default: "360s",
 		IfUnset: "360s, or the longest grace period and 60s", Help: "how long each drain attempt, and the wait for replacements, may take"})
 
@@ -41,6 +43,8 @@ var (
 		Help: "after the last attempt, delete the pods that a PodDisruptionBudget still blocks"})
 	WaitForReplacements Flag = add(Row{Name: "wait_for_replacements", Group: draining, Kind: boolean, Default: "true", InDigest: true,
 		IfUnset: "true, unless the removal is ungraceful", Help: "wait until the evicted pods' replacements are ready"})
+	MoveVolumesTo Text = add(Row{Name: "move_volumes_to", Group: draining, Kind: selector, InDigest: true,
+		Help: "a label selector for the nodes that volumes may move to"})
 	VolumeDetachTimeout Time = add(Row{Name: "volume_detach_timeout", Group: draining, Kind: deadline, Default: "900s",
 		Help: "how long to wait for volumes to detach"})
 	PoweredOff Flag = add(Row{Name: "node_powered_off", Group: draining, Kind: boolean, Default: "false", InDigest: true,
@@ -66,7 +70,9 @@ var (
 	Reason Text = add(Row{Name: "reason", Group: wholeRun, Kind: note, NotInInventory: true,
 		Help: "why the nodes are removed, for Events and the Node's conditions"})
 	Serial Text = add(Row{Name: "serial", Group: wholeRun, Kind: batchSize, Default: "all", InDigest: true, NotInInventory: true,
-		Help: "how many targets to cordon and remove at a time, as a number or a percentage"})
+		IfUnset: "all, or 1 with a gate", Help: "how many targets to cordon and remove at a time, as a number or a percentage"})
+	GateTimeout Time = add(Row{Name: "gate_timeout", Group: wholeRun, Kind: deadline, Default: "1800s",
+		Help: "how long to wait for a gate to open"})
 	AnyErrorsFatal Flag = add(Row{Name: "any_errors_fatal", Group: wholeRun, Kind: boolean, Default: "true",
 		Help: "after one node fails, start no further steps on the others"})
 	UncordonOnFailure Flag = add(Row{Name: "uncordon_on_failure", Group: wholeRun, Kind: boolean, Default: "false",

@@ -22,6 +22,9 @@ const (
 	workloadsAnnotation = "kube-noderemove/workloads"
 )
 
+// MovedFrom is the annotation of a moved PersistentVolume that names the Node which has the original.
+const MovedFrom = "kube-noderemove/moved-from"
+
 // Mark is an annotation that has a time, in RFC 3339. It counts only as long as the cordon under
 // which it was written.
 type Mark string

@@ -88,6 +88,18 @@ func (c *Cluster) AddDeployment(name string, nodes ...string) {
 	c.sim.API.AddDeployment(name, nodes...)
 }
 
+// AddLocalVolume adds the pod NAME-0 of a StatefulSet to a Node, with the claim NAME. Its hostPath
+// volume is the directory /data/NAME on that host, and the pod keeps writing to it.
+func (c *Cluster) AddLocalVolume(name, node string) {
+	c.sim.AddLocalVolume(name, node)
+	c.sim.API.Add(simapi.PodWithClaims(name, node, name))
+}
+
+// VolumeFiles returns the files in /data/NAME on a host, by their names.
+func (c *Cluster) VolumeFiles(name, host string) map[string]string {
+	return c.sim.Host(host).Directory("/data/" + name)
+}
+
 // SetBudget adds or replaces the PodDisruptionBudget of the pods with the label app=NAME.
 func (c *Cluster) SetBudget(name string, maxUnavailable int32) {
 	c.sim.API.Add(simapi.Budget(name, maxUnavailable))

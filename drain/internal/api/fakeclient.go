@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-
 // openWatches lets requests keep pace with watches. A fake's watch panics when it has a hundred unread
 // events, so with a fake one request is made at a time, and only once all events have been read.
 type openWatches struct{ events sync.Map }

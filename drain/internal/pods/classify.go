@@ -26,6 +26,8 @@ type Policy struct {
 	GracePeriod    *time.Duration
 	MinGracePeriod time.Duration
 	Stranded       []string
+	Only           []Name
+	Moves          map[string]error
 
 	HonorMarks bool
 	NoWait     bool

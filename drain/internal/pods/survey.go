@@ -91,7 +91,7 @@ func (r *Reader) Survey(ctx context.Context, policy Policy) (*Survey, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !leaves {
+		if !leaves || len(policy.Only) > 0 && !slices.Contains(policy.Only, NameOf(pod)) {
 			continue
 		}
 		if owner := ControllerOf(pod); owner.Kind == Job && IsLive(pod) && s.JobsErr == nil {

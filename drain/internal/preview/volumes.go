@@ -117,11 +117,12 @@ func checkVolumes(f *facts, _ *optionalReads) func(*Target) {
 			moves := func(pod *corev1.Pod) bool {
 				return v.isUsedBy(pod) && !v.isEphemeralFor(pod) && pods.ControllerOf(pod).Kind != pods.DaemonSet
 			}
-			switch {
+			switch obstacle, planned := t.Moves[v.name]; {
+			case planned && obstacle == nil:
 			case v.owner == t.Node && v.isClaimed() && !t.Temporary && !slices.ContainsFunc(t.All, v.isEphemeralFor):
 				t.strandUsers(v)
 				t.add(finding.New(finding.DeletedWithNode, "Node %s owns %s%s, so Kubernetes deletes it with the Node", t.Node, v, v.where(t)).
-					About(v.object()).WithRemedy("copy its data elsewhere first; to keep the volume, run: %s",
+					About(v.object()).WithRemedy("%scopy its data elsewhere first; to keep the volume, run: %s", t.adviseMove(v),
 					pods.Kubectl("patch", "pv", v.name, "--type=merge", "-p", `{"metadata":{"ownerReferences":null}}`)))
 			case f.isPinned(v, t):
 				t.addPinned(v, t.strandUsers(v))
@@ -133,6 +134,17 @@ func checkVolumes(f *facts, _ *optionalReads) func(*Target) {
 	}
 }
 
+// adviseMove returns the first words of a remedy.
+func (t *Target) adviseMove(v volume) string {
+	switch obstacle := t.Moves[v.name]; {
+	case obstacle != nil:
+		return fmt.Sprintf("it cannot move (%v), so ", obstacle)
+	case v.path != "" && v.isClaimed() && !t.NoWait:
+		return "add --move-volumes to move it with its pods, or "
+	}
+	return ""
+}
+
 func (v volume) where(t *Target) string {
 	if v.path == "" {
 		return ""
@@ -142,7 +154,7 @@ func (v volume) where(t *Target) string {
 
 func (t *Target) addPinned(v volume, users []pods.Pod) {
 	lost := finding.New(finding.LastCopy, "no remaining node can use %s%s", v, v.where(t)).About(v.object()).
-		WithRemedy("copy its data elsewhere first if you need it")
+		WithRemedy("%scopy its data elsewhere first if you need it", t.adviseMove(v))
 	deleteVolume := pods.Kubectl("delete", "pv", v.name, "--ignore-not-found", "--wait=false")
 	if !v.isClaimed() {
 		if !t.Temporary {
@@ -179,7 +191,8 @@ func (t *Target) addPinned(v volume, users []pods.Pod) {
 func (t *Target) addLeftBehind(v volume) {
 	t.add(finding.New(finding.LastCopy, "%s is the directory %s on this node, so a pod that starts on another node will not find its data",
 		v, v.path).About(v.object()).
-		WithRemedy("unless that directory is shared storage, stop the pod and copy the directory to the node that will run it"))
+		WithRemedy("%sunless that directory is shared storage, stop the pod and copy the directory to the node that will run it",
+			t.adviseMove(v)))
 	tar := func(action string) string {
 		return shellescape.Quote(shellescape.QuoteCommand([]string{"sudo", "tar", "-C", v.path, action, "-", "."}))
 	}

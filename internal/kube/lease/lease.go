@@ -42,6 +42,14 @@ var (
 	errReleased = errors.New("this run has released the lock")
 )
 
+// Rights are the permissions that the lock needs.
+func Rights() (rights []kube.Right) {
+	for verb, name := range map[string]string{"create": "", "get": Name, "update": Name} {
+		rights = append(rights, kube.Right{Verb: verb, Group: coordinationv1.GroupName, Resource: "leases", Namespace: Namespace, Name: name})
+	}
+	return rights
+}
+
 // Config sets how the lock is acquired and held.
 type Config struct {
 	// Duration is how long the lock remains held after its holder is killed, in

@@ -12,6 +12,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
 
 // VolumePath is a local or hostPath PersistentVolume.
@@ -20,7 +21,9 @@ type VolumePath struct {
 	// Path is absolute and clean.
 	Path string
 
-	affinity *nodeaffinity.LazyErrorNodeSelector
+	// movedFrom names a Node that has the original of a volume which has moved.
+	movedFrom string
+	affinity  *nodeaffinity.LazyErrorNodeSelector
 }
 
 // Volumes are the volumes of a cluster that name a path on a host.
@@ -50,7 +53,7 @@ func VolumePaths(ctx context.Context, client kubernetes.Interface) (Volumes, err
 // PathsOf takes volumes in every phase, since a released volume still holds data.
 func PathsOf(all []corev1.PersistentVolume) (volumes Volumes) {
 	for _, pv := range all {
-		v := VolumePath{Name: pv.Name}
+		v := VolumePath{Name: pv.Name, movedFrom: pv.Annotations[record.MovedFrom]}
 		switch {
 		case pv.Spec.Local != nil:
 			v.Path = path.Join("/", pv.Spec.Local.Path)
@@ -74,7 +77,7 @@ func (v Volumes) On(node *corev1.Node) Volumes {
 
 // Admits is false only if the volume's node affinity is known to rule the Node out.
 func (v VolumePath) Admits(node *corev1.Node) bool {
-	if node == nil || v.affinity == nil {
+	if node == nil || v.affinity == nil || v.movedFrom != "" && v.movedFrom == node.Name {
 		return true
 	}
 	// The scheduler and the kubelet match a volume by labels alone, and ignore matchFields.

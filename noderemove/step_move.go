@@ -1,0 +1,246 @@
+package noderemove
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
+	"github.com/kubenoderemove/kube-noderemove/internal/move"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
+)
+
+type (
+	// VolumeMover moves local volumes to the Node that the plan has chosen. It has two methods, which a
+	// later run may repeat. Move(ctx, req) returns when the PersistentVolumes name the new Node and their
+	// pods are ready. Undo(ctx, req) ends a move that the built-in mover has left unfinished.
+	VolumeMover = move.Mover
+	// MoveRequest names volumes that pods use together, and has the means to reach hosts and evict pods.
+	MoveRequest = move.Request
+	// VolumeMove is a PersistentVolume that moves, or has moved.
+	VolumeMove = move.Volume
+)
+
+// NewVolumeMover returns the mover that a plan uses by default. A custom mover can wrap it.
+func NewVolumeMover(client kubernetes.Interface) VolumeMover { return move.New(client) }
+
+// WithVolumeMover replaces the component that moves volumes.
+func (b *Builder) WithVolumeMover(m VolumeMover) *Builder {
+	b.cfg.mover = m
+	return b
+}
+
+// WrapVolumeMover is [Builder.WrapDrainer] for the component that moves volumes.
+func (b *Builder) WrapVolumeMover(wrap func(VolumeMover) VolumeMover) *Builder {
+	b.cfg.wrapMover = append(b.cfg.wrapMover, wrap)
+	return b
+}
+
+// MoveVolumes moves each bound local or hostPath PersistentVolume whose only copy is on a target to a
+// remaining Node. It logs in to both hosts.
+func (b *Builder) MoveVolumes(on bool) *Builder { return b.set(option.MoveVolumes, fmt.Sprint(on)) }
+
+// MoveVolumesTo is a label selector for the Nodes that volumes may move to.
+func (b *Builder) MoveVolumesTo(selector string) *Builder {
+	return b.set(option.MoveVolumesTo, selector)
+}
+
+type moveStep struct {
+	baseStep
+	// plan is nil until planMoves has been called.
+	plan *move.Plan
+	// turn is shared by the targets. Their volumes move one group at a time, so that one application is down at a time.
+	turn    chan struct{}
+	evicted []drain.Pod
+}
+
+func moveRights(v *survey) []kube.Right {
+	unfinished := slices.ContainsFunc(v.targets, func(t *target) bool { return len(t.unfinishedMoves()) > 0 })
+	if v.cfg.undo && !unfinished || !v.cfg.undo && !v.cfg.On(option.MoveVolumes) {
+		return nil
+	}
+	// The caller's mover has its own connection. The plan still looks ahead and reads back.
+	rights := slices.DeleteFunc(move.Rights(), func(r kube.Right) bool { return v.cfg.mover != nil && r.Verb != "get" && r.Verb != "list" })
+	return append(rights, lease.Rights()...)
+}
+
+// unfinishedMoves leaves a damaged record to check.
+func (t *target) unfinishedMoves() [][]VolumeMove {
+	groups, _ := move.Unfinished(t.node.Node())
+	return groups
+}
+
+func (v *survey) login(ctx context.Context, node string) (executor.Executor, error) {
+	return v.session.LogIn(ctx, v.facts, node)
+}
+
+// planMoves decides for all the targets together, because their volumes compete for room.
+func (v *survey) planMoves(ctx context.Context, refusals *problems) {
+	planner := &move.Planner{
+		Client: v.session.Client, Login: v.login, Nodes: map[string]*corev1.Node{}, Leaving: sets.New[string](),
+		To: v.cfg.Selector(option.MoveVolumesTo), Skip: v.cfg.Selector(option.DrainSkipSelector),
+	}
+	for _, m := range v.facts.Machines {
+		if m.Node != nil {
+			planner.Nodes[m.Node.Name] = m.Node
+			if m.IsTarget {
+				planner.Leaving.Insert(m.Node.Name)
+			}
+		}
+	}
+	turn := make(chan struct{}, 1)
+	for _, t := range slices.SortedFunc(slices.Values(v.targets), func(a, b *target) int { return cmp.Compare(a.name, b.name) }) {
+		for _, step := range t.steps() {
+			if s, ok := step.(*moveStep); ok && s.isPending() && t.machine.Problem == nil {
+				plan, err := planner.Plan(ctx, t.machine.Node)
+				if err != nil {
+					refusals.refuse(t.name, reason.Mark(err, ErrCannotMove))
+				}
+				s.plan, s.turn, t.moves = &plan, turn, plan.Outcomes
+				s.state = decideStep(s)
+			}
+		}
+	}
+}
+
+func (s *moveStep) applies() bool { return s.cfg.On(option.MoveVolumes) }
+
+func (s *moveStep) decide() (Status, string) {
+	switch {
+	case s.plan == nil:
+		return StatusPending, ""
+	case len(s.plan.Groups) > 0:
+		var volumes []string
+		for _, v := range slices.Concat(s.plan.Groups...) {
+			size := "copied already"
+			if v.Files > 0 {
+				size = move.Size(v.Bytes)
+			}
+			volumes = append(volumes, fmt.Sprintf("%s (%s) to %s:%s", v.Claim, size, v.To, v.Path))
+		}
+		return StatusPending, strings.Join(volumes, "; ")
+	case len(s.plan.Moved) > 0:
+		return StatusAlreadyDone, "by an earlier run"
+	}
+	return StatusSkipped, "it has no volume that can move"
+}
+
+// checkMovesAreFinished keeps a removal from overlooking a volume that exists only in the Node's record.
+func checkMovesAreFinished(t *target, out *verdict) {
+	groups, err := move.Unfinished(t.node.Node())
+	if err == nil && len(groups) > 0 && !t.cfg.undo && !t.will(movesVolumes) {
+		err = fmt.Errorf("an earlier run has not finished moving %s; finish that with --move-volumes, or run --undo", groups[0][0].Claim)
+	}
+	if err != nil && !t.will(movesVolumes) {
+		out.refuse(reason.Mark(err, ErrCannotMove))
+	}
+}
+
+func (s *moveStep) show(out *Target) {
+	switch {
+	case s.cfg.undo:
+		out.Moves = slices.Concat(s.unfinishedMoves()...)
+	case s.plan != nil:
+		out.Moves = slices.Concat(s.plan.Groups...)
+	}
+}
+
+func (s *moveStep) guard(ctx context.Context) error { return s.guardLosses(ctx) }
+
+func (s *moveStep) request(volumes []VolumeMove) MoveRequest {
+	return MoveRequest{
+		Volumes: volumes, Login: s.login, Evict: s.evict, ReadyTimeout: s.cfg.Time(option.DrainTimeout),
+		Progress: func(message string) { s.progress("%s", message) },
+	}
+}
+
+// evict has the time of all the drain's attempts. A drainer of the caller's might evict every pod.
+func (s *moveStep) evict(ctx context.Context, pods []*corev1.Pod) error {
+	req := s.drainRequest()
+	req.NoWait, req.Progress = false, s.waitingFor("pod")
+	req.Surge, req.SafeSurge = false, false // no replacement can start before the volume has moved
+	for _, pod := range pods {
+		req.Only = append(req.Only, drain.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID})
+	}
+	timeout := s.drainTimeout() * time.Duration(1+s.cfg.Number(option.DrainRetries))
+	result, err := wait.Within(ctx, timeout, s.pods.Drain, req)
+	s.evicted = append(s.evicted, result.Pods...)
+	return err
+}
+
+func (s *moveStep) act(ctx context.Context) (string, error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+	moved := 0
+	for _, group := range s.plan.Groups {
+		if err := s.node.Refresh(ctx); err != nil {
+			return "", err
+		}
+		err := withoutPanic(func() error { return s.mover.Move(ctx, s.request(group)) })
+		// A move that has failed may still have moved its volumes.
+		arrived, readErr := move.Arrived(ctx, s.session.Client, group)
+		s.plan.Moved, moved = append(s.plan.Moved, arrived...), moved+len(arrived)
+		if err := cmp.Or(err, readErr); err != nil {
+			return "", err
+		}
+		if len(arrived) < len(group) {
+			return "", fmt.Errorf("the mover reported success, but %s is not bound on %s", group[0].Claim, group[0].To)
+		}
+	}
+	return text.Count(moved, "volume") + " moved", nil
+}
+
+func (s *moveStep) summarize(out *summary) {
+	if s.plan == nil {
+		return
+	}
+	out.MovedVolumes, out.Evicted = s.plan.Moved, append(out.Evicted, s.evicted...)
+	for _, v := range s.plan.Moved {
+		out.leave("The volume of %s has moved to %s. Its original is still in %s on %s, and no longer changes. "+
+			"Delete it when you no longer need it.", v.Claim, v.To, v.Path, v.From)
+	}
+}
+
+func (s *moveStep) decideUndo() (Status, string) {
+	if len(s.unfinishedMoves()) == 0 {
+		return unlisted, ""
+	}
+	return StatusPending, "end the unfinished move and remove its partial copies; a volume that has moved does not move back"
+}
+
+func (s *moveStep) undo(ctx context.Context) (string, error) {
+	if s.run.held == nil {
+		return "", outdated("another run has begun to move its volumes")
+	}
+	for _, group := range s.unfinishedMoves() {
+		if err := s.run.checkLock(ctx); err != nil {
+			return "", err
+		}
+		err := withoutPanic(func() error { return s.mover.Undo(ctx, s.request(group)) })
+		if errors.Is(err, move.ErrCopyLeft) {
+			s.warn(finding.New(finding.CopyLeft, "%v", err).WithRemedy("empty that directory yourself; the next move to it does that too"))
+		} else if err != nil {
+			return "", err
+		}
+	}
+	return "", nil
+}
