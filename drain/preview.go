@@ -30,7 +30,7 @@ type Preview struct {
 	// Awaited are the Pods that are allowed to finish first.
 	Awaited []Pod `json:"awaited,omitempty"`
 	// Findings report what the drain would lose, and what may block it.
-	Findings []Finding `json:"findings,omitempty"`
+	Findings []Finding `json:"-"`
 	// LeftToDo lists what needs manual cleanup if the node never returns, with the
 	// commands for it.
 	LeftToDo []string `json:"leftToDo,omitempty"`

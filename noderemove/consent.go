@@ -53,7 +53,7 @@ func Prompt(in io.Reader, out io.Writer) Confirmer {
 	})
 }
 
-var questions = map[Operation]string{OperationRemove: "Remove", OperationDrain: "Drain", OperationUndo: "Undo the removal of"}
+var questions = map[Operation]string{OperationRemove: "Remove %s", OperationDrain: "Drain %s", OperationUndo: "Put %s back in service"}
 
 // Question is what a [Confirmer] should ask, such as "Remove w1, w2? Type 'yes'
 // to continue: ".
@@ -62,7 +62,7 @@ func (p *Plan) Question() string {
 	for i, t := range p.Targets {
 		names[i] = t.Name
 	}
-	question := questions[cmp.Or(p.Operation, OperationRemove)] + " " + text.Some(names, 10)
+	question := fmt.Sprintf(questions[cmp.Or(p.Operation, OperationRemove)], text.Some(names, 10))
 	var losses []string
 	for _, group := range finding.ByCode(finding.Where(p.Findings, Finding.IsLoss)) {
 		losses = append(losses, fmt.Sprintf("%d %s", len(group), group[0].Code))

@@ -62,19 +62,18 @@ func TestFailOnWarnings(t *testing.T) {
 	})
 }
 
-func TestThePlanPutsLossesFirstAndFoldsThem(t *testing.T) {
+func TestThePlanPutsEveryLossFirst(t *testing.T) {
 	simulate(t, "with many volumes", usual, func(w *world) {
 		w.addLocalVolumes(12, "w2")
 		plan := w.build(w.asking("w2").DrainGracePeriod(0))
 		var shown []string
-		for _, match := range regexp.MustCompile(`! \[(.*?)\]`).FindAllStringSubmatch(plan.String(), -1) {
+		losses, rest, _ := strings.Cut(plan.String(), "\nw2 (worker")
+		for _, match := range regexp.MustCompile(`[!-] \[(.*?)\]`).FindAllStringSubmatch(rest, -1) {
 			shown = append(shown, match[1])
 		}
-		wantList(w, "codes", slices.DeleteFunc(shown, func(code string) bool { return code == finding.NoRoom }), "last-copy", "no-grace-period")
-		w.mentions(plan.String(), "12 findings, about PersistentVolumeClaim default/store-0, PersistentVolumeClaim default/store-1, "+
-			"PersistentVolumeClaim default/store-10 and 9 more")
-		if inDetails := strings.Count(plan.Details(), "[last-copy]"); inDetails != 12 || strings.Count(fmt.Sprint(codes(plan.Findings)), "last-copy") != 12 {
-			w.Errorf("the details have %d, and the findings are %v", inDetails, codes(plan.Findings))
+		wantList(w, "notices", shown, "no-grace-period")
+		if n := strings.Count(losses, "! [last-copy] w2: "); n != 12 {
+			w.Errorf("%d losses come first in:\n%s", n, plan)
 		}
 	})
 }

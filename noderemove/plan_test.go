@@ -115,7 +115,7 @@ func TestBuild(t *testing.T) {
 		began := time.Now()
 		plan := w.build(w.described("cp1", "w1").UpdateSurvivors(true).AcceptLosses("bare-pod"))
 		w.took(began, 0, time.Second)
-		w.mentions(plan.String(), "w1 (worker;", "cp1 (control-plane, etcd;", "will not be recreated: default/bare",
+		w.mentions(plan.String(), "w1 (worker;", "cp1 (control-plane, etcd;", "! [bare-pod] w1: default/bare",
 			"lose their emptyDir data: default/scratch", "cp1 (leader), cp2, cp3; tolerates 1 failure", "after cp2, cp3; tolerates 0 failures")
 		w.mentions(plan.Details(), "default/web-w1", "deletes /var/lib/kubelet")
 		if wantList(w, "writes", w.writes()); w.count("leases") > 0 {

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitchellh/go-wordwrap"
-
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
@@ -22,7 +20,7 @@ const (
 var headlines = map[Operation]string{
 	OperationRemove: "Remove %s from %s (%s)",
 	OperationDrain:  "Drain %s of %s (%s)",
-	OperationUndo:   "Undo the removal of %s from %s (%s)",
+	OperationUndo:   "Put %s back in service in %s (%s)",
 }
 
 // String returns the plan as an operator should see it before confirming. It is
@@ -34,14 +32,14 @@ func (p *Plan) Details() string { return p.print(true) }
 
 type page struct {
 	strings.Builder
-	details  bool
-	findings []Finding
+	details         bool
+	losses, notices []Finding
 }
 
-// line wraps what follows the label so that it stays in its column.
+// line is wrapped so that what follows the label stays in its column.
 func (pg *page) line(label, format string, args ...any) {
-	wrapped := wordwrap.WrapString(text.Line(fmt.Sprintf(format, args...)), uint(max(20, pageWidth-len(label))))
-	pg.WriteString(strings.TrimRight(label+strings.ReplaceAll(wrapped, "\n", "\n"+strings.Repeat(" ", len(label))), " ") + "\n")
+	line := strings.TrimRight(label+text.Line(fmt.Sprintf(format, args...)), " ")
+	pg.WriteString(text.Wrap(line, pageWidth) + "\n")
 }
 
 func (pg *page) list(label, title string, items []string) {
@@ -54,31 +52,28 @@ func (pg *page) list(label, title string, items []string) {
 	}
 }
 
-// warnings shows each with the code of its finding, losses first. Many of one code are folded.
-func (pg *page) warnings(indent, node string) {
-	findings := finding.On(pg.findings, node)
-	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
-	for _, group := range finding.ByCode(findings) {
-		code := strings.TrimPrefix("["+group[0].Code+"] ", "[] ")
-		if len(group) > finding.Few && !pg.details && group[0].Object != "" {
-			pg.warning(indent, code+finding.Fold(group))
-			continue
+// noticesOn names every object. Of many notices with one code, it spells out only the first.
+func (pg *page) noticesOn(node string) {
+	for _, group := range finding.ByCode(finding.On(pg.notices, node)) {
+		var others []string
+		for i, f := range group {
+			if i == 0 || len(group) <= finding.Few || pg.details || f.Object == "" {
+				pg.line("  - ", "[%s] %s", f.Code, f)
+			} else {
+				others = append(others, f.Object)
+			}
 		}
-		for _, f := range group {
-			pg.warning(indent, code+f.String())
+		if len(others) > 0 {
+			pg.line("    ", "Likewise: %s", strings.Join(others, ", "))
 		}
-	}
-}
-
-func (pg *page) warning(indent, sentence string) {
-	before, command := text.CutCommand(sentence)
-	if pg.line(indent+"! ", "%s", before); command != "" {
-		pg.WriteString(indent + "    " + command + "\n")
 	}
 }
 
 func (p *Plan) print(details bool) string {
-	pg := &page{details: details, findings: p.Findings}
+	pg := &page{
+		details: details, losses: finding.Where(p.Findings, Finding.IsLoss),
+		notices: slices.DeleteFunc(slices.Clone(p.Findings), Finding.IsLoss),
+	}
 	cluster := strings.TrimSpace("cluster " + p.ClusterName)
 	if p.Server != "" {
 		cluster += " at " + p.Server
@@ -86,6 +81,9 @@ func (p *Plan) print(details bool) string {
 	pg.line("", headlines[cmp.Or(p.Operation, OperationRemove)], text.Count(len(p.Targets), "host"), cluster, text.Count(p.Nodes, "Node"))
 	if p.Selector != "" {
 		pg.line("", "The selector %s matches %d of %s.", p.Selector, p.Matched, text.Count(p.Nodes, "Node"))
+	}
+	if len(pg.losses) > 0 {
+		pg.WriteString("\nLosses\n" + text.Wrap(strings.Join(finding.InFull(pg.losses), "\n"), pageWidth) + "\n")
 	}
 	for _, t := range p.Targets {
 		pg.target(t)
@@ -97,10 +95,12 @@ func (p *Plan) print(details bool) string {
 		pg.line("  after  ", "%s", describeEtcd(change.After, false))
 	}
 	pg.references(p.References)
-	if len(finding.On(p.Findings, "")) > 0 {
-		pg.WriteString("\n")
-		pg.warnings("", "")
+	if len(finding.On(pg.notices, "")) > 0 {
+		pg.WriteString("\nThe whole run\n")
+		pg.noticesOn("")
 	}
+	pg.line("\n", "Plan: %s, %s, %s.",
+		text.Count(len(p.Targets), "host"), text.Count(len(pg.losses), "loss"), text.Count(len(pg.notices), "notice"))
 	return pg.String()
 }
 
@@ -131,7 +131,7 @@ func (pg *page) target(t Target) {
 			pg.line(label, "%s; %s", text.Count(len(t.Drain.Pods), "pod"), s.Detail)
 			pg.list(below, "get their replacement first", text.Strings(t.Drain.Surge))
 			pg.list(below, "are allowed to finish first", text.Strings(t.Drain.Awaited))
-			pg.list(below, "will not be recreated", text.Strings(t.Drain.Unmanaged))
+			pg.list(below, "will not be recreated", slices.DeleteFunc(text.Strings(t.Drain.Unmanaged), pg.isLost))
 			pg.list(below, "lose their emptyDir data", text.Strings(t.Drain.EmptyDir))
 			if pg.details {
 				pg.list(below, "evicts", text.Strings(t.Drain.Pods))
@@ -153,7 +153,11 @@ func (pg *page) target(t Target) {
 			pg.line(label, "%s", s.Detail)
 		}
 	}
-	pg.warnings("  ", t.Name)
+	pg.noticesOn(t.Name)
+}
+
+func (pg *page) isLost(pod string) bool {
+	return slices.ContainsFunc(pg.losses, func(f Finding) bool { return f.Object == "Pod "+pod })
 }
 
 func describeEtcd(c etcdmember.Cluster, withLeader bool) string {

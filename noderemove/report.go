@@ -2,13 +2,16 @@ package noderemove
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -25,6 +28,8 @@ type Report struct {
 	// Version is that of this library, and Digest that of the plan.
 	Version string `json:"version,omitempty"`
 	Digest  string `json:"digest,omitempty"`
+	// ClusterUID is that of the Namespace kube-system. It is empty if the user may not read that.
+	ClusterUID types.UID `json:"clusterUID,omitempty"`
 	// Origin is zero if the run ended before it had reached the cluster.
 	Origin Origin `json:"origin,omitzero"`
 	// Targets are in the order of removal.
@@ -87,6 +92,17 @@ func (o Origin) String() string {
 	return text.Cut(text.Line(s), 2*option.MaxReason)
 }
 
+// readClusterUID tries once, since a removal can do without it.
+func readClusterUID(ctx context.Context, client kubernetes.Interface) types.UID {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	system, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return ""
+	}
+	return system.UID
+}
+
 // summary collects what the steps of a target have to say when the run has ended.
 type summary struct {
 	TargetReport
@@ -135,7 +151,7 @@ func (t *target) summary() *summary {
 
 func (r *run) report() *Report {
 	report := &Report{
-		Operation: r.cfg.operation(), Version: kube.Version(), Digest: r.plan.Digest, Origin: r.origin,
+		Operation: r.cfg.operation(), Version: kube.Version(), Digest: r.plan.Digest, ClusterUID: r.clusterUID, Origin: r.origin,
 		Changed: r.journal.changed.Load(), Duration: time.Since(r.journal.started), Findings: r.journal.findings,
 	}
 	if r.survey == nil {

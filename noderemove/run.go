@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
@@ -22,11 +24,12 @@ const leaseDuration = 15 * time.Second
 
 // run is one execution of a plan.
 type run struct {
-	cfg      *config
-	plan     *Plan
-	journal  *journal
-	problems problems
-	origin   Origin
+	cfg        *config
+	plan       *Plan
+	journal    *journal
+	problems   problems
+	origin     Origin
+	clusterUID types.UID
 	// held is the lock, if the run needs it.
 	held *lease.Lock
 	// survey is the run's own, and nil until the checks have passed again.
@@ -76,6 +79,7 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 	}
 	defer parts.session.Close()
 	r.origin = Origin{User: parts.session.WhoAmI(ctx), Reason: r.cfg.Text(option.Reason), Started: r.journal.started}
+	r.clusterUID = readClusterUID(ctx, parts.session.Client)
 	needsLock := func(s scope) bool { return s.locks && !r.cfg.drainOnly || len(s.moves) > 0 }
 	if slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), needsLock) {
 		if r.failed(StepLock, r.lock(ctx, parts.session, abort)) {

@@ -400,7 +400,7 @@ func (s *drainStep) decideUndo() (Status, string) {
 func (s *drainStep) checkUndo(out *verdict) {
 	if node := s.node.Node(); record.IsOutOfService(node) && !s.removesTaint() {
 		out.warn(finding.New("out-of-service", "it keeps the taint %s", corev1.TaintNodeOutOfService).
-			WithRemedy("before the machine is started again, run kubectl taint node %s %s-", node.Name, corev1.TaintNodeOutOfService))
+			WithRemedy("before the machine is started again, run: kubectl taint node %s %s-", node.Name, corev1.TaintNodeOutOfService))
 	}
 }
 

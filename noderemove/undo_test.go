@@ -39,7 +39,7 @@ func TestUndo(t *testing.T) {
 			w.Error("the report offers no undo")
 		}
 		logins, _ := w.Host("w1").Logins()
-		w.mentions(w.build(w.undo("w1")).String(), "Undo the removal of 1 host", "uncordon it", "evicted pods do not move back")
+		w.mentions(w.build(w.undo("w1")).String(), "Put 1 host back in service", "uncordon it", "evicted pods do not move back")
 		w.succeeds(w.undo("w1"))
 		w.wantState("after the undo", before)
 		if now, _ := w.Host("w1").Logins(); now != logins || w.succeeds(w.undo("w1")).Changed {

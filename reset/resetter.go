@@ -144,7 +144,7 @@ type Inspection struct {
 	// enabled kubelet, pod processes, credentials, paths. A host that has been
 	// reset has none.
 	Leftovers []string  `json:"leftovers,omitempty"`
-	Findings  []Finding `json:"findings,omitempty"`
+	Findings  []Finding `json:"-"`
 	// FormerMember means that an earlier reset took the host out of the cluster with [Request.ClusterCA],
 	// and that it has joined no other since. It is set even if the reset would be refused.
 	FormerMember bool `json:"formerMember,omitempty"`

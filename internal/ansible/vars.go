@@ -87,12 +87,16 @@ func (inv *Inventory) Shared(name string) bool {
 
 // Definition is a place that sets a variable.
 type Definition struct {
-	Name   string
-	Pos    data.Pos
-	Origin Origin
+	Name string
+	// Var has the value as it was written, with no template evaluated.
+	Var
 }
 
-// Definitions has one entry for each name that -e sets, or that the inventory sets for any host.
+// IsTyped is true if the variable is in an argument of -e, and not in a file.
+func (d Definition) IsTyped() bool { return d.Pos == extraFlag }
+
+// Definitions has one entry for each name that -e sets, and for each that the inventory sets for any host.
+// Where hosts have different values, it has the first.
 func (inv *Inventory) Definitions() (all []Definition) {
 	names, layers := map[string]bool{}, map[*data.Map]bool{}
 	add := func(layer *data.Map, origin Origin) {
@@ -103,7 +107,7 @@ func (inv *Inventory) Definitions() (all []Definition) {
 		for name, e := range layer.All() {
 			if !names[name] {
 				names[name] = true
-				all = append(all, Definition{name, e.Pos, origin})
+				all = append(all, Definition{name, Var{e.Value, e.Pos, origin}})
 			}
 		}
 	}

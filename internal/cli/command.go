@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 )
 
@@ -36,12 +36,12 @@ func (a *app) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:           "noderemove [NODE...]",
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: program},
-		Version:       version(),
+		Version:       kube.Version(),
 		Args:          cobra.ArbitraryArgs,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if slices.Equal(args, []string{"help"}) {
+			if a.helpAll || slices.Equal(args, []string{"help"}) {
 				return cmd.Help()
 			}
 			if err := cmp.Or(rows.check(cmd.Flags()), a.takeArguments(args)); err != nil {
@@ -62,7 +62,7 @@ func (a *app) command() *cobra.Command {
 			subcommandHelp(asked, args)
 			return
 		}
-		fmt.Fprint(cmd.OutOrStdout(), help(groups, cmd.Flags()))
+		fmt.Fprint(cmd.OutOrStdout(), help(groups, cmd.Flags(), a.helpAll))
 	})
 	if startedAs == completerFile {
 		cmd.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
@@ -78,11 +78,4 @@ func (f *flags) completeHosts(cmd *cobra.Command, _ []string, _ string) (names [
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

@@ -4,14 +4,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
-	"github.com/mitchellh/go-wordwrap"
 	"golang.org/x/term"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -124,7 +121,7 @@ func (c *console) flush() {
 // print writes whole lines, wrapped to the width of a terminal.
 func (c *console) print(to stream, lines string) {
 	width, _ := to.size()
-	c.write(to, wrap(strings.TrimSuffix(lines, "\n"), width)+"\n")
+	c.write(to, text.Wrap(strings.TrimSuffix(lines, "\n"), width)+"\n")
 }
 
 // write is print for text that must stay as it is.
@@ -198,38 +195,9 @@ func (c *console) interrupted() {
 	c.print(c.err, c.err.paint(yellow, "Stopping. Press Ctrl-C again to stop immediately."))
 }
 
-var (
-	paintCode = regexp.MustCompile("\x1b\\[[0-9]+m")
-	// margin is what a wrapped line hangs under: its indentation and bullet, or all but its last column.
-	margin = regexp.MustCompile(`^(.{0,50}\S  +| *([-!*] )?)`)
-)
-
-func columns(s string) int { return utf8.RuneCountInString(paintCode.ReplaceAllString(s, "")) }
-
 func shorten(line string, width int) string {
-	if width < 4 || columns(line) <= width {
+	if width < 4 || text.Columns(line) <= width {
 		return line
 	}
-	return string([]rune(paintCode.ReplaceAllString(line, ""))[:width-3]) + "..."
-}
-
-// wrap breaks lines between words, but not within a command. A width of zero leaves them alone.
-func wrap(lines string, width int) string {
-	var out []string
-	for line := range strings.SplitSeq(lines, "\n") {
-		before, command := text.CutCommand(line)
-		if width == 0 || columns(line) <= width || before == "" {
-			out = append(out, line)
-			continue
-		}
-		line = before
-		label := margin.FindString(line)
-		indent := max(columns(label), 2)
-		rest := wordwrap.WrapString(line[len(label):], uint(max(width-indent, 10)))
-		out = append(out, label+strings.ReplaceAll(rest, "\n", "\n"+strings.Repeat(" ", indent)))
-		if command != "" {
-			out = append(out, strings.Repeat(" ", indent+2)+command)
-		}
-	}
-	return strings.Join(out, "\n")
+	return string([]rune(text.Unpainted(line))[:width-3]) + "..."
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -63,7 +64,7 @@ func TestLiveViewShowsWhatIsAwaitedAndLeavesOnlyWhatEnded(t *testing.T) {
 			send(noderemove.Event{Kind: noderemove.EventFinished, Status: noderemove.StatusDone, Duration: 2 * time.Second, Message: "4 pods evicted"})
 			show.stop()
 			got := s.shown()
-			if want := "\n✓ w1 drain        2.0s  4 pods evicted\n"; paintCode.ReplaceAllString(got, "") != want || (got != want) != coloured {
+			if want := "\n✓ w1 drain          2.0s  4 pods evicted\n"; text.Unpainted(got) != want || (got != want) != coloured {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		})
@@ -88,27 +89,5 @@ func TestOutputWaitsForAnOpenQuestion(t *testing.T) {
 	resume(false)
 	if got, want := fmt.Sprint(asking, "|", s.shown()), "Sure? |Sure? \nnews\nstill busy\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
-func TestWrappedLinesHangUnderTheirText(t *testing.T) {
-	for line, want := range map[string]string{
-		"fits in twenty":                 "fits in twenty",
-		"one two three four five six":    "one two three four\n  five six",
-		"  - one two three four five":    "  - one two three\n    four five",
-		"drain  one two three four":      "drain  one two three\n       four",
-		"/a/path/that/is/never/broken x": "/a/path/that/is/never/broken\n  x",
-	} {
-		if got := wrap(line, 20); got != want {
-			t.Errorf("got\n%s\nwant\n%s", got, want)
-		}
-	}
-}
-
-func TestACommandIsNotWrapped(t *testing.T) {
-	const command = "kubectl -n default delete pvc data && kubectl delete pv data"
-	want := "  - To give up the data,\n    run:\n      " + command
-	if got := wrap("  - To give up the data, run: "+command, 26); got != want || wrap(got, 26) != want {
-		t.Errorf("got:\n%s", got)
 	}
 }

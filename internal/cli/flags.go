@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"math"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -23,8 +25,8 @@ type flags struct {
 	check, listHosts, listTags           bool
 	askPass, askBecomePass, askVaultPass bool
 	passwordFile, becomePasswordFile     string
-	undo, drainOnly, yes, ignoreMissing  bool
-	selector, expectPlan, reason, gate   string
+	undo, drainOnly, helpAll             bool
+	selector, expectPlan, gate           string
 	kubeconfig, kubeContext, server      string
 	output, hostKeyChecking              choice
 	timeoutSeconds                       uint
@@ -65,24 +67,21 @@ func (f *flags) table() []flagGroup {
 		reason: "hosts are reached over SSH; for the one host that is this machine, set ansible_connection=local in the inventory"}
 	becomeMethod := &choice{values: []string{"sudo", "ansible.builtin.sudo"}, reason: "without sudo, log in as root"}
 
-	return []flagGroup{{"Common flags", []flagRow{
+	return f.withOptions([]flagGroup{{"Common flags", []flagRow{
 		{names: "inventory inventory-file", short: "i", to: repeated(&f.cfg.Inventories), ansible: true, notBlank: true,
 			help: "inventory `PATH`: a file, directory or script", unset: "from ansible.cfg"},
 		{names: "extra-vars", short: "e", to: repeated(&f.cfg.ExtraVars), ansible: true, help: "set `VARS`: name=value, JSON or @file"},
 		{names: "kubeconfig", to: single(&f.kubeconfig), notBlank: true, help: "reach the cluster with this `FILE`",
 			unset: "over SSH with an inventory, else $KUBECONFIG"},
 		{names: "context", to: single(&f.kubeContext), notBlank: true, help: "`NAME` of the kubeconfig's context", unset: "the current one"},
+		{names: "user", short: "u", to: single(&f.cfg.User), ansible: true, help: "log in to hosts as this `USER`", unset: "as ssh would"},
 		{names: "check", short: "C", to: toggle(&f.check), ansible: true, help: "show the plan and change nothing"},
-		{names: "dry-run", to: toggle(&f.check), help: "the same as --check"},
-		{names: "yes", short: "y", to: toggle(&f.yes), help: "do not ask for confirmation"},
 		{names: "drain-only", to: toggle(&f.drainOnly), help: "cordon, drain and wait for volumes, then stop"},
 		{names: "undo", to: toggle(&f.undo), help: "put the targets back in service"},
-		{names: "reason", to: single(&f.reason), help: "`TEXT` for the Node's Events and conditions"},
-		{names: "output", short: "o", to: oneOf(&f.output), suggest: f.output.values, help: "`FORMAT`: text or json"},
-		{names: "verbose", short: "v", to: counted(&f.verbosity), ansible: true, help: "show long lists; -vv adds logs"},
+		{names: "output", short: "o", to: valueOf(&f.output), suggest: f.output.values, help: "`FORMAT`: text or json"},
+		{names: "verbose", short: "v", to: counted(&f.verbosity), ansible: true, help: "show every pod, path and message; -vv adds logs"},
 	}}, {"Targets and steps", []flagRow{
 		{names: "selector", to: single(&f.selector), notBlank: true, help: "choose the targets by a `SELECTOR` of Node labels"},
-		{names: "ignore-missing", to: toggle(&f.ignoreMissing), help: "treat a name that matches nothing as removed"},
 		{names: "expect-plan", to: single(&f.expectPlan), notBlank: true, help: "run only the plan with this `DIGEST`, which --check prints"},
 		{names: "gate", to: single(&f.gate), notBlank: true,
 			help: "wait until this `COMMAND` succeeds, before each cordon and each point of no return"},
@@ -91,32 +90,36 @@ func (f *flags) table() []flagGroup {
 		{names: "list-hosts", to: toggle(&f.listHosts), ansible: true, help: "list the hosts without connecting"},
 		{names: "tags", short: "t", to: commaList(&f.cfg.Tags), ansible: true, notBlank: true, suggest: allTags(),
 			help: "run only the steps with these `TAGS`", unset: "all"},
-		{names: "skip-tags", to: commaList(&f.cfg.SkipTags), ansible: true, notBlank: true, suggest: allTags(), help: "skip the steps with these `TAGS`"},
+		{names: "skip-tags", to: commaList(&f.cfg.SkipTags), ansible: true, notBlank: true, suggest: allTags(),
+			help: "skip the steps with these `TAGS`"},
 		{names: "list-tags", to: toggle(&f.listTags), ansible: true, help: "list the tags without connecting"},
 		{names: "forks", short: "f", to: bind((*pflag.FlagSet).IntVarP, &f.cfg.Forks), ansible: true, help: "remove `N` workers at a time"},
 	}}, {"Logging in to hosts", []flagRow{
-		{names: "user", short: "u", to: single(&f.cfg.User), ansible: true, help: "log in as this `USER`", unset: "as ssh would"},
 		{names: "private-key key-file", to: single(&f.cfg.PrivateKeyFile), ansible: true, help: "log in with this key `FILE`",
 			unset: "the agent and ~/.ssh/id_*"},
 		{names: "ask-pass", short: "k", to: toggle(&f.askPass), ansible: true, help: "ask for the SSH password"},
-		{names: "connection-password-file conn-pass-file", to: single(&f.passwordFile), ansible: true, help: "`FILE` with the SSH password"},
+		{names: "connection-password-file conn-pass-file", to: single(&f.passwordFile), ansible: true,
+			help: "`FILE` with the SSH password"},
 		{names: "ssh-common-args", to: single(&f.cfg.SSHCommonArgs), ansible: true, help: "`ARGS` as for ssh, such as '-J bastion'"},
 		{names: "ssh-extra-args", to: single(&f.cfg.SSHExtraArgs), ansible: true, help: "more `ARGS` as for ssh"},
-		{names: "host-key-checking", to: oneOf(&f.hostKeyChecking), suggest: f.hostKeyChecking.values,
+		{names: "host-key-checking", to: valueOf(&f.hostKeyChecking), suggest: f.hostKeyChecking.values,
 			help: "`POLICY`: strict, accept-new or off", unset: "ask on a terminal, else strict"},
-		{names: "timeout", short: "T", to: bind((*pflag.FlagSet).UintVarP, &f.timeoutSeconds), ansible: true, help: "`SECONDS` to connect", unset: "10"},
+		{names: "timeout", short: "T", to: bind((*pflag.FlagSet).UintVarP, &f.timeoutSeconds), ansible: true,
+			help: "`SECONDS` to connect", unset: "10"},
 		{names: "become", short: "b", to: toggle(&f.cfg.Become), ansible: true, help: "use sudo, regardless of ansible.cfg"},
 		{names: "become-user", to: single(&f.cfg.BecomeUser), ansible: true, help: "`USER` to become", unset: "root"},
 		{names: "ask-become-pass", short: "K", to: toggle(&f.askBecomePass), ansible: true, help: "ask for the sudo password"},
-		{names: "become-password-file become-pass-file", to: single(&f.becomePasswordFile), ansible: true, help: "`FILE` with the sudo password"},
+		{names: "become-password-file become-pass-file", to: single(&f.becomePasswordFile), ansible: true,
+			help: "`FILE` with the sudo password"},
 	}}, {"Ansible Vault", []flagRow{
 		{names: "ask-vault-pass ask-vault-password", short: "J", to: toggle(&f.askVaultPass), ansible: true, help: "ask for the vault password"},
 		{names: "vault-id", to: repeated(&f.cfg.VaultIDs), ansible: true, notBlank: true,
 			help: "`[LABEL@]SOURCE` of a vault password: a file, a script, or prompt"},
-		{names: "vault-password-file vault-pass-file", to: repeated(&f.cfg.VaultPasswordFiles), ansible: true, help: "`FILE` with the vault password"},
+		{names: "vault-password-file vault-pass-file", to: repeated(&f.cfg.VaultPasswordFiles), ansible: true,
+			help: "`FILE` with the vault password"},
 	}}, {"Flags of ansible-playbook that have no effect here", []flagRow{
-		{names: "connection", short: "c", to: oneOf(connection), ansible: true, help: "the `PLUGIN` must be one for SSH", unset: "ssh"},
-		{names: "become-method", to: oneOf(becomeMethod), ansible: true, help: "the `METHOD` must be sudo", unset: "sudo"},
+		{names: "connection", short: "c", to: valueOf(connection), ansible: true, help: "the `PLUGIN` must be one for SSH", unset: "ssh"},
+		{names: "become-method", to: valueOf(becomeMethod), ansible: true, help: "the `METHOD` must be sudo", unset: "sudo"},
 		{names: "diff", short: "D", to: toggle(new(bool)), ansible: true, help: "the plan shows what changes"},
 		{names: "flush-cache", to: toggle(new(bool)), ansible: true, help: "no facts are cached"},
 		{names: "force-handlers", to: toggle(new(bool)), ansible: true, help: "there are no handlers"},
@@ -127,12 +130,39 @@ func (f *flags) table() []flagGroup {
 		{names: "list-tasks", to: toggle(new(bool)), ansible: true, refused: true, help: "there are no tasks; --check shows the steps"},
 		{names: "start-at-task", to: single(new(string)), ansible: true, refused: true,
 			help: "there is no `TASK` to start at; run the same command again, and it skips what is done"},
-		{names: "step", to: toggle(new(bool)), ansible: true, refused: true, help: "the plan is confirmed as a whole; use --tags to run a part of it"},
-		{names: "syntax-check", to: toggle(new(bool)), ansible: true, refused: true, help: "no playbook is read; --list-hosts checks the inventory"},
+		{names: "step", to: toggle(new(bool)), ansible: true, refused: true,
+			help: "the plan is confirmed as a whole; use --tags to run a part of it"},
+		{names: "syntax-check", to: toggle(new(bool)), ansible: true, refused: true,
+			help: "no playbook is read; --list-hosts checks the inventory"},
 	}}, {"Other flags", []flagRow{
-		{names: "help", short: "h", to: toggle(new(bool)), ansible: true, help: "show this help"},
+		{names: "dry-run", to: toggle(&f.check), help: "the same as --check"},
+		{names: "help", short: "h", to: toggle(new(bool)), ansible: true, help: "show the common flags"},
+		{names: "help-all", to: toggle(&f.helpAll), help: "show every flag"},
 		{names: "version", to: toggle(new(bool)), ansible: true, help: "show the version"},
-	}}}
+	}}})
+}
+
+// shorterFlags are other names for the flags of options.
+var shorterFlags = map[*option.Row]flagRow{
+	option.SkipConfirmation: {names: "yes ", short: "y"},
+	option.AcceptLosses:     {names: "accept "},
+}
+
+// withOptions gives every option a flag. Their groups come after the first of the table.
+func (f *flags) withOptions(table []flagGroup) []flagGroup {
+	f.cfg.Options = map[string][]string{}
+	var groups []flagGroup
+	for _, o := range option.Rows() {
+		row := shorterFlags[o]
+		row.names += o.Flag()
+		row.to, row.help, row.unset = valueOf(&optionValue{o, f.cfg.Options}), o.Help, cmp.Or(o.IfUnset, o.Default)
+		i := slices.IndexFunc(groups, func(g flagGroup) bool { return g.title == o.Group })
+		if i < 0 {
+			i, groups = len(groups), append(groups, flagGroup{title: o.Group})
+		}
+		groups[i].rows = append(groups[i].rows, row)
+	}
+	return slices.Insert(table, 1, groups...)
 }
 
 func allTags() []string {
@@ -155,7 +185,10 @@ var hostKeyPolicies = map[string]*executor.HostKeyChecking{
 func (f *flags) takeArguments(args []string) error {
 	for _, arg := range args {
 		name := filepath.Base(arg)
+		_, notBoolean := option.ResetNodes.Kind.Parse(arg)
 		switch extension := filepath.Ext(name); {
+		case notBoolean == nil && len(f.cfg.Options) > 0: // in --reset-nodes false, the flag is true
+			return usagef("%q would be taken for a node; join a flag and its value with =, as in --reset-nodes=false", arg)
 		case extension != ".yml" && extension != ".yaml" && !strings.HasPrefix(name, "kubernetes_sigs.kubespray."):
 			f.cfg.Nodes = append(f.cfg.Nodes, arg)
 		case slices.Contains([]string{"remove-node.yml", "remove_node.yml", "kubernetes_sigs.kubespray.remove_node"}, name):

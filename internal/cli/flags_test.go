@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
 // playbookFlags are the long flags that ansible-playbook 2.17 lists.
@@ -33,21 +33,27 @@ func TestEveryFlagAndPrefixThatAnsibleAcceptsKeepsItsMeaning(t *testing.T) {
 	}
 }
 
-func TestTheHelpListsEveryFlagAndOption(t *testing.T) {
-	cmd := new(app).command()
-	var out strings.Builder
-	cmd.SetOut(&out)
-	if err := cmd.Help(); err != nil {
-		t.Fatal(err)
+func TestTheHelpIsShortAndTheLongHelpHasEveryFlag(t *testing.T) {
+	groups, set := new(flags).table(), new(app).command().Flags()
+	if short := help(groups, set, false); strings.Count(short, "\n") > 60 || !strings.Contains(short, "--accept") {
+		t.Errorf("the help has %d lines:\n%s", strings.Count(short, "\n"), short)
 	}
-	for _, row := range rowsOf(new(flags).table()) {
-		if !regexp.MustCompile(`(?m)^  (-., |    )--` + row.name() + `[ ,\n]`).MatchString(out.String()) {
+	long := help(groups, set, true)
+	for _, row := range rowsOf(groups) {
+		if row.help == "" || !regexp.MustCompile(`(?m)^  (-., |    )--`+row.name()+`[ ,\n]`).MatchString(long) {
 			t.Errorf("the help lacks --%s", row.name())
 		}
 	}
-	for _, option := range kubespray.Options() {
-		if option.Help == "" || !strings.Contains(out.String(), "\n  "+option.Name) {
-			t.Errorf("the help lacks %s", option.Name)
+}
+
+func TestEveryOptionIsAFlag(t *testing.T) {
+	for _, o := range option.Rows() {
+		samples := []string{"true", "7", "/srv/a", "all", "kubeadm"}
+		i := slices.IndexFunc(samples, func(s string) bool { _, err := o.Kind.Parse(s); return err == nil })
+		a := new(app)
+		err := a.command().ParseFlags([]string{"--" + strings.ReplaceAll(o.Name, "_", "-") + "=" + samples[max(i, 0)]})
+		if want, _ := o.Kind.Parse(samples[max(i, 0)]); err != nil || !slices.Equal(a.cfg.Options[o.Name], []string{want}) {
+			t.Errorf("%s: got %v, %v", o.Name, a.cfg.Options, err)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
 // binder defines a flag that stores into a field. The field's value at that time is the default.
@@ -26,8 +29,36 @@ func counted(field *int) binder {
 	return func(set *pflag.FlagSet, name, short, help string) { set.CountVarP(field, name, short, help) }
 }
 
-func oneOf(field *choice) binder {
-	return func(set *pflag.FlagSet, name, short, help string) { set.VarP(field, name, short, help) }
+func valueOf(value pflag.Value) binder {
+	return func(set *pflag.FlagSet, name, short, help string) {
+		if flag := set.VarPF(value, name, short, help); value.Type() == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+// optionValue is the flag of an option. That of a list can be repeated.
+type optionValue struct {
+	*option.Row
+	given map[string][]string
+}
+
+func (o *optionValue) Type() string   { return cmp.Or(o.Kind.Word, "bool") }
+func (o *optionValue) String() string { return strings.Join(o.given[o.Name], ",") }
+
+func (o *optionValue) Set(value string) error {
+	items := strings.Split(value, ",")
+	if !o.Kind.IsList {
+		items, o.given[o.Name] = []string{value}, nil
+	}
+	for _, item := range items {
+		usual, err := o.Kind.Parse(strings.TrimSpace(item))
+		if err != nil {
+			return fmt.Errorf("it must be %w", err)
+		}
+		o.given[o.Name] = append(o.given[o.Name], usual)
+	}
+	return nil
 }
 
 // choice is a flag with a fixed set of values.

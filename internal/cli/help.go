@@ -6,89 +6,70 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitchellh/go-wordwrap"
 	"github.com/spf13/pflag"
 
-	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 const introduction = `Remove nodes from a Kubernetes cluster: cordon, drain, leave etcd, reset the
-host and delete the Node. It shows a plan and asks before it changes anything.
-After a failure or an interruption, the same command finishes the job.
-
-It accepts the arguments of Kubespray's remove-node.yml. With an inventory it
-needs only SSH; without one it uses your kubeconfig.
+host and delete the Node. It shows a plan and asks first, and loses nothing that
+you have not accepted. After a failure, the same command finishes the job.
 
 Usage:
-  %[1]s [NODE...] [flags] [-e VARIABLE=VALUE]...
+  %[1]s [NODE...] [flags]
 
 Examples:
-  # Instead of ansible-playbook
-  %[1]s -i inventory.ini -b remove-node.yml -e node=node5,node6
+  %[1]s node5 -u deploy --check     # show the plan
+  %[1]s node5 --node-powered-off    # a machine that is off
 
-  # Without an inventory, and only show the plan
-  %[1]s node5 --kubeconfig admin.conf -u deploy --check
-
-  # A dead machine
-  %[1]s node5 -e reset_nodes=false -e allow_ungraceful_removal=true
+In place of ansible-playbook:
+  %[1]s -i inventory.ini -b remove-node.yml -e node=node5
 `
 
 const conclusion = `
-Give variables with -e or in the inventory. --list-hosts -v shows their values,
-and those of the variables that describe a host, such as bin_dir. A flag or
-variable that shows no default is off or empty.
-
+An option is also a variable: --reset-nodes=false is -e reset_nodes=false.
 Exit codes: 0 done; 1 a step failed; 2 bad usage or input; 3 refused before any
 change; 130 interrupted.
 `
 
-// help puts the common flags and the common variables before the rest of each.
-func help(groups []flagGroup, set *pflag.FlagSet) string {
-	var flags, variables []string
+// commonGroups is how many groups the short help has: the common flags and the common options.
+const commonGroups = 2
+
+func help(groups []flagGroup, set *pflag.FlagSet, all bool) string {
+	const column, width = 30, 80
+	page, more := fmt.Sprintf(introduction, program), ""
+	if !all {
+		groups, more = groups[:commonGroups], "\n--help-all lists every flag and option."
+	}
 	for _, group := range groups {
-		section := "\n" + group.title + ":\n"
+		page += "\n" + group.title + ":\n"
 		for _, row := range group.rows {
-			section += row.describe(set.Lookup(row.name()))
+			term, meaning, usual := row.describe(set)
+			if row.short == "" {
+				term = "    " + term
+			}
+			if len(term) > column-4 {
+				page, term = page+"  "+term+"\n", ""
+			}
+			if usual != "" {
+				meaning += " (default: " + usual + ")"
+			}
+			page += text.Wrap(fmt.Sprintf("  %-*s%s", column-2, term, meaning), width) + "\n"
 		}
-		flags = append(flags, section)
 	}
-	title := ""
-	for _, option := range kubespray.Options() {
-		if option.Group != title {
-			title = option.Group
-			variables = append(variables, "\n"+title+":\n")
-		}
-		variables[len(variables)-1] += helpEntry(option.Name, option.Help, option.Default)
-	}
-	sections := slices.Concat(flags[:1], variables[:1], flags[1:], variables[1:])
-	return fmt.Sprintf(introduction, program) + strings.Join(sections, "") + conclusion
+	return page + more + conclusion
 }
 
-func (r flagRow) describe(flag *pflag.Flag) string {
-	term := "    "
-	if r.short != "" {
-		term = "-" + r.short + ", "
-	}
-	term += "--" + strings.Join(r.spellings(), ", --")
+// describe returns a flag as it is typed, what it means, and its default unless that is off or empty.
+func (r flagRow) describe(set *pflag.FlagSet) (term, meaning, usual string) {
+	flag := set.Lookup(r.name())
+	term = strings.TrimPrefix("-"+r.short+", --"+strings.Join(r.spellings(), ", --"), "-, ")
 	value, meaning := pflag.UnquoteUsage(flag)
 	if flag.NoOptDefVal == "" {
 		term += " " + value
 	}
-	usual := flag.DefValue
-	if slices.Contains([]string{"false", "0", "[]"}, usual) {
+	if usual = cmp.Or(r.unset, flag.DefValue); slices.Contains([]string{"false", "0", "[]"}, usual) {
 		usual = ""
 	}
-	return helpEntry(term, meaning, cmp.Or(r.unset, usual))
-}
-
-func helpEntry(term, meaning, usual string) string {
-	const column, width = 30, 80
-	if usual != "" {
-		meaning += " (default: " + usual + ")"
-	}
-	newLine := "\n" + strings.Repeat(" ", column)
-	if term = fmt.Sprintf("%-*s", column, "  "+term+"  "); len(term) > column {
-		term = strings.TrimRight(term, " ") + newLine
-	}
-	return term + strings.ReplaceAll(wordwrap.WrapString(meaning, width-column), "\n", newLine) + "\n"
+	return term, meaning, usual
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/go-multierror"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -22,13 +23,22 @@ type problem struct {
 	Step    noderemove.Step `json:"step,omitempty"`
 	Code    string          `json:"code"`
 	Message string          `json:"message"`
+	// Losses are those that nobody has accepted, and Accept are the items of accept_losses that name them.
+	Losses []noderemove.Finding `json:"losses,omitempty"`
+	Accept []string             `json:"accept,omitempty"`
+
+	err error
 }
 
-func newOutcome(report *noderemove.Report, code int, err error) outcome {
-	o := outcome{Kind: "report", Report: noderemove.Report{Targets: []noderemove.TargetReport{}}, ExitCode: code}
+func newOutcome(report *noderemove.Report, code int, problems []problem) outcome {
+	o := outcome{Kind: "report", Report: noderemove.Report{Targets: []noderemove.TargetReport{}}, ExitCode: code, Errors: problems}
 	if report != nil {
 		o.Report = *report
 	}
+	return o
+}
+
+func (a *app) problemsOf(err error) (problems []problem) {
 	var errs []error
 	if several, ok := errors.AsType[*multierror.Error](err); ok {
 		errs = several.Errors
@@ -36,13 +46,18 @@ func newOutcome(report *noderemove.Report, code int, err error) outcome {
 		errs = []error{err}
 	}
 	for _, err := range errs {
-		p := problem{Code: noderemove.ErrorCode(err), Message: err.Error()}
+		p := problem{Code: noderemove.ErrorCode(err), err: err}
 		if at, ok := errors.AsType[*noderemove.StepError](err); ok {
 			p.Node, p.Step = at.Node, at.Step
 		}
-		o.Errors = append(o.Errors, p)
+		if refused, ok := errors.AsType[*noderemove.LossError](err); ok {
+			a.cluster.nameInFindings(refused.Losses)
+			p.Losses, p.Accept = refused.Losses, finding.Names(refused.Losses)
+		}
+		p.Message = err.Error()
+		problems = append(problems, p)
 	}
-	return o
+	return problems
 }
 
 // writeLine takes events and outcomes, which always marshal.

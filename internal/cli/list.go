@@ -35,12 +35,9 @@ func (a *app) list(ctx context.Context, inv *kubespray.Inventory) error {
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "HOST\tNODE\tROLES\tSSH")
 	for _, h := range hosts {
-		roles := make([]string, len(h.Roles))
-		for i, role := range h.Roles {
-			roles[i] = string(role)
-		}
+		roles := cmp.Or(strings.Join(text.Strings(h.Roles), ","), "-")
 		login := executor.SSHConfig{Host: h.Address, Port: h.Port, User: h.User}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Line(h.Name), text.Line(h.NodeName), cmp.Or(strings.Join(roles, ","), "-"), text.Line(login.String()))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Line(h.Name), text.Line(h.NodeName), roles, text.Line(login.String()))
 	}
 	if a.verbosity > 0 {
 		for _, h := range hosts {

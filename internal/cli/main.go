@@ -37,10 +37,13 @@ type app struct {
 	asker   *asker
 	// report is nil unless a plan was run.
 	report *noderemove.Report
+	// newCodes are those of the findings that the run has added to the plan's.
+	newCodes []string
 	// given are the flags of the command line.
 	given *pflag.FlagSet
-	// movedTo is the API server in use, if the kubeconfig names one that a run may stop.
-	movedTo string
+	// inventories are those of ansible.cfg or the environment.
+	inventories []string
+	cluster     cluster
 	// started is false while cobra is still reading the command line.
 	started bool
 }
@@ -98,8 +101,8 @@ func (a *app) watchSignals() context.Context {
 		<-signals
 		time.AfterFunc(time.Second, func() { os.Exit(exitInterrupted) }) // the reader may never take the notice
 		a.asker.restoreEcho()
-		fmt.Fprintln(a.console.err, "\nStopped immediately. Commands may still be running on the hosts. Run the same command again to finish, "+
-			"or add --undo to revert the changes.")
+		fmt.Fprintln(a.console.err, "\nStopped immediately. Commands may still be running on the hosts. "+
+			"Run the same command again to finish, or add --undo to revert the changes.")
 		_ = a.console.err.box.flush()
 		os.Exit(exitInterrupted)
 	}()

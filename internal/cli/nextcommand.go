@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -8,21 +9,31 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
-	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 )
 
 // hidden stands for a value that may hold a secret.
 const hidden = "..."
 
+var secretWords = regexp.MustCompile(`(?i)pass|token|secret|bearer`)
+
 // nextCommand is this command line for other targets. It leaves out the named flags, and whatever
 // chose the targets or approved the plan, since both have changed with what the run has done.
 func (a *app) nextCommand(targets []string, without []string, with ...string) string {
-	without = append(without, "selector", "expect-plan")
-	if a.given.Changed("expect-plan") {
-		without = append(without, "yes") // it agreed to that plan alone
+	without = append(without, "selector", "expect-plan", "kubeconfig", "context", "server")
+	if a.expectPlan != "" { // skip_confirmation, wherever it was set, agreed to that plan alone
+		without, with = append(without, "yes"), append([]string{"--yes=false"}, with...)
 	}
 	var args []string
+	if a.cluster.config != nil {
+		args = a.cluster.flags()
+	}
+	if len(a.cfg.Inventories) == 0 {
+		for _, inventory := range a.inventories {
+			args = append(args, "-i", inventory)
+		}
+	}
 	namesGoInVariable := a.cfg.Playbook != ""
 	a.given.Visit(func(flag *pflag.Flag) {
 		if slices.Contains(without, flag.Name) {
@@ -39,7 +50,7 @@ func (a *app) nextCommand(targets []string, without []string, with ...string) st
 				}
 				// A file or a hidden value may set node, and only a later -e overrides that.
 				namesGoInVariable = namesGoInVariable || value == hidden || strings.HasPrefix(value, "@")
-			} else if strings.HasPrefix(flag.Name, "ssh-") && strings.Contains(strings.ToLower(value), "pass") || flag.Name == "server" && strings.Contains(value, "@") {
+			} else if (strings.HasPrefix(flag.Name, "ssh-") || flag.Name == "gate") && secretWords.MatchString(value) {
 				value = hidden
 			}
 			args = append(args, spell(flag, value)...)
@@ -73,14 +84,11 @@ func shownVariables(arg string) string {
 	if strings.HasPrefix(arg, "@") {
 		return arg
 	}
-	harmless := []string{"ansible_user", "ansible_port", "ansible_host", "ansible_become", "ansible_ssh_private_key_file", "ansible_private_key_file"}
-	for _, option := range kubespray.Options() {
-		harmless = append(harmless, option.Name)
-	}
+	harmless := strings.Fields("ansible_user ansible_port ansible_host ansible_become ansible_ssh_private_key_file ansible_private_key_file")
 	var pairs []string
 	for pair := range strings.FieldsSeq(arg) {
 		switch name, _, isPair := strings.Cut(pair, "="); {
-		case !isPair || name != "node" && !slices.Contains(harmless, name):
+		case !isPair || name != "node" && option.Named(name) == nil && !slices.Contains(harmless, name):
 			return hidden
 		case name != "node":
 			pairs = append(pairs, pair)
@@ -91,7 +99,7 @@ func shownVariables(arg string) string {
 
 // nextCommands gives the commands that finish and that undo what a run has left unfinished.
 func (a *app) nextCommands() (lines []string) {
-	var unfinished, undoable, further, finishing []string
+	var unfinished, undoable, finishing []string
 	for _, t := range a.report.Targets {
 		if !t.Complete {
 			unfinished = append(unfinished, t.Name)
@@ -100,24 +108,19 @@ func (a *app) nextCommands() (lines []string) {
 			undoable = append(undoable, t.Name)
 		}
 		// The Node may have gone although the step has failed, and its name with it.
-		if slices.ContainsFunc(t.Steps, func(s noderemove.StepState) bool {
-			return s.Step == noderemove.StepDelete && s.Status == noderemove.StatusFailed
-		}) {
+		if hasStep(t, noderemove.StepDelete, noderemove.StatusFailed) {
 			finishing = []string{"--ignore-missing"}
 		}
 	}
-	if a.movedTo != "" { // the kubeconfig names a target, whose API server may be stopped by now
-		further = []string{"--server", a.movedTo}
-	}
 	if len(unfinished) > 0 {
-		lines = append(lines, "To finish, fix any problem above and run:", "  "+a.nextCommand(unfinished, nil, slices.Concat(further, finishing)...))
+		lines = append(lines, "To finish, fix any problem above and run:", "  "+a.nextCommand(unfinished, nil, finishing...))
 	}
 	if len(undoable) > 0 {
 		lines = append(lines, "To put "+text.Line(text.Some(undoable, 10))+" back in service, run:",
-			"  "+a.nextCommand(undoable, []string{"tags", "skip-tags", "drain-only", "reason"}, append(further, "--undo")...))
+			"  "+a.nextCommand(undoable, []string{"tags", "skip-tags", "drain-only", "reason"}, "--undo"))
 	}
 	if slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, " "+hidden) }) {
-		lines = append(lines, "Replace "+hidden+" with the value that you gave. It is not shown, because it may contain a secret.")
+		lines = append(lines, "Replace "+hidden+" with the value that you gave, which may contain a secret.")
 	}
 	return lines
 }

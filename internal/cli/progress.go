@@ -2,12 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -22,21 +24,40 @@ type progress struct {
 func (a *app) live() bool { return a.console.out.smart && !a.json() && a.verbosity < 2 }
 
 func (a *app) newProgress(plan *noderemove.Plan) progress {
-	switch {
-	case a.json():
+	if a.json() {
 		return progress{func(e noderemove.Event) {
 			if a.console.hasRoom(a.console.out) {
 				a.writeLine(e)
 			}
 		}, func() {}}
-	case a.live():
-		return startBoard(a.console, plan.Targets)
 	}
+	view := plainLines(a.console)
+	if a.live() {
+		view = startBoard(a.console, plan.Targets)
+	}
+	return progress{func(e noderemove.Event) {
+		switch blocked, isBlocked := errors.AsType[*drain.BlockedError](e.Err); {
+		case e.Finding != nil && slices.ContainsFunc(plan.Findings, e.Finding.IsSameAs):
+			return
+		case e.Finding != nil:
+			a.newCodes = append(a.newCodes, e.Finding.Code)
+			e.Message = "[" + e.Finding.Code + "] " + e.Message
+		case e.Status == noderemove.StatusFailed:
+			e.Message = "" // The error follows the summary, where it is not scrolled away.
+		case isBlocked && a.verbosity == 0: // The progress has said what it waits for.
+			e.Message = strings.Replace(e.Message, blocked.Error(), "the time is up", 1)
+		}
+		view.handle(e)
+	}, view.stop}
+}
+
+// plainLines is the view for a pipe. It leaves out the steps that the plan has shown to be skipped.
+func plainLines(c *console) progress {
 	last := map[string]string{}
 	return progress{func(e noderemove.Event) {
-		if line := e.String(); line != last[e.Node] && e.Step != noderemove.StepConfirm && a.console.hasRoom(a.console.out) {
+		if line := e.String(); line != last[e.Node] && e.Status != noderemove.StatusSkipped && c.hasRoom(c.out) {
 			last[e.Node] = line
-			a.console.write(a.console.out, e.Time.Format(time.TimeOnly)+" "+line+"\n")
+			c.write(c.out, e.Time.Format(time.TimeOnly)+" "+line+"\n")
 		}
 	}, func() {}}
 }
@@ -59,7 +80,7 @@ type activity struct {
 func startBoard(c *console, targets []noderemove.Target) progress {
 	b := &board{console: c}
 	for _, target := range targets {
-		b.nameWidth = max(b.nameWidth, columns(text.Line(target.Name)))
+		b.nameWidth = max(b.nameWidth, text.Columns(text.Line(target.Name)))
 	}
 	done := make(chan struct{})
 	var ticking sync.WaitGroup
@@ -82,9 +103,6 @@ func startBoard(c *console, targets []noderemove.Target) progress {
 }
 
 func (b *board) handle(e noderemove.Event) {
-	if e.Step == noderemove.StepConfirm {
-		return
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.begun {
@@ -116,7 +134,6 @@ func (b *board) permanentLine(e noderemove.Event) string {
 	case e.Status == noderemove.StatusDone:
 		return b.row(out.paint(green, "✓"), e, seconds(e.Duration), e.Message)
 	case e.Status == noderemove.StatusFailed:
-		// The reason follows the summary, where it is not scrolled away.
 		return b.row(out.paint(red, "✗"), e, seconds(e.Duration), "failed")
 	case e.Status == noderemove.StatusAlreadyDone:
 		return b.row(out.paint(faint, "✓"), e, "", cmp.Or(e.Message, "already done"))
@@ -125,7 +142,8 @@ func (b *board) permanentLine(e noderemove.Event) string {
 }
 
 func (b *board) row(sign string, e noderemove.Event, took, message string) string {
-	return strings.TrimRight(fmt.Sprintf("%s %-*s %-10s %6s  %s", sign, b.nameWidth, text.Line(e.Node), e.Step, took, text.Line(message)), " ")
+	row := fmt.Sprintf("%s %-*s %-12s %6s  %s", sign, b.nameWidth, text.Line(e.Node), e.Step, took, text.Line(message))
+	return strings.TrimRight(row, " ")
 }
 
 const mostBlockers = 3
@@ -146,7 +164,7 @@ func (b *board) footer(now time.Time) (lines []string) {
 		}
 		lines = append(lines, b.row(sign, e, took, fmt.Sprintf("%d of %s left", e.Progress.Left, text.Count(e.Progress.Total, noun))))
 		for _, blocker := range e.Progress.Blockers[:min(len(e.Progress.Blockers), mostBlockers)] {
-			lines = append(lines, strings.Split(wrap("    - "+text.Line(blocker.String()), width), "\n")...)
+			lines = append(lines, strings.Split(text.Wrap("    - "+text.Line(blocker.String()), width), "\n")...)
 		}
 	}
 	return lines

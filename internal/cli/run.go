@@ -4,15 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as kubectl has it
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 )
@@ -23,7 +17,7 @@ func (a *app) run(ctx context.Context) error {
 		return err
 	}
 	inv, err := readInput(ctx, a.console, "the inventory and its variables", func(ctx context.Context) (*kubespray.Inventory, error) {
-		return kubespray.Load(ctx, a.withFlagVariables(a.cfg))
+		return kubespray.Load(ctx, a.cfg)
 	})
 	if err != nil {
 		return err
@@ -31,71 +25,65 @@ func (a *app) run(ctx context.Context) error {
 	if a.listHosts {
 		return a.list(ctx, inv)
 	}
-	builder, cluster, err := a.newBuilder(ctx, inv)
+	builder, err := a.newBuilder(ctx, inv)
 	if err != nil {
 		return err
 	}
 	var show progress // events come only from Run
 	plan, err := a.build(ctx, builder.WithLogger(log).WithConfirmer(noderemove.ConfirmerFunc(a.confirm)).
-		WithEventHandler(func(e noderemove.Event) { show.handle(e) }))
-	switch {
-	case err != nil:
+		WithEventHandler(func(e noderemove.Event) { show.handle(a.cluster.nameInEvent(e)) }))
+	if err != nil {
 		return err
+	}
+	a.cluster.follow(plan)
+	switch {
 	case a.check && a.json():
 		return a.writeDocument(plan)
+	case a.check:
+		a.console.write(a.console.out, a.describe(plan)+afterCheck(plan))
+		return nil
 	case !a.json():
 		a.console.write(a.console.out, a.describe(plan))
-	}
-	if a.check {
-		a.console.print(a.console.out, "\nTo run this plan and no other, replace --check with --expect-plan "+plan.Digest)
-		return nil
-	}
-	if cluster != nil && plan.Server != "" && address.Endpoint(plan.Server) != address.Endpoint(cluster.Host) {
-		a.movedTo = plan.Server
 	}
 	show = a.newProgress(plan)
 	defer show.stop()
 	a.report, err = plan.Run(ctx)
+	a.cluster.nameInReport(a.report)
 	return err
 }
 
-// withFlagVariables adds the flags that stand for variables. They come last, and so beat any other value.
-func (f *flags) withFlagVariables(cfg kubespray.Config) kubespray.Config {
-	cfg.ExtraVars = slices.Clone(cfg.ExtraVars)
-	if f.yes {
-		cfg.ExtraVars = append(cfg.ExtraVars, "skip_confirmation=true")
+// afterCheck says how to run a plan without a person.
+func afterCheck(plan *noderemove.Plan) string {
+	lines := "To run this plan and no other, replace --check with --expect-plan " + plan.Digest + "\n"
+	open := finding.Where(plan.Findings, func(f finding.Finding) bool { return f.IsLoss() && f.AcceptedBy == "" })
+	if len(open) > 0 {
+		lines += "With --yes alone, it would be refused. To accept its losses, add: " + finding.Flag(open) + "\n"
 	}
-	if f.ignoreMissing {
-		cfg.ExtraVars = append(cfg.ExtraVars, "ignore_missing=true")
-	}
-	return cfg
+	return lines
 }
 
-// newBuilder also returns the kubeconfig's settings, or nil if the cluster is reached over SSH.
-func (a *app) newBuilder(ctx context.Context, inv *kubespray.Inventory) (b *noderemove.Builder, cluster *rest.Config, err error) {
+func (a *app) newBuilder(ctx context.Context, inv *kubespray.Inventory) (b *noderemove.Builder, err error) {
 	if a.selector == "" {
-		if b, err = readInput(ctx, a.console, "the hosts' settings", func(context.Context) (*noderemove.Builder, error) { return inv.NewPlan() }); err != nil {
-			return nil, nil, err
+		b, err = readInput(ctx, a.console, "the hosts' settings", func(context.Context) (*noderemove.Builder, error) { return inv.NewPlan() })
+		if err != nil {
+			return nil, err
 		}
 	}
 	if !inv.Found() || a.kubeconfig != "" || a.kubeContext != "" || a.server != "" {
-		if cluster, err = readInput(ctx, a.console, "the kubeconfig", a.readKubeconfig); err != nil {
-			return nil, nil, err
+		if a.cluster, err = readInput(ctx, a.console, "the kubeconfig", a.readKubeconfig); err != nil {
+			return nil, err
 		}
 	}
 	if a.selector != "" {
 		b, err = readInput(ctx, a.console, "the Nodes' labels", func(ctx context.Context) (*noderemove.Builder, error) {
-			return inv.NewPlanBySelector(ctx, a.selector, cluster)
+			return inv.NewPlanBySelector(ctx, a.selector, a.cluster.config)
 		})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
-	if cluster != nil {
-		b.WithRESTConfig(cluster)
-	}
-	if a.reason != "" { // not as a variable, which would be a template
-		b.Reason(a.reason)
+	if a.cluster.config != nil {
+		b.WithRESTConfig(a.cluster.config)
 	}
 	if a.gate != "" {
 		b.WithGate(commandGate(a.gate))
@@ -103,7 +91,7 @@ func (a *app) newBuilder(ctx context.Context, inv *kubespray.Inventory) (b *node
 	if a.expectPlan != "" {
 		b.ExpectDigest(a.expectPlan)
 	}
-	return b.DrainOnly(a.drainOnly).Undo(a.undo), cluster, nil
+	return b.DrainOnly(a.drainOnly).Undo(a.undo), nil
 }
 
 // build starts again after a question about a key: the plan's deadlines ran on while a person thought.
@@ -138,24 +126,4 @@ func (a *app) confirm(ctx context.Context, plan *noderemove.Plan) (bool, error) 
 		err = fmt.Errorf("%w: answer on a terminal, or give --yes", err)
 	}
 	return strings.TrimSpace(answer) == "yes", err
-}
-
-func (a *app) readKubeconfig(ctx context.Context) (*rest.Config, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	overrides := &clientcmd.ConfigOverrides{CurrentContext: a.kubeContext}
-	overrides.ClusterInfo.Server = a.server
-	rules.ExplicitPath, rules.MigrationRules = a.kubeconfig, nil
-	budget, files := input.From(ctx), rules.GetLoadingPrecedence()
-	if err := budget.Admit(ctx, files...); err != nil {
-		return nil, usagef("kubeconfig: %w", err)
-	}
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
-	cluster, err := input.Wait(ctx, budget, strings.Join(files, " and "), loader.ClientConfig)
-	switch {
-	case clientcmd.IsEmptyConfig(err):
-		return nil, usagef("no cluster is specified: give an inventory with -i, or a kubeconfig with --kubeconfig or KUBECONFIG")
-	case err != nil:
-		return nil, usagef("kubeconfig: %w", err)
-	}
-	return cluster, nil
 }

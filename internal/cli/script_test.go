@@ -128,6 +128,10 @@ func TestScripts(t *testing.T) {
 			node.Labels = map[string]string{args[1]: args[2]}
 			worldOf(ts).api.Add(node)
 		},
+		// local-volume NAME NODE adds a bound claim whose data is on a Node.
+		"local-volume": func(ts *testscript.TestScript, _ bool, args []string) {
+			worldOf(ts).api.Add(simapi.LocalVolume(args[0], args[1], "/srv/"+args[0]))
+		},
 		// follow WORDS CODE runs the command that standard error gives after those words.
 		"follow": func(ts *testscript.TestScript, _ bool, args []string) {
 			_, advice, _ := strings.Cut(ts.ReadFile("stderr"), args[0])

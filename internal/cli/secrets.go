@@ -57,6 +57,7 @@ func (a *app) gatherSecrets(ctx context.Context) error {
 		return usagef("%w", err)
 	}
 	a.takeSettings(settings)
+	a.inventories = settings.Inventories
 	if err := a.askVaultPasswords(ctx, slices.Concat(settings.VaultIDs, a.cfg.VaultIDs)); err != nil {
 		return usagef("the vault password: %w", err)
 	}

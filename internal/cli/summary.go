@@ -1,154 +1,144 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
-	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
-// finish says how the command ended.
+// finish says how the command ended: what has happened, what went wrong, and what to do next.
 func (a *app) finish(code int, err error) {
-	c := a.console
+	c, problems := a.console, a.problemsOf(err)
 	ran := a.report != nil && (a.report.Changed || err == nil)
 	switch {
 	case a.json() && (a.report != nil || err != nil):
-		a.writeLine(newOutcome(a.report, code, err))
+		a.writeLine(newOutcome(a.report, code, problems))
 	case ran && len(a.report.Targets) == 0:
 		c.print(c.out, "\nNothing to do: no Node matches.")
 	case ran:
-		c.write(c.out, "\n"+stepTimes(a.report))
-		c.print(c.out, "\n"+closing(c.out, a.report, len(a.cfg.Tags)+len(a.cfg.SkipTags) > 0))
+		c.print(c.out, "\n"+a.summary())
 	}
-	if err != nil && code != exitInterrupted {
-		c.print(c.err, c.err.paint(red, "Error:")+" "+text.Lines(err.Error()))
-	}
-	for _, line := range advice(code, err, ran) {
-		c.print(c.err, line)
-	}
-	if ran && (err != nil || a.drainOnly) {
-		for _, line := range a.nextCommands() {
-			c.write(c.err, line+"\n") // a command must not be wrapped
+	var refused []finding.Finding
+	var next []string
+	for _, p := range problems {
+		if code != exitInterrupted {
+			c.print(c.err, c.err.paint(red, "Error:")+" "+p.describe(a.verbosity > 0))
 		}
-	}
-}
-
-// advice puts remedies in terms of flags, which the library does not know.
-func advice(code int, err error, changed bool) (lines []string) {
-	if errors.Is(err, executor.ErrUnknownHostKey) {
-		lines = append(lines, "To trust new hosts without being asked, give --host-key-checking=accept-new.")
+		if line := advice[p.Code]; line != "" && p.Losses == nil && !slices.Contains(next, line) {
+			next = append(next, line)
+		}
+		refused = append(refused, p.Losses...)
 	}
 	switch {
-	case code == exitInterrupted && changed:
-		lines = append(lines, "Interrupted.")
+	case code == exitInterrupted && ran:
+		next = []string{"Interrupted."}
 	case code == exitInterrupted:
-		lines = append(lines, "Interrupted. Nothing was changed.")
-
+		next = []string{"Interrupted. Nothing was changed."}
 	case code == exitRefused && !errors.Is(err, noderemove.ErrNotConfirmed):
-		lines = append(lines, "Nothing was changed.")
+		next = append(next, "Nothing was changed.")
 	}
-	return lines
+	if len(refused) > 0 {
+		next = append(next, "To accept these losses, add: "+finding.Flag(refused))
+	}
+	if ran && (err != nil || a.drainOnly) {
+		next = append(next, a.nextCommands()...)
+	}
+	for _, line := range next {
+		c.write(c.err, line+"\n") // a command must not be wrapped
+	}
 }
 
-// stepTimes is a table with a row for each target, and a column for each step that applied to any.
-func stepTimes(report *noderemove.Report) string {
-	var steps []noderemove.Step
-	for _, target := range report.Targets {
-		next := 0
-		for _, s := range target.Steps {
-			if i := slices.Index(steps, s.Step); i >= 0 {
-				next = i + 1
-			} else if s.Status != noderemove.StatusSkipped {
-				steps = slices.Insert(steps, next, s.Step)
-				next++
-			}
-		}
-	}
-	var b strings.Builder
-	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
-	for _, step := range steps {
-		fmt.Fprintf(table, "\t%s", step)
-	}
-	for _, target := range report.Targets {
-		fmt.Fprintf(table, "\n%s", text.Line(target.Name))
-		for _, step := range steps {
-			cell := "-"
-			if i := slices.IndexFunc(target.Steps, func(s noderemove.StepState) bool { return s.Step == step }); i >= 0 {
-				cell = stepTime(target.Steps[i])
-			}
-			fmt.Fprintf(table, "\t%s", cell)
-		}
-	}
-	_ = table.Flush()
-	return b.String() + "\n"
+// advice puts the remedies for some error codes in terms of flags, which the library does not know.
+var advice = map[string]string{
+	"host-key": "To trust new hosts without being asked, give --host-key-checking=accept-new.",
+	"plan-outdated": "The cluster, the targets, their steps, the options or the losses have changed.\n" +
+		"To read the new plan, give --check in place of any --expect-plan.",
 }
 
-func stepTime(s noderemove.StepState) string {
-	switch s.Status {
-	case noderemove.StatusDone:
-		return seconds(s.Duration)
-	case noderemove.StatusAlreadyDone:
-		return "earlier"
-	case noderemove.StatusSkipped:
-		return "-"
+// describe gives the whole text of a cause only if details are asked for.
+func (p problem) describe(details bool) string {
+	message := p.Message
+	if blocked, ok := errors.AsType[*drain.BlockedError](p.err); ok && !details {
+		message = strings.Replace(message, " (context deadline exceeded)", " in time", 1)
+		for _, blocker := range blocked.Blockers { // the scheduler adds what preemption could not do
+			sentence, _, _ := strings.Cut(text.Line(blocker.Detail), ". ")
+			message = strings.Replace(message, text.Line(blocker.Detail), sentence, 1)
+		}
 	}
-	return string(s.Status)
+	if p.Losses != nil {
+		where, _, _ := strings.Cut(message, "nobody has accepted")
+		message = where + "nobody has accepted " + text.Count(len(p.Losses), "loss") + ":\n" + strings.Join(finding.InFull(p.Losses), "\n")
+	}
+	if p.Code != "other" && p.Code != "invalid" {
+		message = "[" + p.Code + "] " + message
+	}
+	return text.Lines(message)
 }
 
 // verdicts have the names first and then the time.
 var verdicts = map[noderemove.Operation]struct{ done, nothing, stopped string }{
-	noderemove.OperationRemove: {"Removed %s in %s.", "Nothing to do: %[1]s had already been removed.", "The removal of %s stopped after %s."},
-	noderemove.OperationDrain:  {"Drained %s in %s.", "Nothing to do: %[1]s had nothing to drain.", "The drain of %s stopped after %s."},
-	noderemove.OperationUndo:   {"Undid the changes to %s in %s.", "Nothing to do: %[1]s had no changes to undo.", "The undo of %s stopped after %s."},
+	noderemove.OperationRemove: {"Removed %s in %s.", "%[1]s had already been removed.", "The removal of %s stopped after %s."},
+	noderemove.OperationDrain:  {"Drained %s in %s.", "%[1]s had nothing to drain.", "The drain of %s stopped after %s."},
+	noderemove.OperationUndo:   {"Put %s back in service in %s.", "%[1]s had no changes to undo.", "The undo of %s stopped after %s."},
 }
 
-func closing(out stream, report *noderemove.Report, tagged bool) string {
-	var removed, partly, unfinished, states []string
-	warnings := text.Strings(finding.On(report.Findings, ""))
-	for _, target := range report.Targets {
-		name := text.Line(target.Name)
-		switch {
-		case !target.Complete:
-			unfinished, states = append(unfinished, name), append(states, name+": "+target.State)
-		case tagged:
-			partly = append(partly, name)
-		default:
-			removed = append(removed, name)
+func (a *app) summary() string {
+	out, report, words := a.console.out, a.report, verdicts[a.report.Operation]
+	var done, unfinished, states, lines []string
+	wasReset := false
+	for _, t := range report.Targets {
+		if t.Complete {
+			done = append(done, t.Name)
+		} else {
+			unfinished, states = append(unfinished, t.Name), append(states, t.Name+": "+t.State)
 		}
-		for _, warning := range finding.On(report.Findings, target.Name) {
-			warnings = append(warnings, name+": "+warning.String())
-		}
+		wasReset = wasReset || t.Complete && hasStep(t, noderemove.StepReset, noderemove.StatusDone)
 	}
-	var lines []string
+	switch {
+	case len(a.cfg.Tags)+len(a.cfg.SkipTags) > 0:
+		words.done = "Ran the chosen steps on %s in %s."
+	case !report.Changed:
+		words.done = "Nothing to do: " + words.nothing
+	}
 	verdict := func(c colour, format string, names []string) {
 		if len(names) > 0 {
-			lines = append(lines, out.paint(c, fmt.Sprintf(format, text.Some(names, 10), seconds(report.Duration))))
+			lines = append(lines, out.paint(c, text.Line(fmt.Sprintf(format, text.Some(names, 10), seconds(report.Duration)))))
 		}
 	}
-	words := verdicts[report.Operation]
-	if report.Changed {
-		verdict(green, words.done, removed)
-	} else {
-		verdict(green, words.nothing, removed)
-	}
-	verdict(green, "Ran the chosen steps on %s in %s.", partly)
-	verdict(red, words.stopped, unfinished)
-	list := func(heading string, items []string) {
+	section := func(heading, bullet string, items []string) {
 		if len(items) > 0 {
 			lines = append(lines, "", heading)
 		}
 		for _, item := range items {
-			lines = append(lines, "  - "+text.Line(item))
+			lines = append(lines, text.Lines(bullet+item))
 		}
 	}
-	list(out.paint(bold, "State now:"), states)
-	list(out.paint(yellow, "Warnings:"), warnings)
-	list(out.paint(bold, "Left to do:"), report.FollowUps)
+	verdict(green, words.done, done)
+	verdict(red, words.stopped, unfinished)
+	if codes := slices.Compact(slices.Sorted(slices.Values(a.newCodes))); len(codes) > 0 {
+		lines = append(lines, out.paint(yellow, "The run had findings that the plan had not: ")+text.Line(strings.Join(codes, ", "))+". See above.")
+	}
+	losses := finding.Where(report.Findings, finding.Finding.IsLoss)
+	isOpen := func(f finding.Finding) bool {
+		return len(unfinished) > 0 && slices.Contains(unfinished, cmp.Or(f.Node, unfinished[0]))
+	}
+	section(out.paint(red, "Losses:"), "", finding.InFull(slices.DeleteFunc(slices.Clone(losses), isOpen)))
+	section(out.paint(red, "Losses, as far as the run got:"), "", finding.InFull(finding.Where(losses, isOpen)))
+	section(out.paint(bold, "State now:"), "  - ", states)
+	section(out.paint(bold, "Left to do:"), "  - ", report.FollowUps)
+	if wasReset {
+		lines = append(lines, "", "To use a host again, join it as a new node and run on it: systemctl enable kubelet")
+	}
 	return strings.Join(lines, "\n")
+}
+
+func hasStep(t noderemove.TargetReport, step noderemove.Step, status noderemove.Status) bool {
+	return slices.ContainsFunc(t.Steps, func(s noderemove.StepState) bool { return s.Step == step && s.Status == status })
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"encoding"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,21 +13,15 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/manual"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
-var record = flag.Bool("record", false, "add what is new to testdata/surface.list")
-
-// TestSurface holds what scripts depend on and apidiff cannot see.
+// TestSurface lists what scripts depend on. .ci/compatible compares the list with those of the releases.
 func TestSurface(t *testing.T) {
-	const file = "testdata/surface.list"
-	content, err := os.ReadFile(file)
-	if err != nil {
-		t.Fatal(err)
-	}
-	recorded := strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' || r == '\r' })
 	now := slices.Concat(flagLines(), variableLines(t),
 		fieldLines("host", reflect.TypeFor[kubespray.Host]()), fieldLines("plan", reflect.TypeFor[noderemove.Plan]()),
 		fieldLines("event", reflect.TypeFor[noderemove.Event]()), fieldLines("report", reflect.TypeFor[outcome]()),
@@ -36,28 +29,23 @@ func TestSurface(t *testing.T) {
 	for _, tag := range reset.Tags() {
 		now = append(now, "tag "+tag)
 	}
-	if *record {
-		recorded = slices.Compact(slices.Sorted(slices.Values(slices.Concat(recorded, now))))
-		if err := os.WriteFile(file, []byte(strings.Join(recorded, "\n")+"\n"), 0o600); err != nil {
-			t.Fatal(err)
-		}
+	for _, o := range option.Rows() {
+		now = append(now, "variable "+o.Name)
 	}
-	for _, line := range recorded {
-		if !slices.Contains(now, line) {
-			t.Errorf("gone or changed, which breaks scripts: %s", line)
-		}
-	}
-	for _, line := range now {
-		if !slices.Contains(recorded, line) {
-			t.Errorf("new; run this test with -record: %s", line)
-		}
-	}
+	slices.Sort(now)
+	manual.WantFile(t, "testdata/surface.list", strings.Join(slices.Compact(now), "\n")+"\n")
 }
 
 func flagLines() (lines []string) {
 	cmd := new(app).command()
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		lines = append(lines, fmt.Sprintf("flag --%s %s default=%s", f.Name, f.Value.Type(), f.DefValue))
+		kind, usual := f.Value.Type(), f.DefValue
+		if _, isOption := f.Value.(*optionValue); isOption && kind == "bool" { // its variable has the real default
+			usual = "false"
+		} else if isOption {
+			kind = "string"
+		}
+		lines = append(lines, fmt.Sprintf("flag --%s %s default=%s", f.Name, kind, usual))
 		if f.Shorthand != "" {
 			lines = append(lines, fmt.Sprintf("flag -%s is --%s", f.Shorthand, f.Name))
 		}

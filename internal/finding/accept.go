@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // All accepts every loss.
@@ -45,7 +47,7 @@ type LossError struct{ Losses []Finding }
 
 func (e *LossError) Unwrap() error { return ErrNotAccepted }
 
-// Error gives each loss with the remedy that avoids it, and then the flag that accepts them.
+// Error gives the losses with the remedies that avoid them, and then the flag that accepts them.
 func (e *LossError) Error() string {
 	var losses []string
 	for _, group := range ByCode(e.Losses) {
@@ -55,12 +57,38 @@ func (e *LossError) Error() string {
 }
 
 // Flag returns the flag that accepts exactly these losses, ready for a shell.
-func (e *LossError) Flag() string {
-	var names []string
-	for _, f := range e.Losses {
+func (e *LossError) Flag() string { return Flag(e.Losses) }
+
+// Flag returns the flag that accepts exactly these losses, ready for a shell.
+func Flag(losses []Finding) string {
+	return "--accept " + shellescape.Quote(strings.Join(Names(losses), ","))
+}
+
+// Names returns the items of accept_losses that name exactly these losses.
+func Names(losses []Finding) (names []string) {
+	for _, f := range losses {
 		if !slices.Contains(names, f.Name()) {
 			names = append(names, f.Name())
 		}
 	}
-	return "--accept " + shellescape.Quote(strings.Join(names, ","))
+	return names
+}
+
+// InFull lists every loss, with how it was accepted or else how to avoid it. Losses that share a
+// remedy are followed by it once.
+func InFull(losses []Finding) (lines []string) {
+	losses = slices.Concat(ByCode(losses)...)
+	for i, f := range losses {
+		line := "  ! [" + f.Code + "] " + text.Line(strings.TrimPrefix(f.Node+": ", ": ")+f.Message)
+		nextHasIt := i+1 < len(losses) && losses[i+1].Remedy == f.Remedy && losses[i+1].AcceptedBy == ""
+		switch {
+		case f.AcceptedBy != "":
+			lines = append(lines, line+" (accepted by "+f.AcceptedBy+")")
+		case f.Remedy == "" || nextHasIt:
+			lines = append(lines, line)
+		default:
+			lines = append(lines, line, "    To avoid it: "+f.Remedy)
+		}
+	}
+	return lines
 }

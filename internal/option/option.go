@@ -27,6 +27,9 @@ type Row struct {
 	NotInInventory bool
 }
 
+// Flag returns the name of the option's flag, without its dashes.
+func (r *Row) Flag() string { return strings.ReplaceAll(r.Name, "_", "-") }
+
 // The type of a row says which method of [Values] reads it.
 type (
 	// Flag is true or false.

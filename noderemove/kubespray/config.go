@@ -22,6 +22,9 @@ type Config struct {
 	Inventories []string
 	// ExtraVars are the arguments of -e, as typed: name=value pairs, YAML or JSON, or @file.
 	ExtraVars []string `json:"-"`
+	// Options set options by the names of their variables, as flags do. Their text is never a template.
+	// A value overrides the variable, and the items of a list are added to it.
+	Options map[string][]string
 	// Nodes are targets in addition to those in the extra variable node. Like that
 	// variable, they can be patterns.
 	Nodes []string

@@ -89,6 +89,9 @@ func load(ctx context.Context, cfg Config) (*Inventory, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := inv.checkSpelling(); err != nil {
+		return nil, err
+	}
 	inv.roles = map[string][]noderemove.Role{}
 	for _, name := range inv.ansible.Members(clusterGroups...) {
 		inv.roles[name] = nil

@@ -171,12 +171,36 @@ func TestAHostIsListedThoughItsConnectionCannotBeWorkedOut(t *testing.T) {
 	}
 }
 
-func TestAMisspeltVariableGetsAWarning(t *testing.T) {
-	ansibletest.Enter(t, cluster+"Bin_Dir=/opt\nreset_notes=unrelated\n")
-	want := []string{"-e: reset_node has no effect; did you mean reset_nodes?", "hosts:12: Bin_Dir has no effect; did you mean bin_dir?"}
-	if got := mustLoad(t, extra("node=w1 reset_node=false kube_version=1.34")).Warnings(); !slices.Equal(got, want) {
-		t.Errorf("got %q", got)
+func TestAMistypedVariableIsAnError(t *testing.T) {
+	for _, c := range []struct{ inventory, extra, want string }{
+		{"", "reset_node=false", "-e: reset_node would have no effect; did you mean reset_nodes?"},
+		{"", `{"allow-ungraceful-removal": true}`, "did you mean allow_ungraceful_removal?"},
+		{"", "Serial=1", "did you mean serial?"},
+		{"", "dry_run=false", "did you mean --check?"},
+		{"", "check_mode=yes", "did you mean --check?"},
+		{"", "drain_only=true", "did you mean --drain-only?"},
+		{"Bin_Dir=/opt", "", "hosts:12: Bin_Dir would have no effect; did you mean bin_dir?"},
+		{"reset_node=false", "", "did you mean reset_nodes?"},
+		{"dry_run=true", "", "did you mean --check?"},
+	} {
+		ansibletest.Enter(t, cluster+c.inventory+"\n")
+		wantInvalid(t, planError(t, extra("node=w1", c.extra)), c.want)
 	}
+	wantInvalid(t, planError(t, Config{Options: map[string][]string{"reset_node": {"false"}}}), "no option")
+}
+
+func TestTheVariablesOfOtherRolesAreNoMistake(t *testing.T) {
+	ansibletest.Enter(t, cluster+"reset_notes=unrelated\nSerial=CZ2931\ndry_run=false\n-- vars.yml --\nrack: 7\n")
+	const playbooks = "kube_version=1.34 drain_nodes=false ignore_assert_errors=yes ansible_python_interpreter=/bin/python3"
+	if err := planError(t, extra("node=w1 region=eu team=shop", playbooks)); err != nil {
+		t.Error(err)
+	}
+	withoutInventory := Config{ExtraVars: []string{"node=w1", "@vars.yml", playbooks}}
+	if err := planError(t, withoutInventory); err != nil {
+		t.Errorf("without an inventory: %v", err)
+	}
+	withoutInventory.ExtraVars[1] = "rack=7"
+	wantInvalid(t, planError(t, withoutInventory), "rack is not an option")
 }
 
 func TestTheZeroInventoryRefuses(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/ansible/jinja"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
@@ -51,6 +52,15 @@ func (inv *Inventory) readOne(host, name string, row variable) value {
 	if o := option.Named(name); o != nil && o.NotInInventory && raw.Origin > ansible.FromDefaults && raw.Origin != ansible.FromExtraVars {
 		raw, err = ansible.Var{Value: o.Default, Origin: ansible.FromDefaults}, nil
 	}
+	if o, given := option.Named(name), inv.cfg.Options[name]; o != nil && len(given) > 0 {
+		flag := ansible.Var{Value: given[len(given)-1], Pos: data.Pos{File: "--" + o.Flag()}, Origin: ansible.FromExtraVars}
+		if o.Kind.IsList { // one more path to keep must not drop the inventory's
+			flag.Value = slices.Concat(itemsOf(raw.Value), jinja.List(given))
+		} else {
+			err = nil
+		}
+		raw = flag
+	}
 	// An optional variable with no value is unset. As in Ansible, a flag or ansible.cfg then stands in for it.
 	optional := row.usual == nil
 	if optional && err == nil && raw.Origin > ansible.FromDefaults && raw.Value == nil {
@@ -84,8 +94,7 @@ func (inv *Inventory) remedy(name string, err error) string {
 	case errors.Is(err, ansible.ErrSOPS):
 		remedy = "; use a copy of the inventory in which sops -d has decrypted that file"
 	}
-	isOption := slices.ContainsFunc(optionVars, func(v variable) bool { return v.names[0] == name })
-	if isOption || !slices.Contains(ownVars, name) && inv.ansible.Shared(name) {
+	if option.Named(name) != nil || !slices.Contains(ownVars, name) && inv.ansible.Shared(name) {
 		remedy += ", or override it with -e " + name + "=VALUE"
 	}
 	return remedy

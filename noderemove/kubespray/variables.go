@@ -1,7 +1,6 @@
 package kubespray
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
@@ -34,24 +33,6 @@ var optionVars = func() (vars []variable) {
 	}
 	return vars
 }()
-
-// Option describes a variable that configures a run, for a program's help.
-type Option struct {
-	// Group is a heading that adjacent options share.
-	Group string
-	Name  string
-	// Default is for people to read. It is empty if there is none.
-	Default string
-	Help    string
-}
-
-// Options lists the variables that configure a run, the common ones first.
-func Options() (options []Option) {
-	for _, o := range option.Rows() {
-		options = append(options, Option{Group: o.Group, Name: o.Name, Default: cmp.Or(o.IfUnset, o.Default), Help: o.Help})
-	}
-	return options
-}
 
 var nameVars = []variable{row("kube_override_hostname", word, "{{ inventory_hostname }}")}
 

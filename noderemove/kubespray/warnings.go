@@ -3,7 +3,6 @@ package kubespray
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
@@ -19,7 +18,12 @@ func (inv *Inventory) Warnings() []string {
 		return nil
 	}
 	defer inv.budget.Start()()
-	warnings := slices.Concat(inv.ansible.Warnings(), inv.groupsListedAsHosts(), inv.misspeltVars())
+	warnings := slices.Concat(inv.ansible.Warnings(), inv.groupsListedAsHosts())
+	if len(inv.targets) > 1 && inv.cfg.Options[option.Serial.Name] == nil {
+		if serial, _ := inv.ansible.Var(inv.targets[0], option.Serial.Name); serial.Origin == ansible.FromInventory {
+			warnings = append(warnings, serial.Pos.String()+": serial has no effect in an inventory; to remove some hosts at a time, give -e serial=N")
+		}
+	}
 	if inv.found && len(inv.ansible.Members("kube_control_plane")) == 0 {
 		warnings = append(warnings, "the inventory has no host in the group kube_control_plane")
 	}
@@ -39,29 +43,6 @@ func (inv *Inventory) groupsListedAsHosts() (warnings []string) {
 			at, _ := inv.ansible.Declared(name)
 			warnings = append(warnings, fmt.Sprintf(
 				"%s: %s is listed as a host, and is also a group; to include that group's hosts, list it under children", at, name))
-		}
-	}
-	return warnings
-}
-
-// misspeltVars exists because -e reset_node=false would reset the host without a word.
-func (inv *Inventory) misspeltVars() (warnings []string) {
-	known, options := namesOf(allVars), namesOf(optionVars)
-	for _, d := range inv.ansible.Definitions() {
-		var meant []string
-		switch lower := strings.ToLower(d.Name); {
-		case d.Name == option.Serial.Name && d.Origin != ansible.FromExtraVars && len(inv.targets) > 1:
-			if !slices.ContainsFunc(warnings, func(w string) bool { return strings.HasSuffix(w, "-e serial=N") }) {
-				warnings = append(warnings, fmt.Sprintf("%s: serial has no effect in an inventory; to remove some hosts at a time, give -e serial=N", d.Pos))
-			}
-		case slices.Contains(known, d.Name):
-		case slices.Contains(known, lower):
-			meant = []string{lower}
-		case d.Origin == ansible.FromExtraVars:
-			meant = text.Near(d.Name, options)
-		}
-		if len(meant) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s: %s has no effect; did you mean %s?", d.Pos, d.Name, meant[0]))
 		}
 	}
 	return warnings

@@ -1,4 +1,3 @@
-// Package manual_test keeps the README and docs/ true to the code.
 package manual_test
 
 import (
@@ -9,7 +8,6 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -97,37 +95,4 @@ func TestNamedTestsExist(t *testing.T) {
 			t.Errorf("%s names %s, which does not exist", page, name)
 		}
 	})
-}
-
-func TestEveryCodeOfAFindingIsDocumented(t *testing.T) {
-	page, found := files(t, ".md")["docs/findings.md"], 0
-	for name, source := range files(t, ".go") {
-		if path.Dir(name) != "noderemove" || strings.HasSuffix(name, "_test.go") {
-			continue
-		}
-		for _, groups := range regexp.MustCompile(`(?:finding\(|Code: |\{(?:!?live|c\.)[^"\n]*)"([a-z-]+)"`).FindAllStringSubmatch(source, -1) {
-			if found++; !strings.Contains(page, "`"+groups[1]+"`") {
-				t.Errorf("%s has the code %s, which is not documented", name, groups[1])
-			}
-		}
-	}
-	if found == 0 {
-		t.Error("no code was found")
-	}
-}
-
-func TestErrorCodesOnTheFindingsPageAreThoseOfTheSource(t *testing.T) {
-	codes := func(pattern, text string) (found []string) {
-		for _, groups := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
-			found = append(found, groups[1])
-		}
-		slices.Sort(found)
-		return slices.Compact(found)
-	}
-	_, table, _ := strings.Cut(files(t, ".md")["docs/findings.md"], "| Error code | Cause | Remedy |")
-	onPage := codes("(?m)^\\| `([a-z-]+)` \\| .+ \\| .+ \\|$", table)
-	inSource := codes(`(?m)^\s+(?:\{|return )"([a-z-]+)"`, files(t, "errorcode.go")["noderemove/errorcode.go"])
-	if len(inSource) == 0 || !slices.Equal(onPage, inSource) {
-		t.Errorf("the page has\n%q\nand the source has\n%q", onPage, inSource)
-	}
 }

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"regexp"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as kubectl has it
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+// cluster is the one that the run uses. Printed commands name it, because they may be pasted into a
+// shell whose kubeconfig or current context is another.
+type cluster struct {
+	// config is nil if the cluster is reached over SSH.
+	config *rest.Config
+	// file and server are empty where the default and the kubeconfig say the same.
+	file, context, server string
+	// entry is the cluster's name in the kubeconfig.
+	entry string
+}
+
+func (a *app) readKubeconfig(ctx context.Context) (cluster, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: a.kubeContext}
+	overrides.ClusterInfo.Server = a.server
+	rules.ExplicitPath, rules.MigrationRules = a.kubeconfig, nil
+	budget, files := input.From(ctx), rules.GetLoadingPrecedence()
+	if err := budget.Admit(ctx, files...); err != nil {
+		return cluster{}, usagef("kubeconfig: %w", err)
+	}
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	config, err := input.Wait(ctx, budget, strings.Join(files, " and "), loader.ClientConfig)
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return cluster{}, usagef("no cluster is specified: give an inventory with -i, or a kubeconfig with --kubeconfig or KUBECONFIG")
+	case err != nil:
+		return cluster{}, usagef("kubeconfig: %w", err)
+	}
+	loaded, _ := loader.RawConfig() // it was read above
+	c := cluster{config: config, file: a.kubeconfig, context: cmp.Or(a.kubeContext, loaded.CurrentContext), server: a.server}
+	if chosen := loaded.Contexts[c.context]; chosen != nil {
+		c.entry = chosen.Cluster
+	}
+	if len(files) == 1 && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "" {
+		c.file = files[0]
+	}
+	return c, nil
+}
+
+// follow takes the plan's API server if it is not the kubeconfig's, which a removal may stop.
+func (c *cluster) follow(plan *noderemove.Plan) {
+	if plan.Server != "" && (c.config == nil || address.Endpoint(plan.Server) != address.Endpoint(c.config.Host)) {
+		c.server = plan.Server
+	}
+	c.nameInFindings(plan.Findings)
+	for _, t := range plan.Targets {
+		c.nameInAll(t.Drain.LeftToDo)
+	}
+}
+
+// flags mean the same to kubectl and to this command.
+func (c *cluster) flags() (args []string) {
+	server := c.server
+	if strings.Contains(server, "@") {
+		server = hidden
+	}
+	for _, flag := range [][]string{{"--kubeconfig", c.file}, {"--context", c.context}, {"--server", server}} {
+		if flag[1] != "" {
+			args = append(args, flag...)
+		}
+	}
+	return args
+}
+
+// kubectlCommand includes the name of Rook's plugin, since no flag may come before it.
+var kubectlCommand = regexp.MustCompile(`(^| )kubectl( rook-ceph)? `)
+
+func (c *cluster) nameIn(advice string) string {
+	flags := text.Line(shellescape.QuoteCommand(c.flags()))
+	return kubectlCommand.ReplaceAllStringFunc(advice, func(start string) string {
+		if flags == "" || strings.Contains(advice, start+flags) {
+			return start
+		}
+		return start + flags + " "
+	})
+}
+
+func (c *cluster) nameInAll(advice []string) {
+	for i := range advice {
+		advice[i] = c.nameIn(advice[i])
+	}
+}
+
+func (c *cluster) nameInFindings(findings []noderemove.Finding) {
+	for i := range findings {
+		findings[i].Remedy = c.nameIn(findings[i].Remedy)
+	}
+}
+
+func (c *cluster) nameInEvent(e noderemove.Event) noderemove.Event {
+	if e.Finding != nil {
+		e.Finding = new(e.Finding.WithRemedy("%s", c.nameIn(e.Finding.Remedy)))
+		e.Message = e.Finding.String()
+	}
+	return e
+}
+
+// nameInReport also says if the operator's own kubeconfig has stopped working.
+func (c *cluster) nameInReport(report *noderemove.Report) {
+	hasMoved := c.config != nil && c.server != "" && address.Endpoint(c.server) != address.Endpoint(c.config.Host)
+	if hasMoved && c.entry != "" && report.Changed && report.Operation == noderemove.OperationRemove {
+		report.FollowUps = append(report.FollowUps, text.Line("Your kubeconfig names an API server that is a target or does not answer. "+
+			"To use the one that this run used, run: kubectl config set-cluster "+shellescape.Quote(c.entry)))
+	}
+	c.nameInFindings(report.Findings)
+	c.nameInAll(report.FollowUps)
+}

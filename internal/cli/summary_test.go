@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
+)
+
+func TestTheSchedulersWholeMessageNeedsVerbose(t *testing.T) {
+	const cause, more = "0/5 nodes are available: 4 Insufficient cpu", ". preemption: 0/5 nodes are available"
+	err := &drain.BlockedError{Node: "w1", Err: context.DeadlineExceeded, Blockers: []drain.Blocker{{Workload: "shop", Detail: cause + more}}}
+	p := new(app).problemsOf(err)[0]
+	if short := p.describe(false); !strings.Contains(short, cause) || strings.Contains(short, more) || strings.Contains(short, "deadline") {
+		t.Errorf("got %s", short)
+	}
+	if long := p.describe(true); !strings.Contains(long, cause+more) {
+		t.Errorf("with -v, got %s", long)
+	}
+}
+
+func TestEveryKubectlCommandNamesTheClusterOnce(t *testing.T) {
+	c := cluster{file: "/my files/admin.conf", context: "prod$1"}
+	const flags = "--kubeconfig '/my files/admin.conf' --context 'prod$1' "
+	got := c.nameIn(c.nameIn("run: kubectl delete pv a && kubectl rook-ceph -n rook ceph status; keep /bin/kubectl there"))
+	if got != "run: kubectl "+flags+"delete pv a && kubectl rook-ceph "+flags+"-n rook ceph status; keep /bin/kubectl there" {
+		t.Errorf("got %s", got)
+	}
+	var overSSH cluster
+	overSSH.follow(&noderemove.Plan{Server: "https://cp2:6443"})
+	if got := overSSH.nameIn("kubectl uncordon w1"); got != "kubectl --server https://cp2:6443 uncordon w1" {
+		t.Errorf("without a kubeconfig, got %s", got)
+	}
+}
+
+func TestAKubeconfigThatNamesARemovedServerIsLeftToDo(t *testing.T) {
+	for server, want := range map[string]string{
+		"https://cp1:6443": "",
+		"https://cp2:6443": "kubectl --context prod --server https://cp2:6443 config set-cluster kubernetes",
+	} {
+		c := cluster{config: &rest.Config{Host: "https://cp1:6443"}, context: "prod", entry: "kubernetes"}
+		c.follow(&noderemove.Plan{Server: server})
+		report := &noderemove.Report{Changed: true, Operation: noderemove.OperationRemove}
+		c.nameInReport(report)
+		if _, got, _ := strings.Cut(strings.Join(report.FollowUps, ""), "run: "); got != want {
+			t.Errorf("through %s, got %q", server, report.FollowUps)
+		}
+	}
+}
