@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 # These are the host's own, and the kernel's.
-SKIPPED = ("/proc", "/sys", "/dev", "/etc/ssh")
+SKIPPED = ("/proc", "/sys", "/dev", "/run/netns", "/etc/ssh")
 
 
 def files():
