@@ -1,6 +1,7 @@
 package noderemove_test
 
 import (
+	"flag"
 	"maps"
 	"math/rand/v2"
 	"regexp"
@@ -16,6 +17,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
+
+var wholeMove = flag.Bool("whole-move", false, "inject every fault of the campaign of a move, which takes a minute")
 
 // ofTheMove matches the calls that the other campaigns do not make.
 var ofTheMove = regexp.MustCompile(`persistentvolume|/data/|pg-0|patch nodes w1|list pods default|host w2`)
@@ -49,7 +52,7 @@ func (w *world) volumesAndRecords() map[string]string {
 // either all on w1 or all moved, and the pod runs.
 func TestMoveCampaign(t *testing.T) {
 	t.Parallel()
-	const leastFaults = 1
+	const leastFaults = 400
 	cluster, random := sized(1, 2, 0), rand.New(rand.NewPCG(*seed, 0))
 	command := func(w *world) *noderemove.Builder {
 		return w.plan("w1").MoveVolumes(true).MoveVolumesTo("kubernetes.io/hostname=w2").DrainOnly(true)
@@ -77,7 +80,7 @@ func TestMoveCampaign(t *testing.T) {
 	}
 	for _, f := range faults {
 		for _, undo := range []bool{false, true} {
-			if random.IntN(oneIn()) != 0 {
+			if !*wholeMove && random.IntN(max(oneIn(), 30)) != 0 {
 				continue
 			}
 			simulate(t, f.String()+map[bool]string{false: ", rerun", true: ", undo"}[undo], cluster, func(w *world) {

@@ -164,7 +164,7 @@ func (s *moveStep) guard(ctx context.Context) error { return s.guardLosses(ctx) 
 
 func (s *moveStep) request(volumes []VolumeMove) MoveRequest {
 	return MoveRequest{
-		Volumes: volumes, Login: s.login, Evict: s.evict, ReadyTimeout: s.cfg.Time(option.DrainTimeout),
+		Volumes: volumes, Login: s.login, Evict: s.evict, Guard: s.run.checkLock, ReadyTimeout: s.cfg.Time(option.DrainTimeout),
 		Progress: func(message string) { s.progress("%s", message) },
 	}
 }

@@ -197,6 +197,20 @@ func TestCancelledMoveGivesTheClaimItsVolumeBack(t *testing.T) {
 	})
 }
 
+func TestRunThatHasLostTheLockOnlyGivesTheClaimItsVolumeBack(t *testing.T) {
+	simulate(t, "", func(w *world) {
+		w.addApp("pg", "data")
+		var lost error
+		w.whenMissing(func() { lost = errors.New("lost the lock") })
+		request := w.request(w.wantPlan("w1", "[data]>w2").Groups[0])
+		request.Guard = func(context.Context) error { return lost }
+		w.wantWords(move.New(w.client).Move(w.Context(), request), "lost the lock")
+		w.wantWords(w.volume("data").Spec.NodeAffinity, "w1")
+		w.wantWords(w.Host("w2").Directory("/data/data"), "rows")
+		w.wantWords(w.Host("w1").Node().Annotations, "kube-noderemove/move-")
+	})
+}
+
 func TestUndoNeverPointsBackAtAStaleOriginal(t *testing.T) {
 	simulate(t, "the moved volume was deleted by force", func(w *world) {
 		w.addApp("pg", "data")

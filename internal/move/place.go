@@ -73,13 +73,16 @@ func (p *Planner) candidates(ctx context.Context, g *group) ([]*corev1.Node, err
 		return []*corev1.Node{g.to}, nil
 	}
 	nodes := slices.DeleteFunc(slices.Collect(maps.Values(p.Nodes)), func(node *corev1.Node) bool {
-		return p.Leaving.Has(node.Name) || !isUp(node) || node.Spec.Unschedulable || node.Labels[corev1.LabelHostname] == ""
+		// Without a pod, only the user can say that a taint is tolerated.
+		repels := len(g.users) == 0 && p.To == nil &&
+			slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+		return repels || p.Leaving.Has(node.Name) || !isUp(node) || node.Spec.Unschedulable || node.Labels[corev1.LabelHostname] == ""
 	})
 	open := len(nodes)
 	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return p.To != nil && !p.To.Matches(labels.Set(node.Labels)) })
 	switch {
 	case open == 0:
-		return nil, errors.New("no remaining node is Ready and schedulable")
+		return nil, errors.New("no remaining node is Ready and schedulable; to allow one with a taint, select it with move_volumes_to")
 	case len(nodes) == 0:
 		return nil, fmt.Errorf("move_volumes_to (%s) selects none of the %s that remain", p.To, text.Count(open, "schedulable node"))
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -192,7 +193,8 @@ func (p *Planner) join(ctx context.Context, groups []*group, from *corev1.Node, 
 	joined := &group{from: from, volumes: []*corev1.PersistentVolume{pv}}
 	var others []*group
 	for _, g := range groups {
-		if !g.begun && slices.ContainsFunc(g.users, func(pod *corev1.Pod) bool { return uses(pod, pv) }) {
+		sharesPod := slices.ContainsFunc(g.users, func(pod *corev1.Pod) bool { return uses(pod, pv) })
+		if !g.begun && (sharesPod || len(g.users) == 0 && mayShareStatefulPod(g.volumes[0], pv)) {
 			joined.volumes = append(joined.volumes, g.volumes...)
 		} else {
 			others = append(others, g)
@@ -209,6 +211,15 @@ func (p *Planner) join(ctx context.Context, groups []*group, from *corev1.Node, 
 		joined.users = append(joined.users, pod)
 	}
 	return append(others, joined), nil
+}
+
+// statefulPod matches the end of a claim's name, which a StatefulSet makes from its pod's name.
+var statefulPod = regexp.MustCompile(`-[^-]+-\d+$`)
+
+// mayShareStatefulPod keeps the claims of a StatefulSet's pod together while it is scaled down.
+func mayShareStatefulPod(a, b *corev1.PersistentVolume) bool {
+	pod := statefulPod.FindString(a.Spec.ClaimRef.Name)
+	return pod != "" && a.Spec.ClaimRef.Namespace == b.Spec.ClaimRef.Namespace && strings.HasSuffix(b.Spec.ClaimRef.Name, pod)
 }
 
 func isEphemeral(pod *corev1.Pod, pv *corev1.PersistentVolume) bool {

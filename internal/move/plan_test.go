@@ -97,6 +97,27 @@ func TestPlanDoesNotPromiseTheSameRoomTwice(t *testing.T) {
 	})
 }
 
+func TestVolumeWithoutAPodGoesWhereItsPodCanFollow(t *testing.T) {
+	simulate(t, "the claims of a StatefulSet that is scaled down stay together", func(w *world) {
+		w.Host("w2").ChangeDisk(func(d *simcluster.Disk) { d.FreeBytes = 10_000 })
+		for _, claim := range []string{"data-pg-0", "data-pg-1", "wal-pg-0"} {
+			w.AddLocalVolume(claim, "w1")
+		}
+		w.wantPlan("w1", "[data-pg-1]>w2 [data-pg-0 wal-pg-0]>w3")
+	})
+	simulate(t, "a node with a taint must be selected", func(w *world) {
+		w.planner.Leaving.Insert("w3")
+		w.Host("w2").ChangeNode(func(n *corev1.Node) {
+			n.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+		})
+		w.AddLocalVolume("data", "w1")
+		_, err := w.plan("w1")
+		w.wantWords(err, "select it with move_volumes_to")
+		w.selectNodes("kubernetes.io/hostname=w2")
+		w.wantPlan("w1", "[data]>w2")
+	})
+}
+
 func TestPlanRefusesWithTheNumbersAndTheCause(t *testing.T) {
 	for words, prepare := range map[string]func(*world){
 		"on w2: too little room: 8.0 KiB is needed, and 1000 B is free; on w3": func(w *world) {
