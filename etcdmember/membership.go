@@ -19,7 +19,7 @@ type EtcdMembership interface {
 	Remove(ctx context.Context, req Request) error
 }
 
-// Snapshotter is an optional interface of an [EtcdMembership].
+// Snapshotter saves the data of one etcd cluster.
 type Snapshotter interface {
 	// Snapshot writes the database of a remaining member to w. It fails if the
 	// checksum does not match.

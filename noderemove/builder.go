@@ -44,7 +44,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -73,12 +72,6 @@ func (b *Builder) WithRESTConfig(cfg *rest.Config) *Builder {
 func (b *Builder) WithKubeClient(client kubernetes.Interface) *Builder {
 	b.cfg.client, b.cfg.restConfig = client, nil
 	return b
-}
-
-// WithSSH connects to every host at its own address with these settings, and
-// becomes root with sudo.
-func (b *Builder) WithSSH(ssh executor.SSHConfig, sudo executor.SudoConfig) *Builder {
-	return b.WithConnector(&sshConnector{ssh, sudo})
 }
 
 // WithConnector connects to hosts in any other way: with separate settings for
@@ -115,6 +108,13 @@ func (b *Builder) WithEtcd(clusters ...etcdmember.Config) *Builder {
 // in the order of [Builder.WithEtcd].
 func (b *Builder) WithEtcdMembership(clusters ...etcdmember.EtcdMembership) *Builder {
 	b.cfg.memberships, b.cfg.etcdConfigs = slices.Clone(clusters), nil
+	return b
+}
+
+// WithEtcdSnapshotter replaces the component that takes a snapshot of the main cluster.
+// [Builder.EtcdSnapshotPath] needs one after [Builder.WithEtcdMembership].
+func (b *Builder) WithEtcdSnapshotter(s etcdmember.Snapshotter) *Builder {
+	b.cfg.snapshotter = s
 	return b
 }
 

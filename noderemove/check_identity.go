@@ -101,8 +101,8 @@ func (t *target) checkDistribution() error {
 	case d == nil || !t.cfg.removes():
 		return nil
 	case t.cfg.runs(afterDrain) && t.machine.IsDistributionServer() && (d.OwnsEtcd || !etcdIsGiven):
-		err = fmt.Errorf("it is a control-plane or etcd Node of %s, whose quorum cannot be checked here; "+
-			"only drain it (--drain-only), and then %s", d.Name, d.Cleanup)
+		err = fmt.Errorf("it is a control-plane or etcd Node of %s, whose quorum cannot be checked here; %s",
+			d.Name, t.facts.Machines.ServerAdvice(t.machine))
 	case t.will(wipesHost) && t.cfg.resetter == nil:
 		err = fmt.Errorf("it is a Node of %s, whose hosts cannot be reset here; "+
 			"set reset_nodes=false to drain it and delete its Node, and then %s", d.Name, d.Cleanup)

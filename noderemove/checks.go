@@ -27,7 +27,6 @@ var checks = []check{
 	{cluster: checkRights, early: true},
 	{cluster: checkCallersWarnings},
 	{cluster: checkNothingWasLeftOut},
-	{cluster: checkDependentsAreKnown, only: onRemoval},
 	{cluster: checkSameCluster},
 	{cluster: checkEtcdAnswered, only: onRemoval},
 	{cluster: checkAnotherAPIServerRemains, only: onRemoval},
@@ -173,11 +172,5 @@ func checkRights(v *survey, out *verdict) {
 
 // checkNothingWasLeftOut gives the run's one finding for all that lacked an optional right or an answer.
 func checkNothingWasLeftOut(v *survey, out *verdict) {
-	unchecked := slices.Clone(v.unchecked)
-	for _, what := range v.facts.Cluster.Unread {
-		if v.cfg.removes() && v.facts.Targets.Any((*topology.Machine).IsControlPlane) {
-			unchecked = append(unchecked, finding.Skipped{Subject: what, Permissions: []string{"list deployments.apps in kube-system"}})
-		}
-	}
-	out.warn(finding.OfSkipped(unchecked)...)
+	out.warn(finding.OfSkipped(slices.Concat(v.unchecked, v.remaining.Skipped()))...)
 }

@@ -44,12 +44,14 @@ type config struct {
 	client     kubernetes.Interface
 	restConfig *rest.Config
 	connector  Connector
+	jumpHosts  func(Host) []string
 	hosts      []Host
 	layout     reset.Layout
 
 	drainer     drain.Drainer
 	memberships []etcdmember.EtcdMembership
 	etcdConfigs []etcdmember.Config
+	snapshotter etcdmember.Snapshotter
 	resetter    reset.Resetter
 	deleter     NodeDeleter
 	mover       VolumeMover

@@ -206,6 +206,7 @@ func TestSnapshot(t *testing.T) {
 	})
 	simulate(t, "needs a part that can take one", usual, func(w *world) {
 		b := w.plan("cp3").EtcdSnapshotPath(filepath.Join(w.TempDir(), "etcd.db"))
-		w.refuses(b.WithEtcdMembership(struct{ etcdmember.EtcdMembership }{w.Etcd[0]}), noderemove.ErrInvalid, "Snapshotter")
+		w.build(b.WithEtcdMembership(struct{ etcdmember.EtcdMembership }{w.Etcd[0]}))
+		w.refuses(b.WithEtcdSnapshotter(nil), noderemove.ErrInvalid, "WithEtcdSnapshotter")
 	})
 }

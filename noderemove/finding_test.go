@@ -142,7 +142,7 @@ func TestMissingOptionalRightsGiveOneFindingInThePlanAndTheReport(t *testing.T) 
 		for _, findings := range [][]noderemove.Finding{plan.Findings, report.Findings} {
 			findings = slices.DeleteFunc(findings, func(f noderemove.Finding) bool { return f.Code != finding.NotChecked })
 			wantList(w, "codes", codes(findings), finding.NotChecked)
-			w.mentions(fmt.Sprint(findings), "list deployments.apps in kube-system, list endpointslices.discovery.k8s.io, list jobs.batch, list mutating")
+			w.mentions(fmt.Sprint(findings), "list cronjobs.batch, list deployments.apps, list endpointslices.discovery.k8s.io, list jobs.batch, list mutating")
 		}
 	})
 }

@@ -57,20 +57,13 @@ func hostOf(m *topology.Machine) Host {
 
 // Connector is a way to reach hosts. It is safe for concurrent use.
 type Connector interface {
-	// Connect returns an executor that runs commands on host as root. It may
+	// Connect returns an executor that runs commands on host as root. It has two minutes, and may
 	// connect lazily. host.Address is always set. Build and Run each connect once
 	// to a host, and close the executor if it is an [io.Closer]. Only with
 	// UpdateSurvivors, in a cluster of more than 64 hosts, do they close a worker's
 	// executor after each use and connect again. If it is an [executor.Dialer], it
 	// is also used as a tunnel.
 	Connect(ctx context.Context, host Host) (executor.Executor, error)
-}
-
-// JumpHostLister is an optional interface of a [Connector]. It lets a plan
-// refuse to remove the machine through which it reaches the others.
-type JumpHostLister interface {
-	// JumpHosts returns the names or addresses of the machines on the way to host.
-	JumpHosts(host Host) []string
 }
 
 // ConnectorFunc adapts a function to a [Connector].
@@ -81,26 +74,27 @@ func (f ConnectorFunc) Connect(ctx context.Context, host Host) (executor.Executo
 	return f(ctx, host)
 }
 
-// sshConnector is held by pointer, so that printing a builder or a plan does not reach its passwords.
-type sshConnector struct {
-	ssh  executor.SSHConfig
-	sudo executor.SudoConfig
+// WithSSH connects to every host at its own address with these settings, and becomes root with sudo.
+func (b *Builder) WithSSH(ssh executor.SSHConfig, sudo executor.SudoConfig) *Builder {
+	var jumps []string
+	for _, jump := range ssh.Jump {
+		jumps = append(jumps, jump.Host)
+	}
+	b.WithJumpHosts(func(Host) []string { return jumps })
+	return b.WithConnector(ConnectorFunc(func(_ context.Context, host Host) (executor.Executor, error) {
+		cfg := ssh
+		cfg.Host = host.Address
+		login, err := executor.NewSSH(cfg)
+		if err != nil {
+			return nil, err
+		}
+		return executor.Sudo(login, sudo), nil
+	}))
 }
 
-func (c *sshConnector) Connect(_ context.Context, host Host) (executor.Executor, error) {
-	cfg := c.ssh
-	cfg.Host = host.Address
-	ssh, err := executor.NewSSH(cfg)
-	if err != nil {
-		return nil, err
-	}
-	return executor.Sudo(ssh, c.sudo), nil
-}
-
-func (c *sshConnector) JumpHosts(Host) []string {
-	var hosts []string
-	for _, jump := range c.ssh.Jump {
-		hosts = append(hosts, jump.Host)
-	}
-	return hosts
+// WithJumpHosts names the machines through which the connector reaches a host, so that a plan refuses
+// to remove them. [Builder.WithSSH] and package kubespray set it, and a later connector keeps it.
+func (b *Builder) WithJumpHosts(jumpHosts func(Host) []string) *Builder {
+	b.cfg.jumpHosts = jumpHosts
+	return b
 }

@@ -1,14 +1,18 @@
 package noderemove_test
 
 import (
+	"context"
+	"errors"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/etcdtest"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
@@ -159,24 +163,21 @@ func TestRightMachineIsReset(t *testing.T) {
 }
 
 // behind reaches every host through one jump host.
-type behind struct {
-	noderemove.Connector
-	jump string
-}
-
-func (b behind) JumpHosts(h noderemove.Host) []string {
-	if h.Name == b.jump || h.Address == b.jump {
-		return nil
+func behind(jump string) func(noderemove.Host) []string {
+	return func(h noderemove.Host) []string {
+		if h.Name == jump || h.Address == jump {
+			return nil
+		}
+		return []string{jump}
 	}
-	return []string{b.jump}
 }
 
 func TestTargetThatTheRunDependsOn(t *testing.T) {
 	simulate(t, "the jump host, by name or address", usual, func(w *world) {
 		for _, jump := range []string{"w1", w.Host("w1").Address, w.Host("w1").Address + ":2222"} {
-			w.refuses(w.described("w1").WithConnector(behind{w.Cluster, jump}), noderemove.ErrDependedOn, "jump host")
+			w.refuses(w.described("w1").WithJumpHosts(behind(jump)), noderemove.ErrDependedOn, "jump host")
 		}
-		w.succeeds(w.described("w2").WithConnector(behind{w.Cluster, "w1"}))
+		w.succeeds(w.described("w2").WithJumpHosts(behind("w1")))
 	})
 }
 
@@ -190,4 +191,60 @@ func TestTargetThatRunsTheCallersPodIsRefused(t *testing.T) {
 		w.refuses(w.plan("w1"), noderemove.ErrDependedOn, "this program's own pod")
 		w.succeeds(w.plan("w2"))
 	})
+}
+
+func TestAConnectorThatHangs(t *testing.T) {
+	hanging := func(w *world) noderemove.Connector {
+		return noderemove.ConnectorFunc(func(ctx context.Context, h noderemove.Host) (executor.Executor, error) {
+			time.Sleep(time.Hour)
+			return w.Connect(ctx, h)
+		})
+	}
+	simulate(t, "meets a deadline, and its late executor is closed", usual, func(w *world) {
+		began := time.Now()
+		w.refuses(w.plan("w1").WithConnector(hanging(w)), executor.ErrUnreachable, "the connector")
+		w.took(began, time.Minute, 3*time.Minute)
+		time.Sleep(2 * time.Hour)
+	})
+	simulate(t, "does not hold up a cancellation", usual, func(w *world) {
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		began := time.Now()
+		_, err := w.plan("cp3").WithConnector(hanging(w)).Build(ctx)
+		w.wantError(err, context.DeadlineExceeded)
+		w.took(began, time.Second, 2*time.Second)
+		time.Sleep(2 * time.Hour)
+	})
+}
+
+func TestWrappingTheConnectorStillRefusesTheJumpHost(t *testing.T) {
+	simulate(t, "of WithSSH", usual, func(w *world) {
+		b := w.described("w1").WithSSH(executor.SSHConfig{Jump: []executor.SSHConfig{{Host: "w1"}}}, executor.SudoConfig{})
+		w.refuses(b.WithConnector(noderemove.ConnectorFunc(w.Connect)), noderemove.ErrDependedOn, "jump host")
+	})
+}
+
+func TestAdviceForAServerOfK3sOrRKE2(t *testing.T) {
+	for version, service := range map[string]string{"v1.33.1+k3s1": "k3s", "v1.33.1+rke2r1": "rke2-server"} {
+		install := func(w *world, host string) {
+			w.Host(host).ChangeNode(func(n *corev1.Node) { n.Status.NodeInfo.KubeletVersion = version })
+		}
+		simulate(t, "deletes the Node before it uninstalls "+service, usual, func(w *world) {
+			install(w, "cp3")
+			advice := w.refusal(w.plan("cp3"), errors.ErrUnsupported).Error()
+			for _, next := range []string{"--drain-only", "healthy", "kubectl delete node cp3", "systemctl disable --now " + service, "-uninstall.sh"} {
+				var found bool
+				if _, advice, found = strings.Cut(advice, next); !found {
+					w.Fatalf("%q is missing, or out of order", next)
+				}
+			}
+			if service == "k3s" {
+				w.mentions(advice, "erases", "/var/lib/rancher/k3s/storage")
+			}
+		})
+		simulate(t, "never uninstalls the only "+service, sized(1, 1, 0), func(w *world) {
+			install(w, "cp1")
+			w.lacks(w.refusal(w.plan("cp1"), errors.ErrUnsupported, "only server").Error(), "uninstall.sh")
+		})
+	}
 }

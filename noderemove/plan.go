@@ -9,7 +9,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -83,28 +82,6 @@ type EtcdChange struct {
 	Name   string             `json:"name"`
 	Before etcdmember.Cluster `json:"before"`
 	After  etcdmember.Cluster `json:"after"`
-}
-
-// Reference is a setting that points at a target.
-type Reference struct {
-	Target string `json:"target"`
-	// Host is the host that has the file at Place. It is empty if Place is an
-	// object of the cluster.
-	Host  string `json:"host,omitempty"`
-	Place string `json:"place"`
-	// Edit tells people how to correct it.
-	Edit string `json:"edit"`
-	// Corrected says in a plan that the run will correct it, and in a report that
-	// it has done so.
-	Corrected bool `json:"corrected"`
-}
-
-// String returns the place and the edit.
-func (r Reference) String() string {
-	if r.Host == "" {
-		return text.Line(r.Place + ": " + r.Edit)
-	}
-	return text.Line(r.Place + " on " + r.Host + ": " + r.Edit)
 }
 
 // Build reads the cluster, runs every check and decides the steps. It changes

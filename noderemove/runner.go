@@ -36,15 +36,11 @@ func (r *run) removeAll(ctx context.Context, targets []*target) {
 	r.each(targets, func(t *target) { r.finish(ctx, t) })
 }
 
-// each takes workers side by side, and then the others one by one, because what is done to them reads
-// every machine. The targets are in the order of removal, which has workers first.
+// each takes workers side by side, and then the others one by one, because each of them changes
+// what remains. The targets are in the order of removal, which has workers first.
 func (r *run) each(targets []*target, do func(*target)) {
 	workers := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.machine.IsControlPlaneOrEtcd() })
 	wait.ForEach(r.cfg.forks, workers, do)
-	for _, t := range workers {
-		// A worker whose removal has failed stays, and must not be cut off either.
-		t.machine.IsTarget = !t.stopped || t.hasBegun(wipesHost)
-	}
 	wait.ForEach(1, targets[len(workers):], do)
 }
 

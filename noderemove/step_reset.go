@@ -16,6 +16,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
@@ -47,6 +48,8 @@ type resetStep struct {
 	// that a host without a Node ever belonged to this cluster.
 	isClean, isStranger bool
 	result              reset.Result
+	// host is the host as it was last identified. It may have rebooted since the plan.
+	host *kubeadm.Host
 	// mayHaveActed is false as long as the host is known to be unchanged.
 	mayHaveActed bool
 }
@@ -118,7 +121,7 @@ func (s *resetStep) request(volumes clusterfacts.Volumes, hostPaths map[string]s
 		EtcdCAs: s.facts.EtcdCAs(), ClusterCA: s.facts.Cluster.CA,
 	}
 	if m.Host != nil {
-		req.MachineID, req.BootID, req.WipeEtcd = m.Host.MachineID, m.Host.BootID, m.OwnsEtcd
+		req.MachineID, req.BootID, req.WipeEtcd = m.Host.MachineID, cmp.Or(s.host, m.Host).BootID, m.OwnsEtcd
 	}
 	// A Node stays Ready for a while after a reset has stopped its kubelet.
 	req.NodeAlive = m.IsReady() && !s.mayHaveActed && !m.WasMarked()
@@ -220,7 +223,11 @@ func (s *resetStep) identifyHost(ctx context.Context) error {
 	if s.machine.Host == nil {
 		return nil
 	}
-	return s.session.ReadSameHost(ctx, s.facts, s.machine)
+	now, err := s.session.ReadAgain(ctx, s.facts, s.machine)
+	if err == nil {
+		s.host = now.Host
+	}
+	return err
 }
 
 func isDisconnection(err error) bool {

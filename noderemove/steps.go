@@ -25,6 +25,7 @@ var steps = []stepRow{
 	{name: StepVolumes, tag: tagPreRemove, new: stepOf[volumesStep], traits: onNode | awaitsVolumes},
 	{name: StepReplacements, tag: tagPreRemove, new: stepOf[replacementsStep], traits: onNode},
 	{name: StepLoadBalancers, tag: tagPreRemove, new: stepOf[loadBalancersStep], traits: onNode | needsCordon},
+	{name: StepLeadership, tag: tagPreRemove, new: stepOf[leadershipStep]},
 	{name: StepRedirect, tag: tagEtcd, new: stepOf[redirectStep], traits: recorded | redirects},
 	{name: StepLastGate, tag: tagGate, new: stepOf[lastGateStep], traits: onlyWaits},
 	{
@@ -50,6 +51,7 @@ const (
 	StepVolumes       Step = "volumes"
 	StepReplacements  Step = "replacements"
 	StepLoadBalancers Step = "load-balancers"
+	StepLeadership    Step = "leadership"
 	StepRedirect      Step = "redirect"
 	StepLastGate      Step = "last-gate"
 	StepAPIServer     Step = "api-server"

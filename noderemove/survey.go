@@ -13,6 +13,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
+	"github.com/kubenoderemove/kube-noderemove/internal/remaining"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
@@ -25,6 +26,8 @@ type survey struct {
 	run     *run
 	facts   *gather.Facts
 	records *record.Cluster
+	// remaining has the settings of the rest of the cluster, which the steps may correct.
+	remaining *remaining.Cluster
 	// volumes are the PersistentVolumes whose directories a reset must keep.
 	volumes       clusterfacts.Volumes
 	missingRights []string
@@ -65,6 +68,12 @@ func takeSurvey(ctx context.Context, cfg *config, parts *parts, r *run, refusals
 func (v *survey) gather(ctx context.Context) (err error) {
 	if v.facts, err = v.session.Gather(ctx); err != nil {
 		return err
+	}
+	v.remaining = remaining.New(v.session, v.facts, v.cfg.On(option.UpdateSurvivors))
+	if v.cfg.removes() && len(v.facts.Unknown) == 0 && v.facts.Forbidden == nil {
+		if err := v.remaining.Search(ctx); err != nil {
+			return err
+		}
 	}
 	v.records.Clock, err = kube.ReadClock(ctx, v.session.Client)
 	return err

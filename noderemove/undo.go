@@ -10,12 +10,13 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/handover"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
 
 // undoTimeout bounds what is still done after cancellation. It includes the start of an API server.
-const undoTimeout = startTimeout + time.Minute
+const undoTimeout = handover.StartTimeout + time.Minute
 
 // undoStep lets the runner take a step back as it would run any other.
 type undoStep struct {

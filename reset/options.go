@@ -101,8 +101,8 @@ func (o Options) gracePeriod() time.Duration {
 	return DefaultGracePeriod
 }
 
-// withDefaults fills in Kubespray's values.
-func (l Layout) withDefaults() Layout {
+// WithDefaults fills in the empty fields with Kubespray's values.
+func (l Layout) WithDefaults() Layout {
 	l.BinDir = cmp.Or(l.BinDir, "/usr/local/bin")
 	l.ContainerdBinDir = cmp.Or(l.ContainerdBinDir, l.BinDir)
 	l.DockerBinDir = cmp.Or(l.DockerBinDir, "/usr/bin")

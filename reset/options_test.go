@@ -27,7 +27,7 @@ func TestDangerousPathsAreRefused(t *testing.T) {
 func TestFairOptionsPass(t *testing.T) {
 	for _, o := range []Options{
 		{},
-		{Profile: ProfileKubespray, Tags: Tags(), Layout: Layout{}.withDefaults()},
+		{Profile: ProfileKubespray, Tags: Tags(), Layout: Layout{}.WithDefaults()},
 		{KeepPaths: []string{"/", "/etc/"}, Layout: Layout{BinDir: "/usr/bin", EtcdDataDir: "/home/etcd/data/", KubeConfigDir: "/srv/it's $(here)\n"}},
 	} {
 		if err := o.Validate(); err != nil {

@@ -88,7 +88,7 @@ type plan struct {
 // newPlan counts as leftovers what the stages up to the given one take away.
 func newPlan(req Request, f *facts, upTo stage) *plan {
 	p := &plan{
-		options: req.Options, layout: req.Options.Layout.withDefaults(), wipeEtcd: req.WipeEtcd, nodeAlive: req.NodeAlive,
+		options: req.Options, layout: req.Options.Layout.WithDefaults(), wipeEtcd: req.WipeEtcd, nodeAlive: req.NodeAlive,
 		etcdCAs: req.EtcdCAs, volumes: req.Volumes, facts: f, locations: map[string]location{}, asked: map[[2]string]bool{},
 	}
 	p.etcd = p.findEtcd()

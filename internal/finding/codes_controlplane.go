@@ -1,7 +1,8 @@
 package finding
 
 var controlPlaneKinds = []Kind{
-	{RebootLosesQuorum, Loss, Passes, "With `--drain-only`: etcd would stop while the targets are down."},
+	{RebootLosesQuorum, Loss, Passes, "With `--drain-only`: etcd would stop if the targets went down, together with the " +
+		"members whose Nodes are already cordoned."},
 	{"cut-off", Notice, 0, "Other nodes reach the API only through a target that is dead."},
 	{"api-server-not-stopped", Notice, 0, "The target's API server is not stopped first, or did not stop in time. Clients " +
 		"may see requests fail."},

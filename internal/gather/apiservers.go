@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube/apiroute"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
@@ -25,12 +28,14 @@ func (s *Session) leaveTargets(ctx context.Context, f *Facts) error {
 	}
 	f.Hints.avoid = f.Targets.Own()
 	if f.Targets.Any((*topology.Machine).IsControlPlane) {
-		if f.Hints.avoid.HasAll(lookUp(ctx, s.Server())...) {
+		if f.Hints.avoid.HasAll(LookUp(ctx, s.Server())...) {
 			f.Hints.avoid = f.Hints.avoid.With(s.Server())
 		}
-		if err := s.FindSuccessor(ctx, f); err != nil {
+		successor, err := s.AnyServing(ctx, f, f.Machines.RemainingControlPlanes())
+		if err != nil {
 			return err
 		}
+		f.Successor = successor.APIEndpoint
 	}
 	aimedAtTarget := f.Hints.avoid.Has(s.Server())
 	if s.route == nil {
@@ -43,13 +48,14 @@ func (s *Session) leaveTargets(ctx context.Context, f *Facts) error {
 	return nil
 }
 
-// FindSuccessor sets f.Successor to an API server that remains and is serving now.
-func (s *Session) FindSuccessor(ctx context.Context, f *Facts) error {
-	m, err := s.AnyServing(ctx, f, f.Machines.RemainingControlPlanes())
-	if err == nil {
-		f.Successor = m.APIEndpoint
+// LookUp returns nothing for what is no name, or cannot be resolved.
+func LookUp(ctx context.Context, server string) []string {
+	const timeout = 2 * time.Second
+	if server == "" || address.IsIP(server) || address.IsLocal(server) {
+		return nil
 	}
-	return err
+	ips, _ := wait.Within(ctx, timeout, net.DefaultResolver.LookupHost, address.Host(server))
+	return ips
 }
 
 // AnyServing returns one of the candidates whose API server is serving now.
@@ -87,16 +93,29 @@ func (s *Session) Serves(ctx context.Context, f *Facts, m *topology.Machine) err
 	if err != nil {
 		return err
 	}
-	announced, err := s.APIEndpoints(ctx)
-	switch {
-	case err != nil:
-		return err
-	case kube.Readiness(node).Status != corev1.ConditionTrue:
+	if kube.Readiness(node).Status != corev1.ConditionTrue {
 		return errors.New("its Node is not Ready")
-	case len(announced) > 0 && !m.Own.HasAny(announced...):
+	}
+	return s.CheckAnnounced(ctx, m)
+}
+
+// CheckAnnounced fails if the Service kubernetes has endpoints, and the machine is not among them.
+func (s *Session) CheckAnnounced(ctx context.Context, m *topology.Machine) error {
+	announced, err := s.APIEndpoints(ctx)
+	if len(announced) > 0 && !m.Own.HasAny(announced...) {
 		return errors.New("it is not among the endpoints of the Service kubernetes")
 	}
-	return nil
+	return err
+}
+
+// ServesAt reports whether an API server of this cluster says at a host:port that it is ready.
+func (s *Session) ServesAt(ctx context.Context, endpoint string) bool {
+	return s.route != nil && s.route.Serving(ctx, endpoint) == nil
+}
+
+// Answers reports whether a server at a host:port gives any answer at all.
+func (s *Session) Answers(ctx context.Context, endpoint string) bool {
+	return s.route != nil && endpoint != "" && s.route.Alive(ctx, endpoint)
 }
 
 // Node reads a Node as it is now.

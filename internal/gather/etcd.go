@@ -28,8 +28,7 @@ var EtcdNames = []string{"main", "events"}
 type Etcd struct {
 	Name       string
 	Membership etcdmember.EtcdMembership
-	// Snapshotter is nil if the cluster was given as a component that cannot take
-	// snapshots.
+	// Snapshotter is nil for a component that was given without one.
 	Snapshotter etcdmember.Snapshotter
 	// State is what the cluster looked like when the facts were gathered.
 	State etcdmember.Cluster
@@ -62,7 +61,8 @@ func (c *Etcd) Status(ctx context.Context, unasked ...etcdmember.ID) (etcdmember
 // SettledStatus waits for the end of an election before it reports a cluster without quorum.
 func (c *Etcd) SettledStatus(ctx context.Context, unasked ...etcdmember.ID) (state etcdmember.Cluster, err error) {
 	_ = wait.Until(ctx, ElectionTimeout, wait.Pause, func(context.Context) error {
-		if state, err = c.Status(ctx, unasked...); err == nil && !state.HasQuorum {
+		state, err = c.Status(ctx, unasked...)
+		if err == nil && !state.HasQuorum {
 			return etcdmember.ErrQuorumLost
 		}
 		return nil
@@ -81,7 +81,7 @@ func (c *Etcd) Wrap(err error) error {
 // openEtcd takes the clusters as they were given, or else finds them.
 func (s *Session) openEtcd(ctx context.Context, f *Facts) (clusters []*Etcd, err error) {
 	for i, membership := range s.cfg.Memberships {
-		clusters = append(clusters, &Etcd{Name: EtcdNames[i], Membership: membership, facts: f})
+		clusters = append(clusters, &Etcd{Name: EtcdNames[i], Membership: membership, Snapshotter: s.cfg.Snapshotter, facts: f})
 	}
 	configs := s.cfg.EtcdConfigs
 	if len(clusters) == 0 && len(configs) == 0 {
@@ -95,14 +95,15 @@ func (s *Session) openEtcd(ctx context.Context, f *Facts) (clusters []*Etcd, err
 		if err != nil {
 			return nil, reason.Invalid("WithEtcd: %w", err)
 		}
-		clusters = append(clusters, &Etcd{Name: EtcdNames[i], Membership: client, facts: f, config: &cfg})
+		snapshotter := cmp.Or[etcdmember.Snapshotter](s.cfg.Snapshotter, client)
+		clusters = append(clusters, &Etcd{Name: EtcdNames[i], Membership: client, Snapshotter: snapshotter, facts: f, config: &cfg})
 	}
 	for _, c := range clusters {
-		if c.Snapshotter, _ = c.Membership.(etcdmember.Snapshotter); s.cfg.WrapEtcd != nil {
-			var err error
-			if c.Membership, err = s.cfg.WrapEtcd(c.Membership); err != nil {
-				return nil, err
-			}
+		if s.cfg.WrapEtcd == nil {
+			break
+		}
+		if c.Membership, err = s.cfg.WrapEtcd(c.Membership); err != nil {
+			return nil, err
 		}
 	}
 	return clusters, nil
@@ -117,7 +118,8 @@ func (s *Session) findEtcd(ctx context.Context, f *Facts) ([]etcdmember.Config, 
 		return nil, fmt.Errorf("%w: every known control-plane and etcd host is a target", etcdmember.ErrLastVoter)
 	}
 	// Those that have answered come first.
-	hosts = append(hosts.Where(func(m *topology.Machine) bool { return m.Host != nil }), hosts.Where(func(m *topology.Machine) bool { return m.Host == nil })...)
+	answered := hosts.Where(func(m *topology.Machine) bool { return m.Host != nil })
+	hosts = append(answered, hosts.Where(func(m *topology.Machine) bool { return m.Host == nil })...)
 	s.Hosts.TunnelThrough(hosts)
 	configs, err := askAny(ctx, hosts, func(ctx context.Context, m *topology.Machine) ([]etcdmember.Config, error) {
 		return s.etcdConfigsFrom(ctx, f, m)

@@ -18,7 +18,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
-// Facts describe the cluster and its hosts at one moment.
+// Facts describe the cluster and its hosts at one moment. Nothing changes them once they are gathered.
 type Facts struct {
 	Cluster  *clusterfacts.Facts
 	Machines topology.Machines
@@ -47,18 +47,11 @@ type Facts struct {
 	Successor string
 	// APIErr says why the cluster, or this session, has no API server without the targets.
 	APIErr error
-	// dns has the names under which components know the API or etcd, with what DNS says of them.
-	dns map[string][]string
-	// Unread are the remaining hosts whose settings may name a target, and are not known.
-	Unread topology.Machines
-	// Dependents are the settings that would have no working address without the
-	// targets.
-	Dependents []topology.Reference
 
 	Hints Hints
 }
 
-// Gather learns the facts. It fails only if the API does not answer.
+// Gather learns the facts. It fails only if the API does not answer, or a removal needs a setting that is broken.
 func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 	cluster, err := clusterfacts.Read(ctx, s.Client)
 	if err != nil && !apierrors.IsForbidden(err) {
@@ -71,11 +64,12 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 	if len(f.Unknown) > 0 {
 		return f, nil
 	}
-	if s.identifyTargets(ctx, f); f.Forbidden != nil {
+	s.identifyTargets(ctx, f)
+	if f.Forbidden != nil {
 		return f, nil //nolint:nilerr // The checks report it, together with every other missing right.
 	}
 	if s.cfg.Purpose != ToRemove {
-		if s.asksEtcdForDrain(f) {
+		if s.asksEtcd(f) {
 			s.findMembers(ctx, f)
 		}
 		f.Targets = topology.InOrderOfRemoval(f.Targets)
@@ -86,20 +80,24 @@ func (s *Session) Gather(ctx context.Context) (*Facts, error) {
 	s.findMembers(ctx, f)
 	f.Targets = topology.InOrderOfRemoval(f.Targets)
 	f.APIErr = s.leaveTargets(ctx, f)
-	if f.APIErr == nil && f.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
-		f.findUnreportedAddresses()
-		f.resolveServerNames(ctx)
-		s.FindDependents(ctx, f)
+	for _, t := range f.Targets {
+		f.Machines.FindUnreportedAddresses(t)
 	}
-	return f, nil
+	if f.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) && cluster.ConfigErr != nil {
+		return nil, cluster.ConfigErr
+	}
+	return f, cluster.CAErr
 }
 
-// asksEtcdForDrain opens no SSH connection for a drain that has none.
-func (s *Session) asksEtcdForDrain(f *Facts) bool {
-	if s.cfg.Purpose == ToUndo {
-		return f.Targets.Any(func(t *topology.Machine) bool { return t.Has(topology.Etcd) && record.WentPastDrain(t.Node) })
-	}
-	return len(f.Targets) > 0 && (s.tunnelled || len(s.cfg.Memberships)+len(s.cfg.EtcdConfigs) > 0)
+// asksEtcd lets a drain or an undo log in only for the sake of an etcd host.
+func (s *Session) asksEtcd(f *Facts) bool {
+	main, _ := f.Machines.EtcdEndpoints(f.Cluster)
+	return f.Targets.Any(func(t *topology.Machine) bool {
+		if s.cfg.Purpose == ToUndo {
+			return t.Has(topology.Etcd) && record.WentPastDrain(t.Node)
+		}
+		return len(s.cfg.Memberships)+len(s.cfg.EtcdConfigs) > 0 || t.Distribution() == nil && f.Machines.MayBeMember(t, main)
+	})
 }
 
 // findTargets matches each name to one machine: first a host in the inventory,

@@ -55,8 +55,8 @@ func TestTheFactsOfAControlPlane(t *testing.T) {
 		if fmt.Sprint(f.Targets) != "[w1 cp1]" || !cp1.Members["main"].Leader || !cp1.OwnsEtcd || f.Targets[0].OwnsEtcd || f.Successor != successor {
 			t.Errorf("the targets are %v, with the members %v, and the successor is %s", f.Targets, cp1.Members, f.Successor)
 		}
-		if len(f.Unread)+len(f.Dependents) > 0 {
-			t.Errorf("unread: %v; dependents: %v", f.Unread, f.Dependents)
+		if len(unread(f)) > 0 {
+			t.Errorf("unread: %v", unread(f))
 		}
 	})
 }
@@ -74,8 +74,8 @@ func TestWhatCouldNotBeLearnedIsAmongTheFacts(t *testing.T) {
 			return do()
 		})
 	}, func(f *gather.Facts) {
-		if fmt.Sprint(f.Unread) != "[w1 w2]" || !errors.Is(f.Unread[1].Problem, reason.ErrIdentity) || !errors.Is(f.EtcdErr, down) || !f.EtcdNeeded {
-			t.Errorf("unread: %v; etcd: %v", f.Unread, f.EtcdErr)
+		if fmt.Sprint(unread(f)) != "[w1 w2]" || !errors.Is(unread(f)[1].Problem, reason.ErrIdentity) || !errors.Is(f.EtcdErr, down) || !f.EtcdNeeded {
+			t.Errorf("unread: %v; etcd: %v", unread(f), f.EtcdErr)
 		}
 	})
 }
@@ -86,4 +86,8 @@ func TestAWorkersRemovalReadsNoOtherHost(t *testing.T) {
 			t.Errorf("these were read: %v", read)
 		}
 	})
+}
+
+func unread(f *gather.Facts) topology.Machines {
+	return f.MayName(f.Targets).Where(func(m *topology.Machine) bool { return m.Host == nil })
 }

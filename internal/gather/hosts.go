@@ -3,9 +3,9 @@ package gather
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
@@ -55,7 +55,8 @@ func (f *Facts) identify(m *topology.Machine, host *kubeadm.Host, err error) {
 	if err == nil {
 		err = f.Machines.CheckHost(m, host, f.Cluster.CA)
 	}
-	if m.Host, m.Problem = nil, err; err == nil {
+	m.Problem = err
+	if err == nil {
 		m.LearnFromHost(host)
 	}
 }
@@ -87,22 +88,23 @@ func (s *Session) HostsToRead(f *Facts, targets topology.Machines) topology.Mach
 	return hosts
 }
 
+// WhyUnread says why a remaining host's settings are not known.
+func (s *Session) WhyUnread(m *topology.Machine) string {
+	switch {
+	case m.Problem != nil:
+		return "reading them failed"
+	case s.cfg.Connect == nil || m.Distribution() != nil:
+		return "there is no way to log in to them"
+	case m.IsUnreachable():
+		return "their Nodes are unreachable"
+	}
+	return fmt.Sprintf("only %d workers are read, unless update_survivors is set", MaxLogins)
+}
+
 func (s *Session) readRemainingHosts(ctx context.Context, f *Facts) {
-	s.readHosts(ctx, f, s.HostsToRead(f, f.Targets), s.Hosts.Facts)
-	f.Unread = f.MayName(f.Targets).Where(func(m *topology.Machine) bool { return m.Host == nil })
-}
-
-// ReadAgain reads the hosts' settings as they are now. Those that cannot be read lose their facts.
-func (s *Session) ReadAgain(ctx context.Context, f *Facts, hosts topology.Machines) {
-	s.readHosts(ctx, f, hosts, s.Hosts.FreshFacts)
-}
-
-func (s *Session) readHosts(ctx context.Context, f *Facts, hosts topology.Machines,
-	read func(context.Context, *topology.Machine) (*kubeadm.Host, error),
-) {
 	var mu sync.Mutex
-	wait.ForEach(MaxLogins+len(f.Machines.RemainingControlHosts()), hosts, func(m *topology.Machine) {
-		host, err := read(ctx, m)
+	wait.ForEach(MaxLogins+len(f.Machines.RemainingControlHosts()), s.HostsToRead(f, f.Targets), func(m *topology.Machine) {
+		host, err := s.Hosts.Facts(ctx, m)
 		s.DoneWith(f, m)
 		mu.Lock()
 		defer mu.Unlock()
@@ -117,28 +119,16 @@ func (s *Session) DoneWith(f *Facts, m *topology.Machine) {
 	}
 }
 
-// Refresh reads the hosts that were read before. One that does not answer soon keeps its old facts.
-func (s *Session) Refresh(ctx context.Context, f *Facts) {
-	const refreshTimeout = 4 * time.Second
-	wait.ForEach(MaxLogins+len(f.Machines.RemainingControlHosts()), f.readHosts(), func(m *topology.Machine) {
-		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
-		defer cancel()
-		_ = s.ReadSameHost(ctx, f, m)
-		s.DoneWith(f, m)
-	})
-	f.resolveServerNames(ctx)
-}
-
-// ReadSameHost reads a host again, and fails unless it is still the machine that it was shown to be.
-func (s *Session) ReadSameHost(ctx context.Context, f *Facts, m *topology.Machine) error {
-	now, err := s.Hosts.FreshFacts(ctx, m)
-	if err == nil {
-		err = f.Machines.CheckStillTheSameHost(m, now)
+// ReadAgain returns a machine with its host as it is now. It fails unless that is the host that it was shown to be.
+func (s *Session) ReadAgain(ctx context.Context, f *Facts, m *topology.Machine) (*topology.Machine, error) {
+	now := *m
+	host, err := s.Hosts.FreshFacts(ctx, m)
+	if m.Host == nil || err != nil {
+		f.identify(&now, host, err)
+		return &now, now.Problem
 	}
-	if err == nil {
-		m.Host = now
-	}
-	return err
+	now.Host = host
+	return &now, f.Machines.CheckStillTheSameHost(m, host)
 }
 
 // checkInventoryCA catches another cluster's kubeconfig beside an inventory, when no target has been

@@ -31,7 +31,8 @@ func (s *Session) findMembers(ctx context.Context, f *Facts) {
 			c.State, err = c.SettledStatus(ctx, unasked...)
 		}
 	}
-	if f.EtcdErr = err; err != nil {
+	if err != nil {
+		f.EtcdErr = err
 		return
 	}
 	f.Etcd = clusters

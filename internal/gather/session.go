@@ -62,6 +62,7 @@ type Config struct {
 	Connect     hostpool.Connect
 	Memberships []etcdmember.EtcdMembership
 	EtcdConfigs []etcdmember.Config
+	Snapshotter etcdmember.Snapshotter
 	// WrapEtcd, if set, is put around each etcd cluster's membership.
 	WrapEtcd func(etcdmember.EtcdMembership) (etcdmember.EtcdMembership, error)
 	Log      *slog.Logger
@@ -83,10 +84,7 @@ type Session struct {
 	Hosts  *hostpool.Pool
 	Client kubernetes.Interface
 
-	cfg Config
-	// life outlasts the caller's context, so that a cancelled run can still release its lock.
-	life  context.Context
-	end   context.CancelFunc
+	cfg   Config
 	route *apiroute.Route // nil behind a caller's own client
 	// tunnelled means that the API is reached through SSH, and so is every API server.
 	tunnelled bool
@@ -96,8 +94,7 @@ type Session struct {
 func Open(ctx context.Context, cfg Config) (*Session, error) {
 	s := &Session{cfg: cfg, Client: cfg.Client}
 	s.cfg.LogInToTargets = cfg.LogInToTargets && cfg.Connect != nil
-	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
-	s.Hosts = hostpool.New(s.life, cfg.Connect)
+	s.Hosts = hostpool.New(ctx, cfg.Connect)
 	// A login takes as long as all that comes before its first use.
 	for _, m := range cfg.Described {
 		if cfg.Purpose == ToRemove && s.cfg.LogInToTargets && m.IsAmong(cfg.Names) && m.Address != "" {
@@ -116,9 +113,8 @@ func Open(ctx context.Context, cfg Config) (*Session, error) {
 
 // Close ends every connection.
 func (s *Session) Close() {
-	s.end()
 	if s.route != nil {
-		s.route.Close()
+		defer s.route.Close()
 	}
 	s.Hosts.Close()
 }
@@ -139,7 +135,8 @@ func (s *Session) openRoute(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if s.route, err = apiroute.New(s.life, cfg); err != nil {
+	// The route outlasts ctx, so that a cancelled run can still release its lock.
+	if s.route, err = apiroute.New(context.WithoutCancel(ctx), cfg); err != nil {
 		return reason.Invalid("the Kubernetes client's settings: %w", err)
 	}
 	_, port := address.Split(s.route.Current())

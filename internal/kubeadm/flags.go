@@ -56,8 +56,10 @@ func (f Flags) APIEndpoint() string {
 	if f["advertise-address"] == "" || address.IsLocal(f["advertise-address"]) {
 		return ""
 	}
-	return net.JoinHostPort(address.Host(f["advertise-address"]), cmp.Or(f["secure-port"], "6443"))
+	return net.JoinHostPort(address.Host(f["advertise-address"]), f.port())
 }
+
+func (f Flags) port() string { return cmp.Or(f["secure-port"], "6443") }
 
 // EtcdServers are the endpoints of an API server's main etcd.
 func (f Flags) EtcdServers() []string { return SplitList(f["etcd-servers"]) }

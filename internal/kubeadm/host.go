@@ -14,7 +14,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -50,6 +49,8 @@ type Host struct {
 	// APIServerStopped means that a run has renamed the API server's manifest to
 	// stop it.
 	APIServerStopped bool
+	// Listener is nil unless the kubelet reaches the API through a local program that Kubespray has not installed.
+	Listener *Listener
 
 	layout reset.Layout
 	files  map[string]string
@@ -57,8 +58,12 @@ type Host struct {
 
 // ReadHost probes a host.
 func ReadHost(ctx context.Context, host executor.Executor, layout reset.Layout) (*Host, error) {
-	h := &Host{layout: withDefaults(layout)}
-	paths := slices.Concat(h.clusterCAPaths(), h.etcdCAPaths(), h.etcdTraces(), h.proxyManifests(), []string{etcHosts, h.manifest(stoppedAPIServerManifest)})
+	h := &Host{layout: layout.WithDefaults()}
+	paths := slices.Concat(h.clusterCAPaths(), h.etcdCAPaths(), h.etcdTraces())
+	paths = append(paths, etcHosts, h.manifest(stoppedAPIServerManifest))
+	for _, name := range proxyManifests {
+		paths = append(paths, h.manifest(name))
+	}
 	for _, file := range h.settingsFiles() {
 		paths = append(paths, file.Path)
 	}
@@ -76,6 +81,7 @@ func ReadHost(ctx context.Context, host executor.Executor, layout reset.Layout) 
 	h.APIServer = parseManifest(cmp.Or(h.files[h.manifest(apiServerManifest)], h.files[h.manifest(stoppedAPIServerManifest)]))
 	h.APIServerStopped = h.APIServer != nil && !h.has(h.manifest(apiServerManifest))
 	h.Etcd = parseManifest(h.files[h.manifest(etcdManifest)])
+	h.Listener = h.readListener(ctx, host)
 	return h, nil
 }
 
@@ -128,62 +134,10 @@ func (h *Host) HostsEntries(name string) (ips []string) {
 	return ips
 }
 
-func withDefaults(l reset.Layout) reset.Layout {
-	l.KubeConfigDir = cmp.Or(l.KubeConfigDir, "/etc/kubernetes")
-	l.KubeCertDir = cmp.Or(l.KubeCertDir, path.Join(l.KubeConfigDir, "ssl"))
-	l.EtcdCertDir = cmp.Or(l.EtcdCertDir, path.Join(cmp.Or(l.EtcdConfigDir, "/etc/ssl/etcd"), "ssl"))
-	l.EtcdDataDir = cmp.Or(l.EtcdDataDir, "/var/lib/etcd")
-	l.EtcdEventsDataDir = cmp.Or(l.EtcdEventsDataDir, "/var/lib/etcd-events")
-	l.NginxConfigDir = cmp.Or(l.NginxConfigDir, "/etc/nginx")
-	return l
-}
-
 func (h *Host) kube(name string) string     { return path.Join(h.layout.KubeConfigDir, name) }
 func (h *Host) manifest(name string) string { return h.kube("manifests/" + name) }
 
 func (h *Host) has(path string) bool {
 	_, found := h.files[path]
-	return found
-}
-
-func (h *Host) proxyManifests() []string {
-	return []string{h.manifest("nginx-proxy.yml"), h.manifest("haproxy.yml")}
-}
-
-func (h *Host) settingsFiles() []references.File {
-	return []references.File{
-		{Kind: references.APIServerManifest, Path: h.manifest(apiServerManifest)},
-		{Kind: references.EtcdManifest, Path: h.manifest(etcdManifest)},
-		{Kind: references.EtcdEnv, Path: etcdEnv},
-		{Kind: references.EtcdEnv, Path: etcdEventsEnv},
-		{Kind: references.Nginx, Path: path.Join(h.layout.NginxConfigDir, "nginx.conf")},
-		{Kind: references.HAProxy, Path: "/etc/haproxy/haproxy.cfg"},
-		{Kind: references.KubeadmConfig, Path: h.kube("kubeadm-config.yaml")},
-		{Kind: references.KubeadmConfig, Path: h.kube("kubeadm-client.conf")},
-		{Kind: references.KubeadmConfig, Path: h.kube("kubeadm-controlplane.yaml")},
-		{Kind: references.Kubeconfig, Path: h.kube("admin.conf")},
-		{Kind: references.Kubeconfig, Path: h.kube("super-admin.conf")},
-		{Kind: references.Kubeconfig, Path: "/root/.kube/config"},
-		{Kind: references.KubeletConfig, Path: h.kube("kubelet.conf")},
-		{Kind: references.ComponentKubeconfig, Path: h.kube("controller-manager.conf")},
-		{Kind: references.ComponentKubeconfig, Path: h.kube("scheduler.conf")},
-	}
-}
-
-// Settings are the files that may name other hosts of the cluster.
-func (h *Host) Settings() []references.File {
-	var found []references.File
-	proxies := h.proxyManifests()
-	for _, file := range h.settingsFiles() {
-		// Without the static pod, the proxy is the host's own.
-		if file.Kind == references.Nginx && !h.has(proxies[0]) {
-			file.Kind = references.ForeignProxy
-		} else if file.Kind == references.HAProxy && !h.has(proxies[1]) {
-			file.Kind = references.ForeignProxy
-		}
-		if file.Content = h.files[file.Path]; file.Content != "" {
-			found = append(found, file)
-		}
-	}
 	return found
 }

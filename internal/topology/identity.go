@@ -38,7 +38,7 @@ func (all Machines) CheckDescription(m *Machine) error {
 func (all Machines) CheckHost(m *Machine, host *kubeadm.Host, clusterCA *x509.CertPool) error {
 	for _, other := range all {
 		// Without a Node, nothing says whether the machine is the target or the one that remains.
-		if other != m && other.IsTarget && SameBoot(other.Host, host) && (m.IsTarget || other.Node != nil) {
+		if !m.Is(other) && other.IsTarget && SameBoot(other.Host, host) && (m.IsTarget || other.Node != nil) {
 			return reason.Identity("%s and %s are the same machine; correct their addresses", other, m)
 		}
 	}
@@ -67,7 +67,7 @@ func (all Machines) CheckHost(m *Machine, host *kubeadm.Host, clusterCA *x509.Ce
 	case m.hasBootID(host):
 	case m.Node == nil:
 		for _, other := range all {
-			if other != m && !atItsAddress && host.Addresses.HasAny(other.Own...) {
+			if !m.Is(other) && !atItsAddress && host.Addresses.HasAny(other.Own...) {
 				return reason.Identity("the host at %s has the address of %s", m.Address, other)
 			}
 		}

@@ -1,6 +1,5 @@
-// Package topology joins inventory hosts, Nodes and etcd members into machines,
-// and tells which settings name them. It only reasons about facts: it reads
-// nothing and changes nothing.
+// Package topology joins inventory hosts, Nodes and etcd members into machines. It only reasons
+// about facts: it reads nothing and changes nothing.
 package topology
 
 import (
@@ -29,6 +28,7 @@ const (
 var Roles = []string{ControlPlane, Etcd, Worker}
 
 // Machine is all that is known of one host: from its description, the cluster and the host itself.
+// Nothing changes it once the facts are gathered: a host that is read again gives a new Machine.
 type Machine struct {
 	Name, NodeName, Address               string
 	Roles, ClusterAddresses, EtcdPeerURLs []string
@@ -59,8 +59,6 @@ type Machine struct {
 	Unreached bool
 	// Unreported are a target's further addresses, which leave with it because nothing hands them over.
 	Unreported address.Set
-	// APIAnswers means that a target's API server was asked, and responded.
-	APIAnswers bool
 }
 
 // Machines is a list of machines.
@@ -92,8 +90,11 @@ func (all Machines) RemainingControlPlanes() Machines {
 
 // Without returns the other machines.
 func (all Machines) Without(m *Machine) Machines {
-	return all.Where(func(other *Machine) bool { return other != m })
+	return all.Where(func(other *Machine) bool { return !m.Is(other) })
 }
+
+// Is reports whether both describe one machine, perhaps at different moments.
+func (m *Machine) Is(other *Machine) bool { return m.Name == other.Name && m.Node == other.Node }
 
 // Own returns the addresses and names of all the machines.
 func (all Machines) Own() (own address.Set) {
@@ -146,6 +147,17 @@ func (m *Machine) IsReady() bool { return kube.Readiness(m.Node).Status == corev
 // IsUnreachable is the node controller's verdict. Ready=False comes from a kubelet that still reports.
 func (m *Machine) IsUnreachable() bool {
 	return kube.Readiness(m.Node).Status == corev1.ConditionUnknown
+}
+
+// IsCordoned reports whether its Node is.
+func (m *Machine) IsCordoned() bool { return m.Node != nil && m.Node.Spec.Unschedulable }
+
+// HasLiveKubelet goes by the Node, and by the host if there is none.
+func (m *Machine) HasLiveKubelet() bool {
+	if m.Node != nil {
+		return !m.IsUnreachable() && !m.WasDrained()
+	}
+	return m.Host != nil && m.Host.KubeletActive
 }
 
 // WasMarked means that a run went past the drain here, and nobody has uncordoned the Node since.

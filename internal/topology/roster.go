@@ -139,3 +139,14 @@ func InOrderOfRemoval(targets Machines) Machines {
 	}
 	return slices.SortedStableFunc(slices.Values(targets), func(a, b *Machine) int { return rank(a) - rank(b) })
 }
+
+// FindUnreportedAddresses leaves out those that other hosts have too, such as a bridge's or an
+// anycast address. On a half removed host, a virtual address may have been left behind.
+func (all Machines) FindUnreportedAddresses(t *Machine) {
+	if t.Host == nil || !t.IsControlPlaneOrEtcd() || t.Host.MovesAddresses || t.WasMarked() {
+		return
+	}
+	t.Unreported = slices.DeleteFunc(slices.Clone(t.Host.Addresses), func(ip string) bool {
+		return all.Without(t).Any(func(m *Machine) bool { return slices.Contains(m.EtcdHost().Addresses, ip) })
+	})
+}

@@ -41,6 +41,7 @@ func (inv *Inventory) builder() (*noderemove.Builder, error) {
 		WithHosts(hosts...).
 		WithLayout(inv.commonLayout()).
 		WithConnector(connector{inv}).
+		WithJumpHosts(connector{inv}.JumpHosts).
 		Tags(inv.cfg.Tags...).
 		SkipTags(inv.cfg.SkipTags...)
 	if inv.cfg.Forks != 0 {

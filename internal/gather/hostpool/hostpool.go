@@ -5,6 +5,7 @@ package hostpool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -21,45 +22,44 @@ import (
 // HeadStart is how long one host is asked alone before the next is asked too.
 const HeadStart = 500 * time.Millisecond
 
+var errSlowConnector = fmt.Errorf("%w: the connector did not return within %s", executor.ErrUnreachable, wait.CallTimeout)
+
 // Connect returns an executor that runs commands on a machine as root.
 type Connect func(ctx context.Context, m topology.Machine) (executor.Executor, error)
 
 // Pool is safe for concurrent use.
 type Pool struct {
-	life    context.Context
-	connect Connect
-	probing sync.WaitGroup
+	// life outlasts the caller's context, so that a cancelled run can still undo its work.
+	caller, life context.Context
+	end          context.CancelFunc
+	connect      Connect
+	working      sync.WaitGroup
 
 	mu        sync.Mutex
-	executors map[string]func() (executor.Executor, error)
-	probes    map[string]*probe
+	executors map[string]*future[executor.Executor]
+	probes    map[string]*future[*kubeadm.Host]
 	tunnels   []topology.Machine
 }
 
-type probe struct {
-	done  chan struct{}
-	facts *kubeadm.Host
-	err   error
+// New returns a pool that can connect until it is closed.
+func New(ctx context.Context, connect Connect) *Pool {
+	p := &Pool{caller: ctx, connect: connect, executors: map[string]*future[executor.Executor]{}, probes: map[string]*future[*kubeadm.Host]{}}
+	p.life, p.end = context.WithCancel(context.WithoutCancel(ctx))
+	return p
 }
 
-// New returns a pool that can connect until the context life ends.
-func New(life context.Context, connect Connect) *Pool {
-	return &Pool{life: life, connect: connect, executors: map[string]func() (executor.Executor, error){}, probes: map[string]*probe{}}
-}
-
-// Close must be called after the pool's context has ended, which stops the
-// probes.
+// Close stops the probes, and closes every connection.
 func (p *Pool) Close() {
-	p.probing.Wait()
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, get := range p.executors {
-		closeExecutor(get)
+	p.end()
+	p.mu.Unlock()
+	p.working.Wait()
+	for _, connection := range p.executors {
+		closeExecutor(connection.value, connection.err)
 	}
 }
 
-func closeExecutor(get func() (executor.Executor, error)) {
-	ex, err := get()
+func closeExecutor(ex executor.Executor, err error) {
 	if closer, ok := ex.(io.Closer); ok && err == nil {
 		_ = closer.Close()
 	}
@@ -68,11 +68,15 @@ func closeExecutor(get func() (executor.Executor, error)) {
 // Release closes the connection to a host that nothing is using. A later use opens another.
 func (p *Pool) Release(m *topology.Machine) {
 	p.mu.Lock()
-	get := p.executors[m.Name]
+	connection := p.executors[m.Name]
 	delete(p.executors, m.Name)
 	p.mu.Unlock()
-	if get != nil {
-		closeExecutor(get)
+	switch {
+	case connection == nil:
+	case connection.isDone():
+		connection.then(closeExecutor)
+	default:
+		p.working.Go(func() { connection.then(closeExecutor) })
 	}
 }
 
@@ -84,55 +88,48 @@ func (p *Pool) Pinned(m *topology.Machine) (executor.Executor, error) {
 
 // Executor returns the host's executor. It is nil if there is no way to reach hosts.
 func (p *Pool) Executor(m *topology.Machine) (executor.Executor, error) {
+	return p.executor(p.caller, m)
+}
+
+func (p *Pool) executor(ctx context.Context, m *topology.Machine) (executor.Executor, error) {
 	if p.connect == nil {
 		return nil, nil
 	}
-	p.mu.Lock()
-	get, known := p.executors[m.Name]
-	if !known && p.life.Err() == nil {
-		host := *m
-		get = sync.OnceValues(func() (executor.Executor, error) { return p.connect(p.life, host) })
-		p.executors[m.Name] = get
+	host := *m
+	return start(p, p.executors, m.Name, func() (executor.Executor, error) { return p.connectInTime(host) }).await(ctx)
+}
+
+// connectInTime does not rely on the connector to heed its context, which must outlast the call: it may connect lazily.
+func (p *Pool) connectInTime(m topology.Machine) (executor.Executor, error) {
+	ctx, cancel := context.WithCancelCause(p.life)
+	deadline := time.AfterFunc(wait.CallTimeout, func() { cancel(errSlowConnector) })
+	defer deadline.Stop()
+	connection := &future[executor.Executor]{done: make(chan struct{})}
+	go connection.resolve(func() (executor.Executor, error) { return p.connect(ctx, m) })
+	select {
+	case <-connection.done:
+		return connection.value, connection.err
+	case <-ctx.Done():
+		go connection.then(closeExecutor)
+		return nil, context.Cause(ctx)
 	}
-	p.mu.Unlock()
-	if get == nil {
-		return nil, p.life.Err()
-	}
-	return get()
 }
 
 // StartProbe reads a host in the background, once, for whoever asks next.
 func (p *Pool) StartProbe(m *topology.Machine) { p.probeOf(*m) }
 
-func (p *Pool) probeOf(m topology.Machine) *probe {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	pr, started := p.probes[m.Name]
-	if !started {
-		pr = &probe{done: make(chan struct{})}
-		p.probes[m.Name] = pr
-		p.probing.Go(func() {
-			defer close(pr.done)
-			pr.facts, pr.err = p.FreshFacts(p.life, &m)
-		})
-	}
-	return pr
+func (p *Pool) probeOf(m topology.Machine) *future[*kubeadm.Host] {
+	return start(p, p.probes, m.Name, func() (*kubeadm.Host, error) { return p.FreshFacts(p.life, &m) })
 }
 
 // Facts returns the result of the host's one probe.
 func (p *Pool) Facts(ctx context.Context, m *topology.Machine) (*kubeadm.Host, error) {
-	pr := p.probeOf(*m)
-	select {
-	case <-pr.done:
-		return pr.facts, pr.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	return p.probeOf(*m).await(ctx)
 }
 
 // FreshFacts reads the host as it is now.
 func (p *Pool) FreshFacts(ctx context.Context, m *topology.Machine) (*kubeadm.Host, error) {
-	ex, err := p.Executor(m)
+	ex, err := p.executor(ctx, m)
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +164,8 @@ func (p *Pool) TunnelThrough(hosts topology.Machines) {
 func (p *Pool) Prefer(m *topology.Machine) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tunnels = append([]topology.Machine{*m}, slices.DeleteFunc(slices.Clone(p.tunnels), func(t topology.Machine) bool { return t.Name == m.Name })...)
+	others := slices.DeleteFunc(slices.Clone(p.tunnels), func(t topology.Machine) bool { return t.Name == m.Name })
+	p.tunnels = append([]topology.Machine{*m}, others...)
 }
 
 // Dial connects through whichever host answers, and directly where none will forward.
@@ -176,7 +174,7 @@ func (p *Pool) Dial(ctx context.Context, network, addr string) (net.Conn, error)
 	tunnels := p.tunnels
 	p.mu.Unlock()
 	return wait.ForFirst(ctx, tunnels, HeadStart, func(ctx context.Context, m topology.Machine) (net.Conn, error) {
-		ex, err := p.Executor(&m)
+		ex, err := p.executor(ctx, &m)
 		if err != nil {
 			return nil, err
 		}

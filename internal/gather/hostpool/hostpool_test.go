@@ -25,9 +25,7 @@ func (c counted) Close() error { c.closes.Add(1); return nil }
 
 func TestAHostIsConnectedToAndProbedOnce(t *testing.T) {
 	var connects, runs, closes atomic.Int32
-	life, end := context.WithCancel(t.Context())
-	defer end()
-	pool := hostpool.New(life, func(context.Context, topology.Machine) (executor.Executor, error) {
+	pool := hostpool.New(t.Context(), func(context.Context, topology.Machine) (executor.Executor, error) {
 		connects.Add(1)
 		return counted{&runs, &closes}, nil
 	})
@@ -49,7 +47,6 @@ func TestAHostIsConnectedToAndProbedOnce(t *testing.T) {
 	pool.Release(m)
 	pool.Forget()
 	after("releasing the host", "2 4 1")
-	end()
 	pool.Close()
 	after("closing the pool", "2 4 2")
 }

@@ -187,7 +187,7 @@ func (c *Cluster) NewPlan(names ...string) *noderemove.Builder {
 		b.WithResetter(Resetter{})
 	}
 	if c.cfg.StartEtcd == nil {
-		b.WithEtcdMembership(c.Memberships()...)
+		b.WithEtcdMembership(c.Memberships()...).WithEtcdSnapshotter(c.Etcd[0])
 	}
 	return b
 }

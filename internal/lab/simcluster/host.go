@@ -195,7 +195,7 @@ func (h *Host) answerTo(cmd executor.Command) (answer func() (string, error), wr
 	if cmd.Script == kubeadm.ProbeScript {
 		return func() (string, error) { return h.facts(string(cmd.Stdin)), nil }, false
 	}
-	if cmd.Name == "read what the kubelet connects to" {
+	if cmd.Name == kubeadm.ListenerCommand {
 		return func() (string, error) { return h.state.Listener, nil }, false
 	}
 	if strings.Contains(cmd.Script, callsMarker) {

@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 	"sync"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,34 +20,27 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
-// Setting is a key of a ConfigMap, or a variable of a DaemonSet or Deployment, that may name a host.
+// Setting is a key of a ConfigMap that is read by its name.
 type Setting struct {
-	Object, Namespace, Name, Key string
-	Kind                         references.Kind
+	Namespace, Name, Key string
+	Kind                 kubeadm.Kind
 }
 
-// Deployment is the Object of a Deployment's variable.
-const Deployment = "Deployment"
+func (s Setting) String() string { return "ConfigMap " + s.Namespace + "/" + s.Name }
 
-func (s Setting) String() string { return s.Object + " " + s.Namespace + "/" + s.Name }
+// APIHostVariable is how a pod network finds the API before Services work.
+const APIHostVariable = "KUBERNETES_SERVICE_HOST"
 
-const (
-	configMap = "ConfigMap"
-	// apiHost is how a pod network finds the API before Services work.
-	apiHost = "KUBERNETES_SERVICE_HOST"
-)
-
-// The ConfigMaps that are read.
+// The ConfigMaps that even a user who may not list ConfigMaps must be able to read.
 var (
-	ClusterInfo   = Setting{configMap, metav1.NamespacePublic, "cluster-info", "kubeconfig", references.Kubeconfig}
-	KubeadmConfig = Setting{configMap, metav1.NamespaceSystem, "kubeadm-config", "ClusterConfiguration", references.KubeadmConfig}
-	KubeProxy     = Setting{configMap, metav1.NamespaceSystem, "kube-proxy", "kubeconfig.conf", references.ComponentKubeconfig}
-	Calico        = Setting{configMap, metav1.NamespaceSystem, "calico-config", "etcd_endpoints", references.Addresses}
-	calicoEBPF    = Setting{configMap, metav1.NamespaceSystem, "kubernetes-services-endpoint", apiHost, references.Addresses}
-	RootCA        = Setting{Object: configMap, Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt", Key: "ca.crt"}
+	ClusterInfo   = Setting{metav1.NamespacePublic, "cluster-info", "kubeconfig", kubeadm.Kubeconfig}
+	KubeadmConfig = Setting{metav1.NamespaceSystem, "kubeadm-config", "ClusterConfiguration", kubeadm.Config}
+	KubeProxy     = Setting{metav1.NamespaceSystem, "kube-proxy", "kubeconfig.conf", kubeadm.ComponentKubeconfig}
+	Calico        = Setting{metav1.NamespaceSystem, "calico-config", "etcd_endpoints", kubeadm.Addresses}
+	calicoEBPF    = Setting{metav1.NamespaceSystem, "kubernetes-services-endpoint", APIHostVariable, kubeadm.Addresses}
+	RootCA        = Setting{metav1.NamespaceSystem, "kube-root-ca.crt", "ca.crt", kubeadm.OtherText}
 
 	// ConfigMaps are all that Read gets.
 	ConfigMaps = []Setting{RootCA, ClusterInfo, KubeadmConfig, KubeProxy, Calico, calicoEBPF}
@@ -62,18 +53,29 @@ type Facts struct {
 	APIServers, Etcds map[string]kubeadm.Flags
 	// APIEndpoints are the host:port of each API server that announces itself.
 	APIEndpoints []string
-	// Settings may name a host. Values has what each says, if it exists.
-	Settings []Setting
-	Values   map[Setting]string
-	// CA is nil if the cluster does not publish it.
-	CA *x509.CertPool
-
+	// Values has what each of the ConfigMaps says, if it exists.
+	Values map[Setting]string
+	// CA is nil if the cluster does not publish it, or if CAErr says why it cannot be used.
+	CA    *x509.CertPool
+	CAErr error
+	// Name and ExternalEtcd are from kubeadm's configuration, unless ConfigErr says why it cannot be used.
 	Name         string
 	ExternalEtcd []string
+	ConfigErr    error
+}
 
-	// Unread names what the user has no right to read and a removal can do without, in words that
-	// fit a sentence: "the Deployments of kube-system".
-	Unread []string
+// Rights are those that [Read] needs.
+func Rights() []kube.Right {
+	rights := []kube.Right{
+		{Verb: "list", Resource: "nodes"},
+		{Verb: "get", Resource: "nodes"},
+		{Verb: "list", Resource: "pods", Namespace: metav1.NamespaceSystem},
+		{Verb: "list", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault},
+	}
+	for _, s := range ConfigMaps {
+		rights = append(rights, kube.Right{Verb: "get", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
+	}
+	return rights
 }
 
 // Read makes its calls side by side. With an error, it returns what it did get.
@@ -91,27 +93,18 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 			}
 		})
 	}
-	var daemonSets, deployments workloads
 	read("the Nodes", f.readNodes)
 	read("the control plane's pods", f.readStaticPods)
 	read("the API server's EndpointSlices", f.readEndpoints)
-	read("the DaemonSets of kube-system", daemonSets.readDaemonSets)
-	const optional = "the Deployments of kube-system"
-	read(optional, func(ctx context.Context, client kubernetes.Interface) error {
-		err := deployments.readDeployments(ctx, client)
-		if apierrors.IsForbidden(err) { // the role that version 1.0 documents lacks this right
-			f.Unread, err = append(f.Unread, optional), nil
-		}
-		return err
-	})
-	values := make([]string, len(ConfigMaps))
-	for i, s := range ConfigMaps {
+	for _, s := range ConfigMaps {
 		read(s.String(), func(ctx context.Context, client kubernetes.Interface) error {
 			cm, err := kube.Get(ctx, func(ctx context.Context) (*corev1.ConfigMap, error) {
 				return client.CoreV1().ConfigMaps(s.Namespace).Get(ctx, s.Name, metav1.GetOptions{})
 			})
+			mu.Lock()
+			defer mu.Unlock()
 			if err == nil {
-				values[i] = cm.Data[s.Key]
+				f.Values[s] = cm.Data[s.Key]
 			} else if kube.IsGone(err) {
 				return nil
 			}
@@ -119,18 +112,11 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Facts, error) {
 		})
 	}
 	wg.Wait()
-	for _, w := range slices.Concat(daemonSets, deployments) {
-		f.Settings, f.Values[w.setting] = append(f.Settings, w.setting), w.value
-	}
-	for i, s := range ConfigMaps {
-		if f.Values[s] = values[i]; s != RootCA {
-			f.Settings = append(f.Settings, s)
-		}
-	}
 	if len(errs) > 1 && !apierrors.IsForbidden(errs[0]) {
 		errs = errs[:1] // an API that is down says the same to each
 	}
-	return f, errors.Join(append(errs, f.parseCA(), f.parseKubeadmConfig())...)
+	f.CAErr, f.ConfigErr = f.parseCA(), f.parseKubeadmConfig()
+	return f, errors.Join(errs...)
 }
 
 func (f *Facts) readNodes(ctx context.Context, client kubernetes.Interface) error {
@@ -160,42 +146,6 @@ func (f *Facts) readStaticPods(ctx context.Context, client kubernetes.Interface)
 			}
 		}
 	})
-}
-
-// workloads are those that name the API's host. Kubespray may have pointed Cilium's agent and
-// operator at the first control plane.
-type workloads []workload
-
-type workload struct {
-	setting Setting
-	value   string
-}
-
-func (w *workloads) readDaemonSets(ctx context.Context, client kubernetes.Interface) error {
-	return eachPage(ctx, "", client.AppsV1().DaemonSets(metav1.NamespaceSystem).List, func(page *appsv1.DaemonSetList) {
-		for _, set := range page.Items {
-			w.add("DaemonSet", set.Name, &set.Spec.Template.Spec)
-		}
-	})
-}
-
-func (w *workloads) readDeployments(ctx context.Context, client kubernetes.Interface) error {
-	return eachPage(ctx, "", client.AppsV1().Deployments(metav1.NamespaceSystem).List, func(page *appsv1.DeploymentList) {
-		for _, deployment := range page.Items {
-			w.add(Deployment, deployment.Name, &deployment.Spec.Template.Spec)
-		}
-	})
-}
-
-func (w *workloads) add(object, name string, pod *corev1.PodSpec) {
-	for _, container := range slices.Concat(pod.Containers, pod.InitContainers) {
-		for _, variable := range container.Env {
-			if variable.Name == apiHost && variable.Value != "" {
-				*w = append(*w, workload{Setting{object, metav1.NamespaceSystem, name, apiHost, references.Addresses}, variable.Value})
-				return
-			}
-		}
-	}
 }
 
 func (f *Facts) readEndpoints(ctx context.Context, client kubernetes.Interface) (err error) {

@@ -6,14 +6,12 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
-	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -74,12 +72,7 @@ func twoOfEverything() []runtime.Object {
 	for _, n := range []string{"1", "2"} {
 		mirror := &corev1.Pod{ObjectMeta: system("kube-apiserver-cp" + n), Spec: corev1.PodSpec{NodeName: "cp" + n, Containers: []corev1.Container{{}}}}
 		mirror.Labels, mirror.Annotations = map[string]string{"component": "kube-apiserver"}, map[string]string{corev1.MirrorPodAnnotationKey: ""}
-		template := corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{
-			Env: []corev1.EnvVar{{Name: "KUBERNETES_SERVICE_HOST", Value: "192.0.2." + n}},
-		}}}}
 		objects = append(objects, simapi.Node("cp"+n), mirror,
-			&appsv1.DaemonSet{ObjectMeta: system("agent" + n), Spec: appsv1.DaemonSetSpec{Template: template}},
-			&appsv1.Deployment{ObjectMeta: system("operator" + n), Spec: appsv1.DeploymentSpec{Template: template}},
 			&discoveryv1.EndpointSlice{
 				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes" + n, Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"}},
 				Endpoints:  []discoveryv1.Endpoint{{Addresses: []string{"192.0.2." + n}}},
@@ -93,7 +86,7 @@ func TestEveryPageIsReadOnceDespiteAFault(t *testing.T) {
 		api, client := serve(t, twoOfEverything()...)
 		var failed atomic.Bool
 		api.Intercept(func(w http.ResponseWriter, req simapi.Request, serve func(http.ResponseWriter)) {
-			if req.Resource == "daemonsets" && req.Query.Has("continue") && !failed.Swap(true) {
+			if req.Resource == "nodes" && req.Query.Has("continue") && !failed.Swap(true) {
 				simapi.Fail(w, io.EOF)
 			} else {
 				serve(w)
@@ -103,41 +96,29 @@ func TestEveryPageIsReadOnceDespiteAFault(t *testing.T) {
 		if err != nil || len(f.Nodes) != 2 || len(f.APIServers) != 2 || len(f.APIEndpoints) != 2 || f.Name != "prod" || len(f.ExternalEtcd) != 1 {
 			t.Errorf("got %d Nodes, servers %v, endpoints %v, name %q: %v", len(f.Nodes), f.APIServers, f.APIEndpoints, f.Name, err)
 		}
-		var got []string
-		for _, s := range f.Settings {
-			if s.Object != "ConfigMap" {
-				got = append(got, s.String()+"="+f.Values[s])
-			}
-		}
-		if want := []string{
-			"DaemonSet kube-system/agent1=192.0.2.1", "DaemonSet kube-system/agent2=192.0.2.2",
-			"Deployment kube-system/operator1=192.0.2.1", "Deployment kube-system/operator2=192.0.2.2",
-		}; !slices.Equal(got, want) {
-			t.Errorf("got %q, want %q", got, want)
-		}
 	})
 }
 
-func TestOnlyTheRightToListDeploymentsIsOptional(t *testing.T) {
-	for _, resource := range []string{"deployments", "daemonsets", "nodes", "pods", "endpointslices", "configmaps"} {
+func TestEveryRightIsNeeded(t *testing.T) {
+	for _, resource := range []string{"nodes", "pods", "endpointslices", "configmaps"} {
 		api, client := serve(t)
 		api.Deny(func(r authorizationv1.ResourceAttributes) bool { return r.Resource == resource })
-		f, err := clusterfacts.Read(t.Context(), client)
-		if optional := resource == "deployments"; (len(f.Unread) == 1) != optional || apierrors.IsForbidden(err) == optional || (err == nil) != optional {
-			t.Errorf("without %s: unread are %q: %v", resource, f.Unread, err)
+		if _, err := clusterfacts.Read(t.Context(), client); !apierrors.IsForbidden(err) {
+			t.Errorf("without %s: %v", resource, err)
 		}
 	}
 }
 
-func TestASettingThatCannotBeParsedIsAnError(t *testing.T) {
+func TestASettingThatCannotBeParsedIsAmongTheFacts(t *testing.T) {
 	for _, broken := range []*corev1.ConfigMap{
 		configMap("kubeadm-config", "ClusterConfiguration", "etcd: {external: ["),
 		configMap("kubeadm-config", "ClusterConfiguration", "etcd: {external: {endpoints: 5}}"),
 		configMap("kube-root-ca.crt", "ca.crt", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"),
 	} {
 		_, client := serve(t, broken)
-		if _, err := clusterfacts.Read(t.Context(), client); err == nil || !strings.Contains(err.Error(), broken.Name) {
-			t.Errorf("%v: got %v", broken.Data, err)
+		f, err := clusterfacts.Read(t.Context(), client)
+		if err != nil || !strings.Contains(fmt.Sprint(f.CAErr, f.ConfigErr), broken.Name) {
+			t.Errorf("%v: got %v, %v and %v", broken.Data, err, f.CAErr, f.ConfigErr)
 		}
 	}
 }

@@ -20,8 +20,9 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
+	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -87,7 +88,7 @@ func TestTheFirstControlPlaneLeavesWhileItLeadsAndNothingPointsAtIt(t *testing.T
 	l.Remove(l.Plan("w2").WithRESTConfig(l.RESTConfig("cp2")))
 	info := l.Do("kubectl", "get", "configmap", "-n", "kube-public", "cluster-info", "-o", "jsonpath={.data.kubeconfig}")
 	join := strings.Fields(l.Sh("cp3", "kubeadm token create --print-join-command"))
-	join[2] = references.Server(info) + ":6443" // in place of cp3's own localhost
+	join[2] = address.Host(kubeadm.ServerURL(info)) + ":6443" // in place of cp3's own localhost
 	l.Sh("w2", "tar -C / -xf /root/own.tar; timeout 90 "+strings.Join(join, " ")+" --skip-phases preflight")
 	l.WaitForJoin("w2")
 }

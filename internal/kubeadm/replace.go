@@ -1,6 +1,4 @@
-// Package hostedit changes a settings file on a host that remains in the
-// cluster.
-package hostedit
+package kubeadm
 
 import (
 	"context"
@@ -12,7 +10,6 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
 var (
@@ -25,15 +22,15 @@ var (
 // Replace swaps the file for content in one rename, keeping its owner and mode, unless somebody else
 // has changed it. It may be repeated. A proxy or a kubelet is reloaded by the same command, so that no
 // interruption can come between the two.
-func Replace(ctx context.Context, host executor.Executor, file references.File, content string) error {
+func Replace(ctx context.Context, host executor.Executor, file File, content string) error {
 	script := fmt.Sprintf("file=%s old=%x new=%x\n%s",
 		shellescape.Quote(file.Path), sha256.Sum256([]byte(file.Content)), sha256.Sum256([]byte(content)), replaceScript)
 	switch file.Kind {
-	case references.Nginx:
+	case Nginx:
 		script += "program=nginx signal=HUP inside=/etc/nginx/nginx.conf\n" + reloadScript
-	case references.KubeletConfig:
+	case KubeletConfig:
 		script += "systemctl try-restart kubelet.service\n"
-	case references.HAProxy:
+	case HAProxy:
 		script += "program=haproxy signal=USR2 inside=/usr/local/etc/haproxy/haproxy.cfg\n" + reloadScript
 	}
 	_, err := host.Run(ctx, executor.Command{Name: "replace " + file.Path, Script: script, Stdin: []byte(content)})

@@ -1,6 +1,6 @@
 //go:build linux
 
-package hostedit
+package kubeadm
 
 import (
 	"context"
@@ -11,19 +11,18 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/executor/executortest"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology/references"
 )
 
-func fileWith(t *testing.T, content string) references.File {
+func fileWith(t *testing.T, content string) File {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "it's $(a) file")
 	if err := os.WriteFile(path, []byte(content), 0o640); err != nil {
 		t.Fatal(err)
 	}
-	return references.File{Kind: references.EtcdEnv, Path: path, Content: content}
+	return File{Kind: EtcdEnv, Path: path, Content: content}
 }
 
-func wantOnly(t *testing.T, file references.File, content string) {
+func wantOnly(t *testing.T, file File, content string) {
 	t.Helper()
 	got, _ := os.ReadFile(file.Path)
 	entries, _ := os.ReadDir(filepath.Dir(file.Path))

@@ -1,4 +1,4 @@
-package references
+package remaining
 
 import (
 	"errors"
@@ -9,11 +9,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// kubeadm edits the tree and not a typed configuration, so that fields of any version survive.
-// A file that does not parse is of no use to kubeadm either, and is left alone.
-func (r *rewriter) kubeadm() {
+// kubeadmConfig edits the tree and not a typed configuration, so that fields of any version survive.
+// A file that does not parse is left alone.
+func (r *rewriter) kubeadmConfig() {
 	var out strings.Builder
-	decoder, encoder := yaml.NewDecoder(strings.NewReader(r.Content)), yaml.NewEncoder(&out)
+	decoder, encoder := yaml.NewDecoder(strings.NewReader(r.result)), yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
 	for {
@@ -24,12 +24,12 @@ func (r *rewriter) kubeadm() {
 		}
 		r.walk(&document)
 		if err != nil || encoder.Encode(&document) != nil {
-			r.Edits = nil
+			r.steps = nil
 			return
 		}
 	}
-	if encoder.Close() == nil && len(r.Edits) > 0 {
-		r.New = out.String()
+	if encoder.Close() == nil && len(r.steps) > 0 {
+		r.result = out.String()
 	}
 }
 
@@ -61,12 +61,12 @@ func (r *rewriter) setting(key string, value *yaml.Node) {
 		value.Value = r.endpoint(key, value.Value)
 	case "etcd-servers", "etcd-servers-overrides":
 		value.Value = r.list(key, value.Value)
-	case "endpoints", "certSANs", "serverCertSANs", "peerCertSANs":
+	case "endpoints", "httpEndpoints", "certSANs", "serverCertSANs", "peerCertSANs":
 		var items []string
 		for _, item := range value.Content {
 			items = append(items, item.Value)
 		}
-		if key != "endpoints" { // a list of names may become empty
+		if strings.HasSuffix(key, "SANs") { // a list of names may become empty
 			items = append(items, "")
 		}
 		kept := r.without(key, items)

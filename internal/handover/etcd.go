@@ -1,0 +1,140 @@
+package handover
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
+)
+
+// memberTimeout is how long etcd's refusals are retried.
+const memberTimeout = 45 * time.Second
+
+// membership is a target's place in one etcd cluster.
+type membership struct {
+	cluster *gather.Etcd
+	state   etcdmember.Cluster
+	member  etcdmember.Member
+}
+
+// memberships returns those that the target still has. If it leaves, each cluster must be able to do without it.
+func (t Target) memberships(ctx context.Context, leaves bool) (all []membership, err error) {
+	for _, c := range t.Facts.Etcd {
+		planned, isMember := t.Machine.Members[c.Name]
+		if !isMember {
+			continue
+		}
+		state, err := c.Status(ctx, planned.ID) // what remains does not depend on its own health
+		if err != nil {
+			return nil, err
+		}
+		if _, err := state.Without(planned.ID); err != nil && leaves { // its quorum also proves a leader
+			return nil, c.Wrap(err)
+		}
+		if member, found := state.Member(planned.ID); found {
+			all = append(all, membership{c, state, member})
+		}
+	}
+	return all, nil
+}
+
+// AwaitQuorum waits until every cluster could do without the target.
+func (t Target) AwaitQuorum(ctx context.Context) error {
+	return wait.Until(ctx, memberTimeout, wait.Pause, func(ctx context.Context) error {
+		_, err := t.memberships(ctx, true)
+		return err
+	})
+}
+
+// repeat reports each new error as progress.
+func (t Target) repeat(ctx context.Context, try func(context.Context) error) error {
+	said := ""
+	return wait.Until(ctx, memberTimeout, wait.Pause, func(ctx context.Context) error {
+		err := try(ctx)
+		if err != nil && err.Error() != said && ctx.Err() == nil {
+			said = err.Error()
+			t.Progress("%s", said)
+		}
+		return err
+	})
+}
+
+// LeaveEtcd looks, takes one action, and looks again, until the member lists are without the target. What an action
+// returned decides nothing: a removal can fail and have taken effect. It calls guard before each action.
+func (t Target) LeaveEtcd(ctx context.Context, guard func(context.Context) error) (mayHaveLeft bool, err error) {
+	err = t.repeat(ctx, func(ctx context.Context) error {
+		left, err := t.memberships(ctx, true)
+		if err != nil || len(left) == 0 {
+			return err
+		}
+		if err := guard(ctx); err != nil {
+			return err
+		}
+		m := left[0]
+		if m.member.Leader {
+			return m.cluster.Wrap(t.moveLeader(ctx, m))
+		}
+		mayHaveLeft = true
+		return m.cluster.Wrap(m.remove(ctx))
+	})
+	if err != nil && mayHaveLeft {
+		left, _ := t.memberships(ctx, true)
+		mayHaveLeft = len(left) < len(t.Machine.Members)
+	}
+	return mayHaveLeft, err
+}
+
+// GiveUpLeadership returns once the target leads no cluster in which another member can take over.
+func (t Target) GiveUpLeadership(ctx context.Context) error {
+	return t.repeat(ctx, func(ctx context.Context) error {
+		all, err := t.memberships(ctx, false)
+		for _, m := range all {
+			if m.member.Leader && len(t.successors(m)) > 0 {
+				return m.cluster.Wrap(t.moveLeader(ctx, m))
+			}
+		}
+		return err
+	})
+}
+
+// remove always returns an error, which says what the next look has to show. So does moveLeader.
+func (m membership) remove(ctx context.Context) error {
+	req := m.cluster.Request()
+	req.Member = m.member.ID
+	if err := m.cluster.Membership.Remove(ctx, req); err != nil {
+		return fmt.Errorf("removing member %s: %w", m.member, err)
+	}
+	return fmt.Errorf("waiting for %s to leave the member list", m.member)
+}
+
+func (t Target) moveLeader(ctx context.Context, m membership) error {
+	successors := t.successors(m)
+	if len(successors) == 0 {
+		return fmt.Errorf("%w: no healthy voting member remains that can take over from %s", etcdmember.ErrWouldLoseQuorum, m.member)
+	}
+	req := m.cluster.Request()
+	req.Member, req.Successor = m.member.ID, successors[0].ID
+	if err := m.cluster.Membership.MoveLeader(ctx, req); err != nil {
+		return fmt.Errorf("transferring leadership to %s: %w", successors[0], err)
+	}
+	return fmt.Errorf("waiting for %s to take over as leader", successors[0])
+}
+
+// successors are the healthy voters that stay. Those on a cordoned Node come last.
+func (t Target) successors(m membership) []etcdmember.Member {
+	var inService, cordoned []etcdmember.Member
+	for _, other := range m.state.Members {
+		switch {
+		case !other.Healthy || other.Learner || len(t.Facts.Targets.Running(other)) > 0:
+		case t.Facts.Machines.Running(other).Any((*topology.Machine).IsCordoned):
+			cordoned = append(cordoned, other)
+		default:
+			inService = append(inService, other)
+		}
+	}
+	return append(inService, cordoned...)
+}
