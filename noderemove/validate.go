@@ -50,14 +50,19 @@ func (c *config) badOptions() []error {
 	return errs
 }
 
-func (c *config) badTags() error {
-	known := []string{tagAll, tagPreRemove, tagEtcd, tagReset, tagPostRemove}
+// Tags returns what [Builder.Tags] takes, apart from "all".
+func Tags() []string {
+	known := []string{tagPreRemove, tagEtcd, tagReset, tagPostRemove}
 	for _, row := range steps {
 		if !slices.Contains(known, string(row.name)) {
 			known = append(known, string(row.name))
 		}
 	}
-	known = append(known, reset.Tags()...)
+	return append(known, reset.Tags()...)
+}
+
+func (c *config) badTags() error {
+	known := append(Tags(), tagAll)
 	for _, tag := range slices.Concat(c.tags, c.skipTags) {
 		if !slices.Contains(known, tag) {
 			return fmt.Errorf("unknown tag %q; the tags are %s", tag, strings.Join(known, ", "))

@@ -11,11 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
-	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
 // flags is the command line. What Ansible has too goes straight into cfg.
@@ -28,7 +26,7 @@ type flags struct {
 	undo, drainOnly, helpAll             bool
 	selector, expectPlan, gate           string
 	kubeconfig, kubeContext, server      string
-	output, hostKeyChecking              choice
+	output, hostKeyChecking              string
 	timeoutSeconds                       uint
 	verbosity                            int
 }
@@ -50,8 +48,8 @@ type flagRow struct {
 	notBlank bool
 	// refused means that the flag is an error, and help is the reason.
 	refused bool
-	// suggest are the values that a shell completes.
-	suggest []string
+	// only are the values that the flag takes, and suggest some that a shell completes.
+	only, suggest []string
 }
 
 type flagGroup struct {
@@ -60,13 +58,7 @@ type flagGroup struct {
 }
 
 func (f *flags) table() []flagGroup {
-	f.cfg.Forks = 10
-	f.output = choice{value: "text", values: []string{"text", "json"}}
-	f.hostKeyChecking.values = []string{"strict", "accept-new", "off"}
-	connection := &choice{values: []string{"ssh", "smart", "paramiko", "paramiko_ssh", "ansible.builtin.ssh"},
-		reason: "hosts are reached over SSH; for the one host that is this machine, set ansible_connection=local in the inventory"}
-	becomeMethod := &choice{values: []string{"sudo", "ansible.builtin.sudo"}, reason: "without sudo, log in as root"}
-
+	f.cfg.Forks, f.output = 10, "text"
 	return f.withOptions([]flagGroup{{"Common flags", []flagRow{
 		{names: "inventory inventory-file", short: "i", to: repeated(&f.cfg.Inventories), ansible: true, notBlank: true,
 			help: "inventory `PATH`: a file, directory or script", unset: "from ansible.cfg"},
@@ -78,7 +70,7 @@ func (f *flags) table() []flagGroup {
 		{names: "check", short: "C", to: toggle(&f.check), ansible: true, help: "show the plan and change nothing"},
 		{names: "drain-only", to: toggle(&f.drainOnly), help: "cordon, drain and wait for volumes, then stop"},
 		{names: "undo", to: toggle(&f.undo), help: "put the targets back in service"},
-		{names: "output", short: "o", to: valueOf(&f.output), suggest: f.output.values, help: "`FORMAT`: text or json"},
+		{names: "output", short: "o", to: single(&f.output), only: []string{"text", "json"}, help: "`FORMAT`: text or json"},
 		{names: "verbose", short: "v", to: counted(&f.verbosity), ansible: true, help: "show every pod, path and message; -vv adds logs"},
 	}}, {"Targets and steps", []flagRow{
 		{names: "selector", to: single(&f.selector), notBlank: true, help: "choose the targets by a `SELECTOR` of Node labels"},
@@ -88,9 +80,9 @@ func (f *flags) table() []flagGroup {
 		{names: "server", to: single(&f.server), notBlank: true, help: "`URL` of the API server", unset: "from the kubeconfig"},
 		{names: "limit", short: "l", to: single(&f.cfg.Limit), ansible: true, notBlank: true, help: "narrow the targets to this `PATTERN`"},
 		{names: "list-hosts", to: toggle(&f.listHosts), ansible: true, help: "list the hosts without connecting"},
-		{names: "tags", short: "t", to: commaList(&f.cfg.Tags), ansible: true, notBlank: true, suggest: allTags(),
+		{names: "tags", short: "t", to: commaList(&f.cfg.Tags), ansible: true, notBlank: true, suggest: noderemove.Tags(),
 			help: "run only the steps with these `TAGS`", unset: "all"},
-		{names: "skip-tags", to: commaList(&f.cfg.SkipTags), ansible: true, notBlank: true, suggest: allTags(),
+		{names: "skip-tags", to: commaList(&f.cfg.SkipTags), ansible: true, notBlank: true, suggest: noderemove.Tags(),
 			help: "skip the steps with these `TAGS`"},
 		{names: "list-tags", to: toggle(&f.listTags), ansible: true, help: "list the tags without connecting"},
 		{names: "forks", short: "f", to: bind((*pflag.FlagSet).IntVarP, &f.cfg.Forks), ansible: true, help: "remove `N` workers at a time"},
@@ -102,7 +94,7 @@ func (f *flags) table() []flagGroup {
 			help: "`FILE` with the SSH password"},
 		{names: "ssh-common-args", to: single(&f.cfg.SSHCommonArgs), ansible: true, help: "`ARGS` as for ssh, such as '-J bastion'"},
 		{names: "ssh-extra-args", to: single(&f.cfg.SSHExtraArgs), ansible: true, help: "more `ARGS` as for ssh"},
-		{names: "host-key-checking", to: valueOf(&f.hostKeyChecking), suggest: f.hostKeyChecking.values,
+		{names: "host-key-checking", to: single(&f.hostKeyChecking), only: []string{"strict", "accept-new", "off"},
 			help: "`POLICY`: strict, accept-new or off", unset: "ask on a terminal, else strict"},
 		{names: "timeout", short: "T", to: bind((*pflag.FlagSet).UintVarP, &f.timeoutSeconds), ansible: true,
 			help: "`SECONDS` to connect", unset: "10"},
@@ -118,8 +110,11 @@ func (f *flags) table() []flagGroup {
 		{names: "vault-password-file vault-pass-file", to: repeated(&f.cfg.VaultPasswordFiles), ansible: true,
 			help: "`FILE` with the vault password"},
 	}}, {"Flags of ansible-playbook that have no effect here", []flagRow{
-		{names: "connection", short: "c", to: valueOf(connection), ansible: true, help: "the `PLUGIN` must be one for SSH", unset: "ssh"},
-		{names: "become-method", to: valueOf(becomeMethod), ansible: true, help: "the `METHOD` must be sudo", unset: "sudo"},
+		{names: "connection", short: "c", to: single(new(string)), ansible: true,
+			only: []string{"ssh", "smart", "paramiko", "paramiko_ssh", "ansible.builtin.ssh"},
+			help: "the `PLUGIN` must be one for SSH; for this machine alone, set ansible_connection=local"},
+		{names: "become-method", to: single(new(string)), ansible: true, only: []string{"sudo", "ansible.builtin.sudo"},
+			help: "the `METHOD` must be sudo; without sudo, log in as root"},
 		{names: "diff", short: "D", to: toggle(new(bool)), ansible: true, help: "the plan shows what changes"},
 		{names: "flush-cache", to: toggle(new(bool)), ansible: true, help: "no facts are cached"},
 		{names: "force-handlers", to: toggle(new(bool)), ansible: true, help: "there are no handlers"},
@@ -165,16 +160,6 @@ func (f *flags) withOptions(table []flagGroup) []flagGroup {
 	return slices.Insert(table, 1, groups...)
 }
 
-func allTags() []string {
-	groups := []string{"pre-remove", "etcd", "reset", "post-remove"}
-	steps := text.Strings([]noderemove.Step{
-		noderemove.StepGate, noderemove.StepCordon, noderemove.StepWait, noderemove.StepMove,
-		noderemove.StepDrain, noderemove.StepVolumes, noderemove.StepReplacements,
-		noderemove.StepLoadBalancers, noderemove.StepRedirect, noderemove.StepAPIServer, noderemove.StepReferences, noderemove.StepDelete,
-	})
-	return slices.Concat(groups, steps, reset.Tags())
-}
-
 var hostKeyPolicies = map[string]*executor.HostKeyChecking{
 	"strict":     new(executor.HostKeyStrict),
 	"accept-new": new(executor.HostKeyAcceptNew),
@@ -211,8 +196,8 @@ func (f *flags) takeArguments(args []string) error {
 		return usagef("a password is either asked for or read from a file, not both")
 	}
 	f.cfg.Timeout = time.Duration(f.timeoutSeconds) * time.Second
-	f.cfg.HostKeyChecking = hostKeyPolicies[f.hostKeyChecking.value]
+	f.cfg.HostKeyChecking = hostKeyPolicies[f.hostKeyChecking]
 	return nil
 }
 
-func (f *flags) json() bool { return f.output.value == "json" }
+func (f *flags) json() bool { return f.output == "json" }

@@ -29,7 +29,7 @@ func counted(field *int) binder {
 	return func(set *pflag.FlagSet, name, short, help string) { set.CountVarP(field, name, short, help) }
 }
 
-func valueOf(value pflag.Value) binder {
+func valueOf(value *optionValue) binder {
 	return func(set *pflag.FlagSet, name, short, help string) {
 		if flag := set.VarPF(value, name, short, help); value.Type() == "bool" {
 			flag.NoOptDefVal = "true"
@@ -59,28 +59,6 @@ func (o *optionValue) Set(value string) error {
 		o.given[o.Name] = append(o.given[o.Name], usual)
 	}
 	return nil
-}
-
-// choice is a flag with a fixed set of values.
-type choice struct {
-	value  string
-	values []string
-	// reason, if set, explains why no other value works.
-	reason string
-}
-
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return "string" }
-
-func (c *choice) Set(value string) error {
-	switch {
-	case slices.Contains(c.values, value):
-		c.value = value
-		return nil
-	case c.reason != "":
-		return fmt.Errorf("only %s is supported: %s", c.values[0], c.reason)
-	}
-	return errors.New("use " + strings.Join(c.values, " or "))
 }
 
 func (r flagRow) spellings() []string { return strings.Fields(r.names) }
@@ -115,8 +93,8 @@ func (rows flagRows) define(cmd *cobra.Command) {
 	for _, row := range rows {
 		row.to(set, row.name(), row.short, row.help)
 		set.Lookup(row.name()).Hidden = row.refused // from completion
-		if row.suggest != nil {
-			_ = cmd.RegisterFlagCompletionFunc(row.name(), cobra.FixedCompletions(row.suggest, cobra.ShellCompDirectiveNoFileComp))
+		if values := slices.Concat(row.only, row.suggest); len(values) > 0 {
+			_ = cmd.RegisterFlagCompletionFunc(row.name(), cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 		}
 	}
 }
@@ -135,14 +113,16 @@ func (rows flagRows) meanings(typed string) (names []string) {
 	return names
 }
 
-// check returns an error for a flag that was given and is refused or blank.
+// check returns an error for a flag that was given and is refused, blank or out of range.
 func (rows flagRows) check(set *pflag.FlagSet) error {
 	for _, row := range rows {
-		switch flag := set.Lookup(row.name()); {
+		flag := set.Lookup(row.name())
+		switch _, meaning := pflag.UnquoteUsage(flag); {
 		case !flag.Changed:
 		case row.refused:
-			_, reason := pflag.UnquoteUsage(flag)
-			return usagef("--%s is not supported: %s", flag.Name, reason)
+			return usagef("--%s is not supported: %s", flag.Name, meaning)
+		case row.only != nil && !slices.Contains(row.only, flag.Value.String()):
+			return usagef("--%s does not take %q: %s", flag.Name, flag.Value, meaning)
 		case row.notBlank && isBlank(flag.Value):
 			return usagef("--%s is blank", flag.Name)
 		}

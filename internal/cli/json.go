@@ -30,14 +30,6 @@ type problem struct {
 	err error
 }
 
-func newOutcome(report *noderemove.Report, code int, problems []problem) outcome {
-	o := outcome{Kind: "report", Report: noderemove.Report{Targets: []noderemove.TargetReport{}}, ExitCode: code, Errors: problems}
-	if report != nil {
-		o.Report = *report
-	}
-	return o
-}
-
 func (a *app) problemsOf(err error) (problems []problem) {
 	var errs []error
 	if several, ok := errors.AsType[*multierror.Error](err); ok {

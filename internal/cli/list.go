@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/noderemove/kubespray"
 )
 
@@ -54,8 +55,8 @@ func (a *app) list(ctx context.Context, inv *kubespray.Inventory) error {
 
 func (a *app) printTags() error {
 	if a.json() {
-		return a.writeDocument(map[string][]string{"tags": allTags()})
+		return a.writeDocument(map[string][]string{"tags": noderemove.Tags()})
 	}
-	a.console.write(a.console.out, strings.Join(allTags(), "\n")+"\n")
+	a.console.write(a.console.out, strings.Join(noderemove.Tags(), "\n")+"\n")
 	return nil
 }

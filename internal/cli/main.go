@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -77,12 +78,9 @@ func exitCode(err error, report *noderemove.Report, interrupted bool) int {
 	return exitRefused
 }
 
-// usageError is an [noderemove.ErrInvalid] in its own words.
-type usageError struct{ error }
-
-func (usageError) Is(target error) bool { return target == noderemove.ErrInvalid }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func usagef(format string, args ...any) error {
+	return reason.Mark(fmt.Errorf(format, args...), noderemove.ErrInvalid)
+}
 
 // watchSignals returns a context that ends at the first signal. The second ends the process.
 func (a *app) watchSignals() context.Context {

@@ -80,7 +80,7 @@ func (a *app) gatherSecrets(ctx context.Context) error {
 	if a.asker.terminal {
 		keys := &keyQuestions{asker: a.asker, command: ctx, answers: map[string]string{}}
 		a.cfg.Passphrase = keys.passphrase
-		if a.hostKeyChecking.value != "strict" {
+		if a.hostKeyChecking != "strict" {
 			a.cfg.ConfirmHostKey = keys.confirmHostKey
 		}
 	}

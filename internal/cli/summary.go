@@ -19,7 +19,8 @@ func (a *app) finish(code int, err error) {
 	ran := a.report != nil && (a.report.Changed || err == nil)
 	switch {
 	case a.json() && (a.report != nil || err != nil):
-		a.writeLine(newOutcome(a.report, code, problems))
+		report := cmp.Or(a.report, &noderemove.Report{Targets: []noderemove.TargetReport{}})
+		a.writeLine(outcome{Kind: "report", Report: *report, ExitCode: code, Errors: problems})
 	case ran && len(a.report.Targets) == 0:
 		c.print(c.out, "\nNothing to do: no Node matches.")
 	case ran:

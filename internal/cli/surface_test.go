@@ -49,13 +49,11 @@ func flagLines() (lines []string) {
 		if f.Shorthand != "" {
 			lines = append(lines, fmt.Sprintf("flag -%s is --%s", f.Shorthand, f.Name))
 		}
-		if c, fixed := f.Value.(*choice); fixed {
-			for _, value := range c.values {
-				lines = append(lines, fmt.Sprintf("flag --%s takes %s", f.Name, value))
-			}
-		}
 	})
 	for _, row := range rowsOf(new(flags).table()) {
+		for _, value := range row.only {
+			lines = append(lines, fmt.Sprintf("flag --%s takes %s", row.name(), value))
+		}
 		for _, other := range row.spellings()[1:] {
 			lines = append(lines, fmt.Sprintf("flag --%s is --%s", other, cmd.Flags().Lookup(other).Name))
 		}

@@ -23,6 +23,13 @@ type Kind struct {
 	Parse func(string) (string, error)
 }
 
+// The ranges that the variables of a host have too.
+var (
+	Period   = period
+	Deadline = deadline
+	OneOf    = oneOf
+)
+
 var (
 	boolean     = Kind{Parse: parseBoolean}
 	count       = Kind{Word: "N", Parse: parseCount}

@@ -2,11 +2,13 @@ package kubespray
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/shell/sshconfig"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
@@ -112,15 +114,10 @@ func load(ctx context.Context, cfg Config) (*Inventory, error) {
 // from the [Config] alone, the reset profile is kubeadm, and the builder needs WithRESTConfig.
 func (inv *Inventory) Found() bool { return inv.found }
 
-// inputError is a [noderemove.ErrInvalid] whose text, which quotes files, is safe on a terminal.
-type inputError struct{ cause error }
-
-func (e inputError) Error() string   { return text.Lines(e.cause.Error()) }
-func (e inputError) Unwrap() []error { return []error{e.cause, noderemove.ErrInvalid} }
-
+// invalid returns a [noderemove.ErrInvalid] whose text, which quotes files, is safe on a terminal.
 func invalid(err error) error {
 	if err == nil {
 		return nil
 	}
-	return inputError{err}
+	return reason.Mark(errors.New(text.Lines(err.Error())), err, noderemove.ErrInvalid)
 }

@@ -2,10 +2,8 @@ package kubespray
 
 import (
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
@@ -37,34 +35,6 @@ func port(raw any) (any, error) {
 	}
 	return nil, errors.New("a port, from 1 to 65535")
 }
-
-// duration reads a number as seconds, and anything else as Go and kubectl do.
-func duration(value any) (time.Duration, bool) {
-	s := trimmed(value)
-	if _, err := strconv.ParseFloat(s, 64); err == nil {
-		s += "s"
-	}
-	d, err := time.ParseDuration(s)
-	return d, err == nil
-}
-
-// periodFrom keeps a period as it was written: whole seconds as a number, the rest as text.
-func periodFrom(least time.Duration, want string) kind {
-	return func(raw any) (any, error) {
-		if d, ok := duration(raw); !ok || d < least {
-			return nil, errors.New(want)
-		}
-		if n, err := strconv.Atoi(strings.TrimSuffix(trimmed(raw), ".0")); err == nil {
-			return n, nil
-		}
-		return trimmed(raw), nil
-	}
-}
-
-var (
-	period   = periodFrom(0, "seconds, or a time such as 90s or 6m")
-	deadline = periodFrom(1, "seconds above 0, or a time such as 90s or 6m")
-)
 
 var toBlanks = strings.NewReplacer("\n", " ", "\t", " ")
 
@@ -113,15 +83,6 @@ func secret(raw any) (any, error) {
 	return s, nil
 }
 
-func oneOf(choices ...string) kind {
-	return func(raw any) (any, error) {
-		if s := trimmed(raw); slices.Contains(choices, s) {
-			return s, nil
-		}
-		return nil, errors.New("one of " + strings.Join(choices, ", "))
-	}
-}
-
 func absolutePath(raw any) (any, error) {
 	if s := trimmed(raw); !strings.HasPrefix(s, "/") || strings.Contains(s, "\n") {
 		return nil, errors.New("an absolute path")
@@ -145,25 +106,21 @@ func itemsOf(raw any) []any {
 	return items
 }
 
-// optionKind has the option's own row judge a value, and gives it the type that a template expects.
-func optionKind(o *option.Row) kind {
-	plain := uncommented
-	if o.NotInInventory {
-		plain = line
-	}
+// judgedBy has an option's range judge a value, and gives it the type that a template expects.
+func judgedBy(k option.Kind) kind {
 	item := func(raw any) (any, error) {
-		if _, err := o.Kind.Parse(trimmed(raw)); err != nil {
+		if _, err := k.Parse(trimmed(raw)); err != nil {
 			return nil, err
 		}
-		if o.Kind.Word == "" {
+		if k.Word == "" {
 			return boolean(raw)
 		}
-		if n, err := strconv.Atoi(strings.TrimSuffix(trimmed(raw), ".0")); err == nil && !o.NotInInventory {
+		if n, err := strconv.Atoi(strings.TrimSuffix(trimmed(raw), ".0")); err == nil {
 			return n, nil
 		}
-		return plain(raw)
+		return uncommented(raw)
 	}
-	if !o.Kind.IsList {
+	if !k.IsList {
 		return item
 	}
 	return func(raw any) (any, error) {

@@ -60,7 +60,7 @@ func meantBy(d ansible.Definition, known, options []string) string {
 	}
 	for _, near := range text.Near(name, options) {
 		o := option.Named(near)
-		_, misfit := optionKind(o)(d.Value)
+		_, misfit := judgedBy(o.Kind)(d.Value)
 		isRelevant := isExtra || !o.NotInInventory && (misfit == nil || near == name)
 		if isRelevant && name != "region" { // which is as near to reason as a typo would be
 			return near

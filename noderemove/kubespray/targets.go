@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible"
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
@@ -132,15 +133,6 @@ func (inv *Inventory) limit(ctx context.Context, hosts []string) ([]string, erro
 	return kept, nil
 }
 
-// noMatchError words a miss for an inventory, and is a [noderemove.UnknownNameError] underneath.
-type noMatchError struct {
-	message string
-	unknown *noderemove.UnknownNameError
-}
-
-func (e noMatchError) Error() string { return e.message }
-func (e noMatchError) Unwrap() error { return e.unknown }
-
 func (inv *Inventory) patternError(what string, err error) error {
 	miss, ok := errors.AsType[*ansible.NoMatchError](err)
 	if !ok {
@@ -151,5 +143,5 @@ func (inv *Inventory) patternError(what string, err error) error {
 	if len(near) > 0 {
 		remedy = "did you mean " + strings.Join(near, " or ") + "?"
 	}
-	return noMatchError{fmt.Sprintf("%s: %v; %s", what, miss, remedy), &noderemove.UnknownNameError{Name: miss.Part, Near: near}}
+	return reason.Mark(fmt.Errorf("%s: %w; %s", what, miss, remedy), &noderemove.UnknownNameError{Name: miss.Part, Near: near})
 }

@@ -147,7 +147,8 @@ func (v values) flag(name string) bool   { return typed[bool](v, name) }
 func (v values) number(name string) int  { return typed[int](v, name) }
 
 func (v values) duration(name string) time.Duration {
-	d, _ := duration(v[name].Value)
+	usual, _ := option.Period.Parse(trimmed(v[name].Value))
+	d, _ := time.ParseDuration(usual)
 	return d
 }
 

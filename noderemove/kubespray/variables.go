@@ -25,7 +25,10 @@ func aliases(k kind, names ...string) variable { return variable{names: names, k
 // optionVars shape the run as a whole. Their defaults are here only for templates to use.
 var optionVars = func() (vars []variable) {
 	for _, o := range option.Rows() {
-		v := row(o.Name, optionKind(o), nil)
+		v := row(o.Name, judgedBy(o.Kind), nil)
+		if o.NotInInventory { // it is plain text, in which # starts no comment
+			v.kind = func(raw any) (any, error) { return o.Kind.Parse(trimmed(raw)) }
+		}
 		if o.Default != "" {
 			v.usual, _ = v.kind(o.Default)
 		}
@@ -69,7 +72,7 @@ var layoutVars = []variable{
 	row("etcd_cert_dir", absolutePath, "{{ etcd_config_dir }}/ssl"),
 	row("etcd_data_dir", absolutePath, "/var/lib/etcd"),
 	row("etcd_events_data_dir", absolutePath, "/var/lib/etcd-events"),
-	row("container_manager", oneOf("containerd", "crio", "docker"), "containerd"),
+	row("container_manager", judgedBy(option.OneOf("containerd", "crio", "docker")), "containerd"),
 	row("containerd_bin_dir", absolutePath, "{{ bin_dir }}"),
 	row("containerd_storage_dir", absolutePath, "/var/lib/containerd"),
 	row("docker_bin_dir", absolutePath, "/usr/bin"),
@@ -78,7 +81,7 @@ var layoutVars = []variable{
 	row("kube_network_plugin", word, "calico"),
 	row("etcd_backup_prefix", absolutePath, "/var/backups"),
 	row("helm_enabled", boolean, false),
-	row("cri_stop_containers_grace_period", period, 0),
+	row("cri_stop_containers_grace_period", judgedBy(option.Period), 0),
 }
 
 // observedVars steer the playbook. Here they are listed, but the host itself is asked.
@@ -107,7 +110,7 @@ var connectionVars = []variable{
 	aliases(line, "ansible_ssh_args"),
 	aliases(line, "ansible_ssh_common_args"),
 	aliases(line, "ansible_ssh_extra_args"),
-	aliases(deadline, "ansible_timeout", "ansible_ssh_timeout"),
+	aliases(judgedBy(option.Deadline), "ansible_timeout", "ansible_ssh_timeout"),
 	aliases(boolean, "ansible_host_key_checking", "ansible_ssh_host_key_checking"),
 	aliases(boolean, "ansible_become"),
 	aliases(word, "ansible_become_method"),
