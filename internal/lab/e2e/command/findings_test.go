@@ -137,6 +137,12 @@ func TestThePlanForeseesTheHarm(t *testing.T) {
 
 	f.addHazards()
 	plan, printed := f.plan("w1", "sick"), strings.Join(strings.Fields(f.output("w1", "sick", "--check", "-v")), " ")
+	isPrinted := func(f noderemove.Finding) bool {
+		if f.IsLoss() {
+			return strings.Contains(printed, "! ["+f.Code+"] "+f.Node+": "+f.Message) && strings.Contains(printed, "To avoid it: "+f.Remedy)
+		}
+		return strings.Contains(printed, "- ["+f.Code+"] "+f.String())
+	}
 	remedies := map[string]string{}
 	for start, words := range map[string]string{
 		"no-room Deployment hazards/shop":                   "hazards/shop-",
@@ -152,7 +158,7 @@ func TestThePlanForeseesTheHarm(t *testing.T) {
 		"webhook ValidatingWebhookConfiguration hazards":    "no ready endpoint",
 	} {
 		found := matching(plan.Findings, start)
-		if len(found) == 0 || !strings.Contains(found[0].Message, words) || !strings.Contains(printed, "["+found[0].Code+"] "+found[0].String()) {
+		if len(found) == 0 || !strings.Contains(found[0].Message, words) || !isPrinted(found[0]) {
 			t.Fatalf("%s, with the words %q, is not in both the JSON and the printed plan: %v", start, words, found)
 		}
 		remedies[start] = found[0].Remedy
@@ -201,12 +207,17 @@ func TestThePlanForeseesTheHarm(t *testing.T) {
 	// No kubelet confirms the end of a pod on this Node, so its pod gets no grace period.
 	lines := strings.Split(strings.TrimSpace(limited.output("sick", "-o", "json", "-e", "skip_confirmation=true drain_grace_period=0 accept_losses=last-copy")), "\n")
 	var report noderemove.Report
-	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &report); err != nil || len(matching(report.Findings, "not-checked")) != 1 || len(report.FollowUps) != 1 {
+	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &report); err != nil || len(matching(report.Findings, "not-checked")) != 1 {
 		t.Fatalf("the removal without the optional rules: %v\n%s", err, lines[len(lines)-1])
 	}
 	const state = "jsonpath={.status.phase} {.spec.nodeName}"
 	f.waitUntil("the pod is stranded", "Pending", "pod", "db-0", "-o", state)
-	f.follow(report.FollowUps[0])
+	// The command names the kubeconfig of the run, whose user may not delete a claim.
+	stranded := slices.DeleteFunc(report.FollowUps, func(line string) bool { return !strings.Contains(line, "kubectl --kubeconfig "+limited.kubeconfig) })
+	if len(stranded) != 1 {
+		t.Fatalf("left to do: %q", stranded)
+	}
+	f.follow(strings.ReplaceAll(stranded[0], limited.kubeconfig, f.kubeconfig))
 	f.waitUntil("the pod has a new volume", "Running w2", "pod", "db-0", "-o", state)
 
 	l.Do("kubectl", "drain", "w1", "--pod-selector=job-name=report")

@@ -78,7 +78,7 @@ func TestTwoWorkersThroughAJumpHost(t *testing.T) {
 	jump := lab.Address("cp3")
 	before := map[string]int{"w1": logins("w1", jump), "w2": logins("w2", jump)}
 	// With both workers gone, a budget's pods have nowhere to go, so it never allows the last eviction.
-	playbook(t, l, "", "--ssh-common-args", "-J deploy@"+jump, "-e", "node=w1,w2", "-e", "skip_confirmation=true",
+	playbook(t, l, "", "--ssh-common-args", "-J deploy@"+jump, "-e", "node=w1,w2", "-e", "skip_confirmation=true", "--accept", "no-room",
 		"-e", "drain_timeout=15s drain_retries=0 drain_disable_eviction=true")
 	wantRemoved(t, l, "w1", "w2")
 	for host, n := range before {

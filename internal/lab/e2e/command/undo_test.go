@@ -42,8 +42,10 @@ func TestABlockedRemovalIsSeenKilledAndUndone(t *testing.T) {
 	before := nodeState(l, "w1")
 	defer l.BlockDrain("w1")()
 
+	l.WantExit(withoutSSH(t, l, "w1", "-y", "--reset-nodes=false"), 3, "[loss-not-accepted]", "add: --accept bare-pod:default/blocked")
+
 	const onlyThatPod = "drain_skip_selector=app!=blocked"
-	kill := l.KillAt(withoutSSH(t, l, "w1", "-y", "--reason", "a new rack", "-e", "reset_nodes=false load_balancer_delay=1m "+onlyThatPod), "default/blocked [budget")
+	kill := l.KillAt(withoutSSH(t, l, "w1", "-y", "--accept", "bare-pod:default/blocked", "--reason", "a new rack", "-e", "reset_nodes=false load_balancer_delay=1m "+onlyThatPod), "default/blocked [budget")
 	l.Eventually("an Event says what it waits for", func() error {
 		if !strings.Contains(l.Do("kubectl", "describe", "node", "w1"), "RemovalWaiting") {
 			return errors.New("there is none")
@@ -55,7 +57,7 @@ func TestABlockedRemovalIsSeenKilledAndUndone(t *testing.T) {
 	l.WantExit(withoutSSH(t, l, "w1", "--check", "-e", "reset_nodes=false"), 0, "in progress", "a new rack")
 	kill()
 
-	l.WantExit(withoutSSH(t, l, "w1", "--undo", "-y"), 0, "Undid the changes to w1")
+	l.WantExit(withoutSSH(t, l, "w1", "--undo", "-y"), 0, "Put w1 back in service")
 	wantNodeAsBefore(l, "w1", before)
 
 	l.WantExit(withoutSSH(t, l, "w1", "--drain-only", "-y", "-e", "drain_skip_selector=app!=none"), 0, "Drained w1")

@@ -82,7 +82,7 @@ spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: 
 	l.Do("kubectl", "delete", "pdb", "web") // no other worker is left for its pods
 	died, destroyed := errors.New("the process died"), 0
 	destroying := func() *noderemove.Builder {
-		return l.Plan("w2").WithBeforeHook(func(_ context.Context, at noderemove.HookPoint) error {
+		return l.Plan("w2").AcceptLosses("no-room").WithBeforeHook(func(_ context.Context, at noderemove.HookPoint) error {
 			if at.Step != noderemove.StepDelete {
 				return nil
 			}
