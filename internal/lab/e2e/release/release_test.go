@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,6 +66,26 @@ func TestAReleaseBuildRemovesAWorker(t *testing.T) {
 	l.WantClean("w2")
 }
 
+func TestTheJobOfTheManualRemovesAWorkerFromTheReleasedImage(t *testing.T) {
+	l, dir := lab.Use(t, "w1"), t.TempDir()
+	output(t, exec.CommandContext(t.Context(), filepath.Join(lab.Root(), ".ci/release"), dir, "linux/"+runtime.GOARCH))
+	// The lab has no registry. The target gets no image, so the Job could not start there.
+	image := filepath.Join(dir, "noderemove-linux-"+runtime.GOARCH+".oci.tar")
+	l.Do("run", "sh", "-c", `ssh w2 sudo ctr --namespace k8s.io images import - <"$0"`, image)
+	t.Cleanup(func() {
+		_, _ = l.Try("", "kubectl", "delete", "-n", "kube-system", "job/remove-w1", "secret/noderemove-ssh")
+		_, _ = l.Try("", "kubectl", "delete", "-f", filepath.Join(lab.Root(), "examples/job/role.yaml"))
+	})
+
+	blocks := l.CodeBlocks("docs/runbooks.md", "sh")
+	script := blocks[slices.IndexFunc(blocks, func(block string) bool { return strings.Contains(block, "examples/job") })]
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", strings.NewReplacer("node5", "w1", "30m", "90s").Replace(script))
+	cmd.Dir = lab.Root()
+	l.WantExit(cmd, 0, "condition met", "Removed w1")
+	l.WantNodes("cp1", "cp2", "cp3", "w2")
+	l.WantClean("w1")
+}
+
 func TestBesideVersionOne(t *testing.T) {
 	l := lab.Use(t, "cp3", "w1")
 	old, current := install(t, firstRelease), install(t, "HEAD")
@@ -72,7 +93,7 @@ func TestBesideVersionOne(t *testing.T) {
 	t.Log("Each locks the other out.")
 	lift := l.BlockDrain("cp3")
 	for _, runs := range [][2]string{{current, old}, {old, current}} {
-		kill := l.KillAt(remove(t, runs[0], "cp3"), "default/blocked [budget")
+		kill := l.KillAt(remove(t, runs[0], "cp3", "accept_losses=bare-pod"), "default/blocked [budget")
 		l.WantExit(remove(t, runs[1], "cp2", "lock_timeout=1s"), 3, "lock: waiting for the run of")
 		kill()
 	}
