@@ -75,6 +75,19 @@ func TestTheReadyPodsOfAStatefulSetWithoutABudgetLeaveOneAtATime(t *testing.T) {
 			w.Errorf("evictions: %v", w.evictions())
 		}
 	})
+	simulate(t, "when a mark or an unknown storage system has been accepted", func(w *world) {
+		w.Behave(slow)
+		for i := range 2 {
+			pod, claim, pv := simapi.StatefulPod(fmt.Sprint("db-", i), "w1", "db", fmt.Sprint("data-", i))
+			pv.Spec.CSI.Driver = "linstor.csi.linbit.com"
+			w.Add(edited(pod, marked), claim, pv)
+		}
+		w.Add(edited(simapi.Pod("db-2", "w2", "db"), ownedBy("apps/v1", "StatefulSet")))
+		times := w.evictionTimes()
+		if w.drains(w.prepared(careful("all")), 2, time.Minute); times() != "db-0@0s db-1@15s" {
+			w.Errorf("evictions: %v", w.evictions())
+		}
+	})
 	simulate(t, "in a later run", func(w *world) {
 		w.Behave(verySlowStart)
 		w.addStatefulSet("w1", "w1", "w2")
@@ -344,6 +357,7 @@ func TestAnUndoLeavesNoDeletionCostOnAPodThatStays(t *testing.T) {
 		w.Behave(verySlowStart)
 		d := w.AddDeployment("web", "w1")
 		w.abandonSurge()
+		w.Behave(simapi.Behavior{ControllerDelay: time.Second, StartDelay: time.Hour})
 		// The Deployment grows during the undo, so the ReplicaSet keeps the replacement.
 		w.on(is("patch", "pods"), 1, func(out http.ResponseWriter, serve func(http.ResponseWriter)) {
 			serve(out)

@@ -178,7 +178,7 @@ func (t *try) note(e *eviction) {
 	for owner, s := range e.surges {
 		switch state := s.State(); {
 		case state.GaveWay != "":
-			plain := finding.New(finding.CannotSurge, "the pods of %s are evicted without a replacement first, because of this: %s", owner, state.GaveWay)
+			plain := finding.New(finding.CannotSurge, "%s gets no replacement first, because of this: %s", owner, state.GaveWay)
 			r.Findings = finding.Add(r.Findings, t.req.Node.Name, plain.About(owner.String()))
 		case state.Unready:
 			r.Unready = append(r.Unready, owner.String())

@@ -174,7 +174,8 @@ func (c *Cluster) free(n *node, preempted int32) amounts {
 func (c *Cluster) Add(pod *corev1.Pod) {
 	n, name := c.byName[pod.Spec.NodeName], pod.Namespace+"/"+pod.Name
 	// A terminating pod makes room in a moment.
-	if n == nil || pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || c.added.Has(name) {
+	finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	if n == nil || pod.DeletionTimestamp != nil || finished || c.added.Has(name) {
 		return
 	}
 	c.added.Insert(name)

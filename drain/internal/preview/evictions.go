@@ -22,6 +22,9 @@ func checkPods(f *facts, reads *optionalReads) func(*Target) {
 		for _, p := range t.Evicted {
 			if p.Harm.IsLoss() {
 				t.add(p.Harm, p)
+			}
+			// Accepting a mark is no reason to take all the pods of a StatefulSet at once.
+			if p.Harm.IsLoss() && p.Owner.Kind != pods.StatefulSet {
 				t.strand(p)
 			}
 		}

@@ -78,8 +78,9 @@ func (d cephDaemon) addTo(t *Target) {
 	const whileAway = " keeps its data on this node, so it is down until the node is back"
 	if d.app == rookMonitor {
 		object, quorum := fmt.Sprintf("Ceph monitor %s/%s", d.namespace, d.id), plugin("ceph", "mon", "stat")
-		t.addUnlessTemporary(finding.New(finding.LastCopy, "%s keeps its data on this node, so Ceph will lack a monitor until Rook replaces it",
-			object).About(object).WithRemedy("make sure that a majority of the monitors is in quorum on remaining nodes: %s", quorum), object+whileAway)
+		lost := finding.New(finding.LastCopy, "%s keeps its data on this node, so Ceph will lack a monitor until Rook replaces it", object).
+			About(object).WithRemedy("make sure that a majority of the monitors is in quorum on remaining nodes: %s", quorum)
+		t.addUnlessTemporary(lost, object+whileAway)
 		t.leave("%s has lost its node. Make sure that Rook has replaced it before you remove another: %s", object, quorum)
 		return
 	}

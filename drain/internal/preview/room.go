@@ -77,7 +77,8 @@ func noRoom(misfit fit.Misfit) finding.Finding {
 	if misfit.Competes {
 		message = "the remaining nodes do not have room for all the evicted pods (%s), so some pods will stay Pending"
 	}
-	return finding.New(finding.NoRoom, message, causes).WithRemedy("add a node that can run the pod, or scale down this or another workload first")
+	return finding.New(finding.NoRoom, message, causes).
+		WithRemedy("add a node that can run the pod, or scale down this or another workload first")
 }
 
 // checkSpread reports replacements that a topology spread constraint keeps Pending.

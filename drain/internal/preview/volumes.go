@@ -223,7 +223,8 @@ func checkOtherStorage(f *facts, _ *optionalReads) func(*Target) {
 					continue
 				}
 				if runsHere || slices.ContainsFunc(t.All, v.isUsedBy) {
-					t.strandUsers(v)
+					// Its pods can start elsewhere for as long as the node runs, so they are waited for.
+					t.mentioned.Insert(pods.Names(pods.Where(t.Evicted, func(p pods.Pod) bool { return v.isUsedBy(p.Pod) }))...)
 					t.add(finding.New(finding.LastCopy, "%s keeps its volumes on nodes, and cannot be asked whether this one has a last copy",
 						system.name).About("CSIDriver "+system.driver).
 						WithRemedy("make sure that no replica is left on the node (see `%s`), and then accept this", system.command))

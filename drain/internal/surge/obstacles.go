@@ -28,7 +28,8 @@ type workload struct {
 
 func (p *Planner) workloadOf(ctx context.Context, pod pods.Pod) (w workload, err error) {
 	w.pod = pod
-	if w.set, err = api.Find(ctx, p.Client, p.AppsV1().ReplicaSets(pod.Namespace).Get, pod.Owner.Name+"-"+pod.Labels[pods.HashLabel]); err != nil {
+	name := pod.Owner.Name + "-" + pod.Labels[pods.HashLabel]
+	if w.set, err = api.Find(ctx, p.Client, p.AppsV1().ReplicaSets(pod.Namespace).Get, name); err != nil {
 		return w, err
 	}
 	w.deployment, err = api.Find(ctx, p.Client, p.AppsV1().Deployments(pod.Namespace).Get, pod.Owner.Name)

@@ -125,7 +125,7 @@ func TestSlowAWorkerWithEveryHazardIsRefusedAndThenLosesOnlyWhatWasAccepted(t *t
 			l.Sh("w2", tagImage)
 		},
 	}
-	removal := command("--accept", accept, "-o", "json")
+	removal := command("-e", "accept_losses="+accept, "-o", "json")
 	removal.Stderr = t.Output()
 	events, err := removal.StdoutPipe()
 	if err := cmp.Or(err, removal.Start()); err != nil {

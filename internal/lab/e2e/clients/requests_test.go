@@ -26,7 +26,7 @@ var allOnTheTarget = trial{targets: []string{"w1"}, spare: "w2", apps: []app{
 	{name: "single", replicas: 1}, {name: "budgeted", replicas: 1, budget: true}, {name: "triple", replicas: 3},
 }}
 
-func TestNoRequestFailsDuringASurge(t *testing.T) {
+func TestSlowNoRequestFailsDuringASurge(t *testing.T) {
 	l := lab.Use(t)
 	seen, _ := allOnTheTarget.run(t, l, allOnTheTarget.ours(l, asItComes))
 	for name, got := range seen {

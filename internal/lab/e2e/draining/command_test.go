@@ -15,7 +15,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
 )
 
-func TestTheCommandNamesEachCauseOfWaiting(t *testing.T) {
+func TestSlowTheCommandNamesEachCauseOfWaiting(t *testing.T) {
 	l := lab.Use(t)
 	command := l.Command()
 	tests := map[string]func(*scenario.Stage){}

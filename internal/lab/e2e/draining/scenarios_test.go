@@ -10,7 +10,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/e2e/draining/scenario"
 )
 
-func TestScenarios(t *testing.T) { sideBySide(t, clusterOf(lab.Use(t)), scenario.All()) }
+func TestSlowScenarios(t *testing.T) { sideBySide(t, clusterOf(lab.Use(t)), scenario.All()) }
 
 // sideBySide gives each test a stage. They mostly wait, so more run at once than there are cores.
 func sideBySide(t *testing.T, cluster scenario.Cluster, tests map[string]func(*scenario.Stage)) {
