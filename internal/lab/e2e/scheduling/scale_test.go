@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	began := time.Now()
-	plan, err := noderemove.NewPlan(target).WithRESTConfig(&rest.Config{Host: server}).ResetNodes(false).SkipConfirmation(true).Build(context.Background())
+	plan, err := noderemove.NewPlan(target).WithRESTConfig(&rest.Config{Host: server}).ResetNodes(false).SkipConfirmation(true).AcceptLosses("no-room").Build(context.Background())
 	if err != nil {
 		log.Fatal(err)
 	}
