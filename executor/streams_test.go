@@ -28,7 +28,8 @@ func TestEveryStreamedByteArrives(t *testing.T) {
 			Script: "cat; printf warning >&2", Stdin: data[:10], Input: bytes.NewReader(data[10:]), Output: &out,
 		})
 		if err != nil || !bytes.Equal(out.Bytes(), data) || len(res.Stdout) > 0 || string(res.Stderr) != "warning" {
-			t.Errorf("got %d of %d bytes, %d more in the result, stderr %q, error %v", out.Len(), len(data), len(res.Stdout), res.Stderr, err)
+			t.Errorf("got %d of %d bytes, %d more in the result, stderr %q, error %v",
+				out.Len(), len(data), len(res.Stdout), res.Stderr, err)
 		}
 	})
 }
@@ -48,7 +49,8 @@ func TestOutputArrivesWhileTheInputIsStillOpen(t *testing.T) {
 func TestFailedStreamStopsTheScriptAndIsTheError(t *testing.T) {
 	broken := errors.New("broken")
 	eachExecutor(t, func(t *testing.T, e executor.Executor) {
-		_, err := e.Run(t.Context(), executor.Command{Script: "cat", Input: io.MultiReader(strings.NewReader("a"), iotest.ErrReader(broken))})
+		input := io.MultiReader(strings.NewReader("a"), iotest.ErrReader(broken))
+		_, err := e.Run(t.Context(), executor.Command{Script: "cat", Input: input})
 		wantError(t, err, broken)
 		_, err = e.Run(t.Context(), executor.Command{
 			Script: "echo a; sleep 600", Output: writerFunc(func([]byte) (int, error) { return 0, broken }),

@@ -16,7 +16,8 @@ import (
 func (w *world) notingGate(calls *[]string) noderemove.Gate {
 	return func(_ context.Context, at noderemove.GatePoint) error {
 		h := w.Host(at.Target.Name)
-		*calls = append(*calls, fmt.Sprintf("%s %s cordoned=%t kubelet=%t", h.Name, at.Step, h.Node().Spec.Unschedulable, h.Machine().Kubelet))
+		*calls = append(*calls, fmt.Sprintf("%s %s cordoned=%t kubelet=%t",
+			h.Name, at.Step, h.Node().Spec.Unschedulable, h.Machine().Kubelet))
 		return nil
 	}
 }
@@ -37,7 +38,9 @@ func TestGateIsCalled(t *testing.T) {
 		change func(*noderemove.Builder) *noderemove.Builder
 		want   []string
 	}{
-		"before the cordon and before the point of no return": {func(b *noderemove.Builder) *noderemove.Builder { return b }, []string{before, last}},
+		"before the cordon and before the point of no return": {
+			func(b *noderemove.Builder) *noderemove.Builder { return b }, []string{before, last},
+		},
 		"once in a drain": {func(b *noderemove.Builder) *noderemove.Builder { return b.DrainOnly(true) }, []string{before}},
 		"also when tags choose the steps": {
 			func(b *noderemove.Builder) *noderemove.Builder { return b.Tags("pre-remove", "reset") }, []string{before, last},
@@ -52,10 +55,11 @@ func TestGateIsCalled(t *testing.T) {
 	}
 	simulate(t, "before a step of the caller's that ends the time for an undo", usual, func(w *world) {
 		var calls []string
-		early := noderemove.CustomStep{Name: "power-off", Before: noderemove.StepVolumes, Run: func(context.Context, noderemove.Target) error {
+		powerOff := func(context.Context, noderemove.Target) error {
 			calls = append(calls, "power-off")
 			return nil
-		}}
+		}
+		early := noderemove.CustomStep{Name: "power-off", Before: noderemove.StepVolumes, Run: powerOff}
 		w.succeeds(w.plan("w1").WithGate(w.notingGate(&calls)).WithStep(early))
 		wantList(w, "the calls", calls, before, last, "power-off")
 	})
@@ -81,7 +85,8 @@ func TestGateHoldsAPoolBetweenItsNodes(t *testing.T) {
 			}
 			return errors.New("12% of objects are degraded")
 		}))
-		if time.Now().Before(opens) || !slices.ContainsFunc(w.events, func(e noderemove.Event) bool { return e.String() == "w2 gate: 12% of objects are degraded" }) {
+		saysWhy := func(e noderemove.Event) bool { return e.String() == "w2 gate: 12% of objects are degraded" }
+		if time.Now().Before(opens) || !slices.ContainsFunc(w.events, saysWhy) {
 			w.Errorf("it did not wait and say why: %v", w.events)
 		}
 	})
@@ -91,7 +96,8 @@ func TestGateThatStaysClosed(t *testing.T) {
 	t.Parallel()
 	simulate(t, "before the cordon changes nothing", usual, func(w *world) {
 		start := time.Now()
-		report := w.fails(w.plan("w1").WithGate(closedAt(noderemove.StepGate, errors.New("not yet"))), noderemove.ErrGaveUp, "30m0s", "not yet")
+		report := w.fails(w.plan("w1").WithGate(closedAt(noderemove.StepGate, errors.New("not yet"))),
+			noderemove.ErrGaveUp, "30m0s", "not yet")
 		if wantList(w, "writes", w.writes()); report.Changed || time.Since(start) < 30*time.Minute {
 			w.Errorf("after %s: %+v", time.Since(start), report)
 		}
@@ -104,7 +110,8 @@ func TestGateThatStaysClosed(t *testing.T) {
 	simulate(t, "for good is not asked again", usual, func(w *world) {
 		start := time.Now()
 		w.fails(w.plan("w1").WithGate(closedAt(noderemove.StepGate, noderemove.ErrPermanent)), noderemove.ErrPermanent)
-		w.fails(w.plan("w1").WithGate(func(context.Context, noderemove.GatePoint) error { panic("broken") }), noderemove.ErrPermanent, "broken")
+		w.fails(w.plan("w1").WithGate(func(context.Context, noderemove.GatePoint) error { panic("broken") }),
+			noderemove.ErrPermanent, "broken")
 		if time.Since(start) > time.Second {
 			w.Error("it waited")
 		}

@@ -71,9 +71,11 @@ func TestLocalDataMoves(t *testing.T) {
 		report, err := plan.Run(w.Context())
 		w.must(err)
 		w.wantPodOn("pg-0", "w2")
-		w.inOrder("create leases", "unpack /data/data", "eviction default/pg-0", "create persistentvolumes", "eviction default/web-w1", "delete nodes")
+		w.inOrder("create leases", "unpack /data/data", "eviction default/pg-0", "create persistentvolumes",
+			"eviction default/web-w1", "delete nodes")
 		w.mentions(strings.Join(report.FollowUps, "\n"), "Its original is still in /data/wal on w1")
-		if all := plan.String() + strings.Join(report.FollowUps, "\n"); len(report.Targets[0].MovedVolumes) != 2 || strings.Contains(all, "Pending") {
+		all := plan.String() + strings.Join(report.FollowUps, "\n")
+		if len(report.Targets[0].MovedVolumes) != 2 || strings.Contains(all, "Pending") {
 			w.Errorf("moved %v, after:\n%s", report.Targets[0].MovedVolumes, all)
 		}
 	})
@@ -103,7 +105,8 @@ func TestLocalDataMoves(t *testing.T) {
 		addPostgres(w)
 		w.fails(stopAt(w.plan("w1").MoveVolumes(true), noderemove.StepDrain), io.EOF)
 		var kept []string
-		report := w.succeeds(w.plan("w1").MoveVolumes(true).WrapResetter(func(r reset.Resetter) reset.Resetter { return notingResetter{r, &kept} }))
+		noting := func(r reset.Resetter) reset.Resetter { return notingResetter{r, &kept} }
+		report := w.succeeds(w.plan("w1").MoveVolumes(true).WrapResetter(noting))
 		wantList(w, "what the reset keeps", kept, "/data/data", "/data/wal")
 		w.mentions(strings.Join(report.FollowUps, "\n"), "has moved to w2. Its original is still in /data/data on w1")
 	})

@@ -64,7 +64,7 @@ func run(ctx context.Context, out io.Writer) error {
 		{"By default, its replacement starts first (--drain-only)", newPlan("w2").DrainOnly(true), false},
 		{"An undo puts w2 back in service (--undo)", newPlan("w2").Undo(true), false},
 		{"The removal of w1 is refused, because only w1 has the data of orders", newPlan("w1"), true},
-		{"That data moves (--move-volumes), and w1 leaves with the control plane that leads etcd", newPlan("w1", "cp1").MoveVolumes(true), false},
+		{"That data moves (--move-volumes), and w1 leaves with etcd's leader", newPlan("w1", "cp1").MoveVolumes(true), false},
 	} {
 		fmt.Fprintf(out, "\n=== %d. %s\n\n", i+1, scene.title)
 		plan, err := scene.builder.Build(ctx)

@@ -94,8 +94,8 @@ func (l listing) addHardLinks() {
 	}
 }
 
-// checksums returns the SHA-256 of each of these regular files, by its path.
-func (d directory) checksums(ctx context.Context, timeout time.Duration, paths []string, done func(path string)) (map[string]string, error) {
+// checksums returns the SHA-256 of each of these regular files, by its path. It calls done after each.
+func (d directory) checksums(ctx context.Context, timeout time.Duration, paths []string, done func(string)) (map[string]string, error) {
 	sums := make(map[string]string, len(paths))
 	return sums, d.run(ctx, timeout, "checksum", listOf(paths), &fields{count: 1, use: func(f []string) error {
 		sum, path, _ := strings.Cut(f[0], "  ")

@@ -90,7 +90,8 @@ func TestMovedVolumeIsAsItsProvisionerExpects(t *testing.T) {
 			w.must(w.move("[data]>w2"))
 			pv := w.volume("data")
 			want.Annotations["kube-noderemove/moved-from"] = "w1"
-			if got := (metav1.ObjectMeta{Annotations: pv.Annotations, Labels: pv.Labels, OwnerReferences: pv.OwnerReferences}); !reflect.DeepEqual(got, want) {
+			got := metav1.ObjectMeta{Annotations: pv.Annotations, Labels: pv.Labels, OwnerReferences: pv.OwnerReferences}
+			if !reflect.DeepEqual(got, want) {
 				w.Errorf("got %v, want %v", got, want)
 			}
 			if _, like := simapi.LocalVolume("data", "w2", "/data/data"); !reflect.DeepEqual(pv.Spec, like.Spec) {
@@ -189,7 +190,8 @@ func TestCancelledMoveGivesTheClaimItsVolumeBack(t *testing.T) {
 		w.wantWords(w.volume("data").Spec.NodeAffinity, "w1")
 
 		w.Host("w2").PowerOff()
-		if err := move.New(w.client).Undo(w.Context(), request); !errors.Is(err, move.ErrCopyLeft) || !strings.Contains(err.Error(), "/data/data on w2") {
+		err := move.New(w.client).Undo(w.Context(), request)
+		if !errors.Is(err, move.ErrCopyLeft) || !strings.Contains(err.Error(), "/data/data on w2") {
 			w.Errorf("got %v", err)
 		}
 		w.Host("w2").ChangeDisk(func(d *simcluster.Disk) { clear(d.Directories) })

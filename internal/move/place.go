@@ -252,7 +252,8 @@ func (p *Planner) reserveRoom(ctx context.Context, g *group) error {
 		disk := [2]string{g.to.Name, found.device}
 		// A partial copy of ours is removed first.
 		reserved[disk] = reserved[disk].plus(original.used).plus(usage{-found.used.bytes, -found.used.inodes})
-		if err := cmp.Or(checkDirectory(pathOf(pv), original, found), p.checkOtherVolumes(g, pv), checkRoom(found, reserved[disk])); err != nil {
+		err = cmp.Or(checkDirectory(pathOf(pv), original, found), p.checkOtherVolumes(g, pv), checkRoom(found, reserved[disk]))
+		if err != nil {
 			return fmt.Errorf("on %s: %w", g.to.Name, err)
 		}
 	}

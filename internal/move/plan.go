@@ -293,7 +293,7 @@ func (p *Planner) checkVolume(ctx context.Context, g *group, pv *corev1.Persiste
 	case strings.ContainsFunc(pathOf(pv), unicode.IsControl):
 		return staysBecause("the path of %s has a control character", pv.Name)
 	case !slices.Equal(p.admitted(savedFrom(pv, g.from)), []string{g.from.Name}):
-		return staysBecause("the node affinity of %s allows other nodes, so its pod could start on one of them before the copy is done", pv.Name)
+		return staysBecause("the node affinity of %s allows other nodes, so its pod could start there too early", pv.Name)
 	case !isUp(g.from):
 		return staysBecause("%s is not Ready, so nothing shows that its pods have stopped", g.from.Name)
 	case bypassing >= 0:
@@ -311,9 +311,8 @@ func (p *Planner) checkVolume(ctx context.Context, g *group, pv *corev1.Persiste
 
 func (p *Planner) whyItCannotFollow(pod *corev1.Pod, from *corev1.Node) string {
 	owner := metav1.GetControllerOf(pod)
-	toleratesCordon := func(t corev1.Toleration) bool {
-		return t.ToleratesTaint(klog.Logger{}, &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}, false)
-	}
+	cordon := &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+	toleratesCordon := func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, cordon, false) }
 	switch {
 	case pod.Spec.NodeName != "" && pod.Spec.NodeName != from.Name:
 		return "uses the same claim on " + pod.Spec.NodeName

@@ -18,7 +18,8 @@ func cpu(amount string) corev1.ResourceList {
 }
 
 func near(app string) []corev1.PodAffinityTerm {
-	return []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: labels.Set{"app": app}}}}
+	selector := &metav1.LabelSelector{MatchLabels: labels.Set{"app": app}}
+	return []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: selector}}
 }
 
 // changePod adds the pod pg-0 with the volume "data".
@@ -46,13 +47,17 @@ func TestPlanSkipsANodeThatCannotTakeTheVolume(t *testing.T) {
 		"the pod avoids a pod there": func(w *world) {
 			w.API.Add(simapi.Pod("rival", "w2", "rival"))
 			w.changePod(func(pod *corev1.Pod) {
-				pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: near("rival")}}
+				pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+					RequiredDuringSchedulingIgnoredDuringExecution: near("rival"),
+				}}
 			})
 		},
 		"the pod needs a pod elsewhere": func(w *world) {
 			w.API.Add(simapi.Pod("cache", "w3", "cache"))
 			w.changePod(func(pod *corev1.Pod) {
-				pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: near("cache")}}
+				pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{
+					RequiredDuringSchedulingIgnoredDuringExecution: near("cache"),
+				}}
 			})
 		},
 		"the pod must spread, and its zone has a peer": func(w *world) {
@@ -123,7 +128,9 @@ func TestPlanRefusesWithTheNumbersAndTheCause(t *testing.T) {
 		"on w2: too little room: 8.0 KiB is needed, and 1000 B is free; on w3": func(w *world) {
 			w.changeDisks(func(d *simcluster.Disk) { d.FreeBytes = 1000 })
 		},
-		"too little room: 2 inodes are needed, and 1 are free": func(w *world) { w.changeDisks(func(d *simcluster.Disk) { d.FreeInodes = 1 }) },
+		"too little room: 2 inodes are needed, and 1 are free": func(w *world) {
+			w.changeDisks(func(d *simcluster.Disk) { d.FreeInodes = 1 })
+		},
 		"the path /data/data is in use: it is not empty": func(w *world) {
 			w.changeDisks(func(d *simcluster.Disk) { d.Directories["/data/data"] = simcluster.Directory{"theirs": "1"} })
 		},

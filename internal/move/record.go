@@ -84,8 +84,9 @@ func (r intent) forget(ctx context.Context, client kubernetes.Interface, node *c
 
 func (r intent) store(ctx context.Context, client kubernetes.Interface, node *corev1.Node, value *string) error {
 	patch := annotationPatch(node.UID, map[string]*string{recordName(r.Volumes[0].Name): value})
+	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
 	return kube.Retry(ctx, func(ctx context.Context) error {
-		_, err := client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+		_, err := client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, options)
 		return err
 	})
 }

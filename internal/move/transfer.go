@@ -148,7 +148,8 @@ func (a *attempt) stopUsers(ctx context.Context, volumes []*corev1.PersistentVol
 		return err
 	}
 	if i := slices.IndexFunc(users, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != a.from.Name }); i >= 0 {
-		return fmt.Errorf("the pod %s uses the volume on %s, which has other files; delete that pod", nameOf(users[i]), users[i].Spec.NodeName)
+		return fmt.Errorf("the pod %s uses the volume on %s, which has other files; delete that pod",
+			nameOf(users[i]), users[i].Spec.NodeName)
 	}
 	a.Progress("evicting " + text.Count(len(users), "pod"))
 	if err := a.Evict(ctx, users); err != nil {

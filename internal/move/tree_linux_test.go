@@ -180,7 +180,8 @@ func snapshot(t *testing.T, root string) map[string]string {
 			firstNames[stat.Ino] = name
 		}
 		target, _ := os.Readlink(path)
-		found[name] = fmt.Sprintf("%v %d:%d %d %q %q", info.Mode(), stat.Uid, stat.Gid, info.ModTime().UnixNano(), firstNames[stat.Ino], target)
+		found[name] = fmt.Sprintf("%v %d:%d %d %q %q",
+			info.Mode(), stat.Uid, stat.Gid, info.ModTime().UnixNano(), firstNames[stat.Ino], target)
 		if target == "" {
 			found[name] += fmt.Sprintf(" %q", attributesOf(path))
 		}

@@ -117,13 +117,14 @@ func (w *world) wantPlan(node, want string) move.Plan {
 }
 
 func (w *world) request(volumes []move.Volume) move.Request {
-	return move.Request{Volumes: volumes, Login: w.login, ReadyTimeout: time.Minute, Evict: func(ctx context.Context, pods []*corev1.Pod) error {
+	evict := func(ctx context.Context, pods []*corev1.Pod) error {
 		for _, pod := range pods {
 			w.must(w.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{}))
 		}
 		w.afterEviction()
 		return nil
-	}}
+	}
+	return move.Request{Volumes: volumes, Login: w.login, ReadyTimeout: time.Minute, Evict: evict}
 }
 
 func (w *world) move(want string) error {

@@ -38,7 +38,9 @@ func LocalVolume(name, node, path string) (*corev1.PersistentVolumeClaim, *corev
 			ClaimRef:               &corev1.ObjectReference{Namespace: claim.Namespace, Name: name, UID: claim.UID},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path}},
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+				MatchExpressions: []corev1.NodeSelectorRequirement{
+					{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
+				},
 			}}}},
 		},
 		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
@@ -110,7 +112,8 @@ func (s *Server) bindClaim(namespace, name string) {
 		phase = corev1.ClaimBound
 		if pv.Status.Phase != corev1.VolumeBound {
 			pv = clone(pv)
-			pv.Spec.ClaimRef, pv.Status.Phase = &corev1.ObjectReference{Namespace: namespace, Name: name, UID: claim.UID}, corev1.VolumeBound
+			pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: namespace, Name: name, UID: claim.UID}
+			pv.Status.Phase = corev1.VolumeBound
 			s.save(volumeKind, pv)
 		}
 	}

@@ -64,7 +64,8 @@ func (c *Cluster) watchVolumes() {
 	pods, _ := core.Pods(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{LabelSelector: "app notin (web,logs)"})
 	for _, v := range c.volumes {
 		c.watchCopies(v)
-		if claim, err := core.PersistentVolumeClaims(metav1.NamespaceDefault).Get(ctx, v.name, metav1.GetOptions{}); err != nil || claim.UID != v.claim {
+		claim, err := core.PersistentVolumeClaims(metav1.NamespaceDefault).Get(ctx, v.name, metav1.GetOptions{})
+		if err != nil || claim.UID != v.claim {
 			c.breach(ClaimKept, "the claim %s is gone", v.name)
 		}
 		pv, err := core.PersistentVolumes().Get(ctx, v.name, metav1.GetOptions{})

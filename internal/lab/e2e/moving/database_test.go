@@ -69,7 +69,8 @@ spec:
             - /bin/sh
             - -ec
             - |
-              [ -e /data/pg ] || { initdb -U postgres -A trust --data-checksums --waldir /wal/pg; echo 'host all all all trust' >>/data/pg/pg_hba.conf; }
+              [ -e /data/pg ] || initdb -U postgres -A trust --data-checksums --waldir /wal/pg
+              echo 'host all all all trust' >/data/pg/pg_hba.conf
               exec postgres -h '*' -k ''
           volumeMounts: [{name: data, mountPath: /data}, {name: wal, mountPath: /wal}]
           readinessProbe: {tcpSocket: {port: 5432}, periodSeconds: 1}`
@@ -104,7 +105,8 @@ func startDatabase(t *testing.T, l *lab.Lab, workers []string) *database {
 	imports.Wait()
 	// The ballast makes the first pass long enough to be interrupted.
 	l.Sh(workers[0], fmt.Sprintf("install -d -o 65534 -g 65534 %s %s; head -c 100M /dev/urandom >%[1]s/ballast", dataPath, walPath))
-	l.Apply(fmt.Sprintf(volumeManifest, "pg-data", workers[0], dataPath) + fmt.Sprintf(volumeManifest, "pg-wal", workers[0], walPath) + postgresManifest)
+	l.Apply(fmt.Sprintf(volumeManifest, "pg-data", workers[0], dataPath) +
+		fmt.Sprintf(volumeManifest, "pg-wal", workers[0], walPath) + postgresManifest)
 	db := &database{client: l.Client("cp1")}
 	l.Eventually("the database has its table", func() error {
 		_, err := db.query(t.Context(), "create table if not exists rows (n int primary key, filler text)")

@@ -112,7 +112,8 @@ func (s scene) wantMovedTo(node string) {
 func (s scene) wantVolumesOn(node string) {
 	s.Helper()
 	got := s.Do("kubectl", "get", "pv", "pg-data", "pg-wal", "-o", `jsonpath={range .items[*]}{.status.phase} `+
-		`{.spec.persistentVolumeReclaimPolicy} {.spec.nodeAffinity..values[0]} {.metadata.annotations.local\.path\.provisioner/selected-node};{end}`)
+		`{.spec.persistentVolumeReclaimPolicy} {.spec.nodeAffinity..values[0]} `+
+		`{.metadata.annotations.local\.path\.provisioner/selected-node};{end}`)
 	if want := strings.Repeat(fmt.Sprintf("Bound Delete %s %[1]s;", node), 2); got != want {
 		s.Errorf("the volumes are %q, want %q", got, want)
 	}
@@ -191,7 +192,8 @@ func (s scene) gateHoldsAPool(third string) {
 
 func TestDatabaseKeepsEveryAcknowledgedRow(t *testing.T) {
 	l := lab.Use(t)
-	workers := strings.Fields(l.Do("kubectl", "get", "nodes", "-l", "!node-role.kubernetes.io/control-plane", "-o", "jsonpath={..metadata.name}"))
+	const isWorker = "!node-role.kubernetes.io/control-plane"
+	workers := strings.Fields(l.Do("kubectl", "get", "nodes", "-l", isWorker, "-o", "jsonpath={..metadata.name}"))
 	db, program := startDatabase(t, l, workers), l.Command()
 	run := func(name string, removes int, test func(scene)) {
 		passed := t.Run(name, func(t *testing.T) {
