@@ -38,6 +38,10 @@ func New(client kubernetes.Interface) *Client {
 	}
 }
 
+// KeepWatches lets calls that follow each other closely share their watches of pods, as calls that
+// overlap always do. Call its result after the last of them.
+func (c *Client) KeepWatches() (stop func()) { return c.replicas.Hold() }
+
 // Permissions lists what a [Client] must be allowed to do, in all namespaces.
 // [Request.BypassBudgets] also needs "delete" on pods, and [Request.Surge] needs [SurgePermissions].
 func Permissions() []authorizationv1.ResourceAttributes {

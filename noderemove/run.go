@@ -78,6 +78,7 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 		return
 	}
 	defer parts.session.Close()
+	defer parts.pods.KeepWatches()()
 	r.origin = Origin{User: parts.session.WhoAmI(ctx), Reason: r.cfg.Text(option.Reason), Started: r.journal.started}
 	r.clusterUID = readClusterUID(ctx, parts.session.Client)
 	needsLock := func(s scope) bool { return s.locks && !r.cfg.drainOnly || len(s.moves) > 0 }

@@ -162,12 +162,6 @@ func (m *Mirror[V]) IsFresh() bool {
 	return !m.stale
 }
 
-// Pool shares mirrors among the waits that run at the same time.
-type Pool[V any] struct {
-	mu      sync.Mutex
-	mirrors map[string]*Mirror[V]
-}
-
 // View is all the mirrors that one wait depends on.
 type View struct {
 	Changed Signal
@@ -177,45 +171,6 @@ type View struct {
 
 // NewView returns a view of nothing.
 func NewView() *View { return &View{Changed: make(Signal, 1)} }
-
-// Share adds the pool's mirror of each namespace, which ends with the last view that uses it.
-func (p *Pool[V]) Share(ctx context.Context, v *View, sourceIn func(string) Source[V], namespaces ...string) map[string]*Mirror[V] {
-	mirrors := map[string]*Mirror[V]{}
-	for _, namespace := range namespaces {
-		mirrors[namespace] = p.share(ctx, v, namespace, sourceIn(namespace))
-	}
-	return mirrors
-}
-
-func (p *Pool[V]) share(ctx context.Context, v *View, scope string, s Source[V]) *Mirror[V] {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.mirrors == nil {
-		p.mirrors = map[string]*Mirror[V]{}
-	}
-	m := p.mirrors[scope]
-	if m == nil {
-		m = s.follow(ctx, nil)
-		p.mirrors[scope] = m
-	}
-	m.update(func() { m.listeners[v.Changed] = true })
-	v.states, v.closers = append(v.states, m.State), append(v.closers, func() {
-		var last bool
-		p.mu.Lock()
-		m.update(func() {
-			delete(m.listeners, v.Changed)
-			last = len(m.listeners) == 0
-		})
-		if last {
-			delete(p.mirrors, scope)
-		}
-		p.mu.Unlock()
-		if last {
-			m.stop()
-		}
-	})
-	return m
-}
 
 // State reports whether all mirrors can be read, and what keeps any from being up to date.
 func (v *View) State() (started bool, err error) {
