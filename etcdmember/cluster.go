@@ -139,7 +139,8 @@ func (c Cluster) Without(ids ...ID) (Cluster, error) {
 		}
 		c.Members = slices.DeleteFunc(slices.Clone(c.Members), func(m Member) bool { return m.ID == id })
 		if all, healthy := c.Voters(); c.Tolerates() < 0 {
-			return Cluster{}, fmt.Errorf("%w: without %s, %d of %d voting members are healthy%s; repair or remove the unhealthy members first",
+			return Cluster{}, fmt.Errorf("%w: without %s, %d of %d voting members are healthy%s; "+
+				"repair or remove the unhealthy members first",
 				ErrWouldLoseQuorum, leaving, healthy, all, c.problems())
 		}
 	}

@@ -21,7 +21,7 @@ func checkEtcdAnswered(v *survey, out *verdict) {
 	if v.facts.EtcdNeeded {
 		out.refuse(v.facts.EtcdErr)
 	} else if err := cmp.Or(v.facts.EtcdErr, v.facts.Cluster.ConfigErr); err != nil {
-		out.warn(finding.New(finding.NotChecked, "nothing suggests that a target is an etcd member, but that could not be confirmed: %v", err))
+		out.warn(finding.New(finding.NotChecked, "no target seems to be an etcd member, but that could not be confirmed: %v", err))
 	}
 	if v.cfg.IsSet(option.EtcdSnapshotPath) && len(v.facts.Etcd) > 0 && v.facts.Etcd[0].Snapshotter == nil {
 		out.refuse(reason.Invalid("etcd_snapshot_path is set together with WithEtcdMembership: call WithEtcdSnapshotter too"))

@@ -25,7 +25,8 @@ func checkNames(v *survey, out *verdict) {
 	}
 	for _, name := range v.facts.Unknown {
 		if i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); i >= 0 {
-			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, use the host's name", name, v.facts.Machines.Running(v.facts.Members[i])[0]))
+			host := v.facts.Machines.Running(v.facts.Members[i])[0]
+			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, use the host's name", name, host))
 		} else {
 			out.refuse(unknownName(name, known, v.facts.MembersErr))
 		}
@@ -53,19 +54,23 @@ func checkTargetIsKnown(t *target, out *verdict) {
 		out.refuse(m.Problem)
 	}
 	if m.Missing && t.facts.MembersErr != nil && t.cfg.expectedUIDs[m.Name] == "" {
-		out.warn(finding.New(finding.NotChecked, "it has no Node, but etcd could not be asked whether a member has its name: %v", t.facts.MembersErr).
+		const message = "it has no Node, but etcd could not be asked whether a member has its name: %v"
+		out.warn(finding.New(finding.NotChecked, message, t.facts.MembersErr).
 			WithRemedy("if it was a control plane, run etcdctl member list"))
 	}
 	if m.Unreached {
-		out.warn(finding.New(finding.NotChecked, "it has no Node and does not answer, so it is assumed to be gone; it may not have been reset").
+		const message = "it has no Node and does not answer, so it is assumed to be gone; it may not have been reset"
+		out.warn(finding.New(finding.NotChecked, message).
 			WithRemedy("if the machine comes back, run the removal again"))
 	}
 	undescribed := t.facts.Machines.Where(func(m *topology.Machine) bool { return m.Node != nil && !m.Described })
 	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(topology.Worker) || m.IsControlPlane()) {
 		out.warn(finding.New("no-node", "it has no Node %s", m.WantedNodeName()).
-			WithRemedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname", text.Some(text.Strings(undescribed), 5)))
+			WithRemedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname",
+				text.Some(text.Strings(undescribed), 5)))
 	}
-	if ips := m.NodeAddresses().IPs(); m.Host == nil && len(m.ClusterAddresses) > 0 && len(ips) > 0 && !m.NodeAddresses().HasAny(m.ClusterAddresses...) {
+	ips := m.NodeAddresses().IPs()
+	if m.Host == nil && len(m.ClusterAddresses) > 0 && len(ips) > 0 && !m.NodeAddresses().HasAny(m.ClusterAddresses...) {
 		out.warn(finding.New("address-differs", "its address in the inventory is %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
 			WithRemedy("make sure that this is the Node that you mean"))
 	}
@@ -85,7 +90,8 @@ func checkNodeIsTheExpectedOne(t *target, out *verdict) {
 
 func checkSameCluster(v *survey, out *verdict) {
 	if v.facts.WitnessErr != nil {
-		out.warn(finding.New(finding.NotChecked, "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v", v.facts.WitnessErr))
+		const message = "cannot confirm that the kubeconfig and the inventory belong to the same cluster: %v"
+		out.warn(finding.New(finding.NotChecked, message, v.facts.WitnessErr))
 	} else if v.facts.Witness == kubeadm.Another {
 		out.refuse(reason.Identity("the control planes in the inventory have a different CA than the cluster; check the kubeconfig"))
 	}

@@ -42,9 +42,11 @@ func TestEveryNamespaceIsSearchedForTheTarget(t *testing.T) {
 		w.mentions(strings.Join(w.succeeds(w.plan("cp1")).FollowUps, "\n"), "DaemonSet network/agent")
 	})
 	simulate(t, "so is one that gets it from a ConfigMap", usual, func(w *world) {
-		w.API.Add(agent(corev1.Container{}, mounted), simcluster.ConfigMap("network", "settings", "config", simcluster.Kubeconfig(w.api("cp1"))))
+		w.API.Add(agent(corev1.Container{}, mounted),
+			simcluster.ConfigMap("network", "settings", "config", simcluster.Kubeconfig(w.api("cp1"))))
 		w.refuses(w.plan("cp1"), noderemove.ErrDependedOn, "ConfigMap network/settings")
-		fromEnv := corev1.Container{EnvFrom: []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: settings}}}}
+		source := &corev1.ConfigMapEnvSource{LocalObjectReference: settings}
+		fromEnv := corev1.Container{EnvFrom: []corev1.EnvFromSource{{ConfigMapRef: source}}}
 		w.API.Add(agent(fromEnv), simcluster.ConfigMap("network", "settings", "KUBERNETES_SERVICE_HOST", w.Host("cp1").Address))
 		w.refuses(w.plan("cp1"), noderemove.ErrDependedOn, "ConfigMap network/settings")
 	})
@@ -101,6 +103,12 @@ func TestAKubeletsServerIsFollowedToWhatListensThere(t *testing.T) {
 	simulate(t, "one that has another server is reported", usual, func(w *world) {
 		listen(w, "relay\nrelay --to "+w.api("cp1")+","+w.api("cp3"))
 		w.mentions(strings.Join(w.succeeds(w.plan("cp1")).FollowUps, "\n"), "relay", "on w1")
+	})
+	simulate(t, "a host's own HAProxy is reported once, and the address that it binds is no other server", usual, func(w *world) {
+		config := "  bind " + w.api("cp2") + "\n  server a " + w.api("cp1") + " check\n"
+		w.write("w1", "/etc/haproxy/haproxy.cfg", config)
+		listen(w, "haproxy\n"+config)
+		w.lacks(w.refusal(w.plan("cp1"), noderemove.ErrDependedOn, "haproxy.cfg on w1").Error(), "the settings of haproxy")
 	})
 	simulate(t, "one that does not show where it leads is not passed in silence", usual, func(w *world) {
 		listen(w, "relay\nrelay --discover")

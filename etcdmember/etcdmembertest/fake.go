@@ -57,7 +57,8 @@ func (f *Fake) Status(ctx context.Context, req etcdmember.Request) (etcdmember.C
 
 // MoveLeader calls OnMoveLeader.
 func (f *Fake) MoveLeader(ctx context.Context, req etcdmember.Request) error {
-	if err := f.log.Expect(f.TB, ErrUnexpected, fmt.Sprintf("MoveLeader %s %s", req.Member, req.Successor), f.OnMoveLeader != nil); err != nil {
+	call := fmt.Sprintf("MoveLeader %s %s", req.Member, req.Successor)
+	if err := f.log.Expect(f.TB, ErrUnexpected, call, f.OnMoveLeader != nil); err != nil {
 		return err
 	}
 	return f.OnMoveLeader(ctx, req)

@@ -95,9 +95,10 @@ func (c *Etcd) findCA() *x509.CertPool {
 // EtcdCAs identify the cluster's etcd on a host, also after its member has left, since they come from
 // the members that remain. There are none if the main cluster's CA is not known.
 func (f *Facts) EtcdCAs() (cas []*x509.CertPool) {
+	usesTLS := func(url string) bool { return !strings.HasPrefix(url, "http://") }
 	for _, c := range f.Etcd {
 		switch {
-		case c.config != nil && !slices.ContainsFunc(c.config.Endpoints, func(url string) bool { return !strings.HasPrefix(url, "http://") }):
+		case c.config != nil && !slices.ContainsFunc(c.config.Endpoints, usesTLS):
 			cas = append(cas, x509.NewCertPool()) // no etcd that has a certificate is this one
 		case c.ca != nil:
 			cas = append(cas, c.ca)
@@ -113,8 +114,8 @@ func (c *Etcd) confirmNoMember(ctx context.Context, t *topology.Machine) error {
 	if t.Host == nil {
 		for _, m := range c.State.Members {
 			if len(t.Members) == 0 && len(c.facts.Machines.Running(m)) == 0 {
-				return reason.Identity("no etcd member has its address, and member %s (%s) is on no known host; set ip for the host that runs it",
-					m, text.Some(m.PeerURLs, 2))
+				return reason.Identity("no etcd member has its address, and member %s (%s) is on no known host; "+
+					"set ip for the host that runs it", m, text.Some(m.PeerURLs, 2))
 			}
 		}
 		return nil
@@ -134,7 +135,8 @@ func (c *Etcd) confirmNoMember(ctx context.Context, t *topology.Machine) error {
 		return err
 	}
 	if state, _ := client.Status(ctx, etcdmember.Request{}); state.HasQuorum {
-		return reason.Identity("its etcd at %s is serving, but is not a member of this cluster's etcd; stop it, or set reset_nodes=false", urls[0])
+		return reason.Identity("its etcd at %s is serving, but is not a member of this cluster's etcd; "+
+			"stop it, or set reset_nodes=false", urls[0])
 	}
 	return nil
 }

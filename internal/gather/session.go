@@ -156,9 +156,11 @@ func (s *Session) openRoute(ctx context.Context) (err error) {
 		// One failing check need not keep a server from answering, unless etcd is behind it.
 		return s.lostQuorum(ctx)
 	case errors.Is(err, apiroute.ErrUnauthorized):
-		return reason.Mark(fmt.Errorf("%w; log in again, or renew the certificate with kubeadm certs renew admin.conf", err), reason.ErrPermanent)
+		err = fmt.Errorf("%w; log in again, or renew the certificate with kubeadm certs renew admin.conf", err)
+		return reason.Mark(err, reason.ErrPermanent)
 	case err != nil:
-		return fmt.Errorf("cannot connect to a remaining API server; point the kubeconfig at one, or add the control planes to the inventory: %w", err)
+		return fmt.Errorf("cannot connect to a remaining API server; "+
+			"point the kubeconfig at one, or add the control planes to the inventory: %w", err)
 	}
 	return nil
 }

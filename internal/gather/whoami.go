@@ -25,7 +25,8 @@ func (s *Session) WhoAmI(ctx context.Context) string {
 	if s.Server() != "" { // a fake clientset has no users
 		ctx, cancel := context.WithTimeout(ctx, whoAmITimeout)
 		defer cancel()
-		review, err := s.Client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+		reviews := s.Client.AuthenticationV1().SelfSubjectReviews()
+		review, err := reviews.Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 		if err == nil && review.Status.UserInfo.Username != "" {
 			local = review.Status.UserInfo.Username + " (" + local + ")"
 		}

@@ -75,7 +75,8 @@ func (s APIServer) Release(ctx context.Context, endpoint string) (restart []stri
 		case now.Host.Addresses.Has(ip):
 			return fmt.Errorf("the host still has %s", ip)
 		case served && !s.Session.ServesAt(ctx, endpoint):
-			return fmt.Errorf("%w: no other host serves the API at %s; let another control plane take over that address", reason.ErrDependedOn, endpoint)
+			return fmt.Errorf("%w: no other host serves the API at %s; let another control plane take over that address",
+				reason.ErrDependedOn, endpoint)
 		}
 		return nil
 	})
@@ -108,7 +109,8 @@ func (s APIServer) AwaitReady(ctx context.Context) error {
 		return cmp.Or(s.Session.CheckAnnounced(ctx, s.Machine), s.Session.Serves(ctx, s.Facts, s.Machine))
 	})
 	if err != nil {
-		return fmt.Errorf("the API server's manifest was restored, but the server is not ready; make sure that the kubelet is running: %w", err)
+		return fmt.Errorf("the API server's manifest was restored, but the server is not ready; "+
+			"make sure that the kubelet is running: %w", err)
 	}
 	return nil
 }

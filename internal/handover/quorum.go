@@ -72,5 +72,6 @@ func DuringReboot(f *gather.Facts) (findings []finding.Finding) {
 		return findings
 	}
 	const message = "etcd was not asked whether it keeps its quorum without %s, so only the other members' Nodes were checked: %v"
-	return []finding.Finding{finding.New(finding.NotChecked, message, targets, f.EtcdErr).WithRemedy("before a reboot, run etcdctl endpoint health --cluster")}
+	unasked := finding.New(finding.NotChecked, message, targets, f.EtcdErr)
+	return []finding.Finding{unasked.WithRemedy("before a reboot, run etcdctl endpoint health --cluster")}
 }

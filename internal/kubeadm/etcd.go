@@ -28,7 +28,8 @@ func (h *Host) HasEtcdSettings() bool { return slices.ContainsFunc(h.etcdSetting
 
 // EtcdInitialPeers are the peer URLs of the cluster that its members were set up to join.
 func (h *Host) EtcdInitialPeers() (urls []string) {
-	for _, peers := range []string{h.Etcd["initial-cluster"], h.env(etcdEnv, "ETCD_INITIAL_CLUSTER"), h.env(etcdEventsEnv, "ETCD_INITIAL_CLUSTER")} {
+	const variable = "ETCD_INITIAL_CLUSTER"
+	for _, peers := range []string{h.Etcd["initial-cluster"], h.env(etcdEnv, variable), h.env(etcdEventsEnv, variable)} {
 		for _, peer := range SplitList(peers) {
 			urls = append(urls, peer[strings.IndexByte(peer, '=')+1:])
 		}

@@ -72,7 +72,8 @@ func ReadHost(ctx context.Context, host executor.Executor, layout reset.Layout) 
 		return nil, err
 	}
 	if strings.TrimSpace(h.files["uid"]) != "0" {
-		return nil, fmt.Errorf("%w: commands do not run as root there; log in as root, or use sudo (-b, ansible_become)", executor.ErrDenied)
+		return nil, fmt.Errorf("%w: commands do not run as root there; log in as root, or use sudo (-b, ansible_become)",
+			executor.ErrDenied)
 	}
 	h.MachineID, h.BootID = strings.TrimSpace(h.files["machine-id"]), strings.TrimSpace(h.files["boot-id"])
 	h.Addresses = interfaceAddresses(h.files["addresses"])
@@ -91,7 +92,8 @@ func probe(ctx context.Context, host executor.Executor, paths []string) (map[str
 			return nil, fmt.Errorf("%q is not an absolute path on one line", p)
 		}
 	}
-	out, err := host.Run(ctx, executor.Command{Name: "read the host's facts", Script: ProbeScript, Stdin: []byte(strings.Join(paths, "\n") + "\n")})
+	list := []byte(strings.Join(paths, "\n") + "\n")
+	out, err := host.Run(ctx, executor.Command{Name: "read the host's facts", Script: ProbeScript, Stdin: list})
 	if err != nil {
 		return nil, err
 	}

@@ -146,7 +146,10 @@ func (c *Cluster) settings() []*setting {
 		var files []kubeadm.File
 		switch {
 		case m.Host != nil:
-			files = append(m.Host.Settings(), c.listenerOf(m))
+			files = m.Host.Settings()
+			if listener := c.listenerOf(m); listener.Content != "" && !slices.ContainsFunc(files, c.isSameRelayAs(listener)) {
+				files = append(files, listener)
+			}
 		case m.IsControlPlaneOrEtcd():
 			files = []kubeadm.File{
 				{Kind: kubeadm.APIServerManifest, Path: "the manifest of kube-apiserver", Content: m.APIServerPod.String()},
@@ -163,15 +166,25 @@ func (c *Cluster) settings() []*setting {
 // listenerOf has the API servers to which a program on the host relays the kubelet's requests.
 func (c *Cluster) listenerOf(m *topology.Machine) kubeadm.File {
 	listener := cmp.Or(m.Host.Listener, &kubeadm.Listener{})
-	found := addressesIn(listener.Settings)
-	servers := slices.DeleteFunc(slices.Clone(found), func(a string) bool { return !c.isOnAPIPort(a) })
+	servers := c.apiServersIn(listener.Settings)
 	if len(servers) == 0 && c.successor != "" { // the port may be in a field of its own
-		for _, a := range slices.DeleteFunc(found, func(a string) bool { return !c.isControlPlane(a) }) {
+		for _, a := range slices.DeleteFunc(addressesIn(listener.Settings), func(a string) bool { return !c.isControlPlane(a) }) {
 			servers = append(servers, net.JoinHostPort(address.Host(a), c.apiPort()))
 		}
 	}
 	path := fmt.Sprintf("the settings of %s (port %s)", listener.Program, listener.Port)
 	return kubeadm.File{Kind: kubeadm.NodeText, Path: path, Content: strings.Join(servers, "\n")}
+}
+
+// isSameRelayAs keeps a proxy whose file has been read from being reported twice.
+func (c *Cluster) isSameRelayAs(listener kubeadm.File) func(kubeadm.File) bool {
+	return func(file kubeadm.File) bool {
+		return file.Kind == kubeadm.NodeText && strings.Join(c.apiServersIn(file.Content), "\n") == listener.Content
+	}
+}
+
+func (c *Cluster) apiServersIn(text string) []string {
+	return slices.DeleteFunc(addressesIn(text), func(a string) bool { return !c.isOnAPIPort(a) })
 }
 
 func (c *Cluster) isControlPlane(server string) bool {

@@ -134,6 +134,6 @@ func (c *Cluster) CheckNobodyIsCutOff(targets topology.Machines, redirect bool) 
 		return needDead, nil
 	}
 	return nil, fmt.Errorf("%w: other nodes would lose their connection to the cluster, because these settings point to no other working "+
-		"server: %s; point them, or the name that they use, at a load balancer or at a remaining host, and restart the programs that read them%s",
-		reason.ErrDependedOn, text.Some(needLive, 10), remedy)
+		"server: %s; point them, or the name that they use, at a load balancer or at a remaining host, "+
+		"and restart the programs that read them%s", reason.ErrDependedOn, text.Some(needLive, 10), remedy)
 }

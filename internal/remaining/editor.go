@@ -180,7 +180,8 @@ func (ed Editor) correctDeployment(ctx context.Context, s *setting) (corrected b
 		if err != nil {
 			return err
 		}
-		stale := slices.DeleteFunc(apiHostVariables(&deployment.Spec.Template.Spec), func(v *corev1.EnvVar) bool { return !gone.Has(v.Value) })
+		variables := apiHostVariables(&deployment.Spec.Template.Spec)
+		stale := slices.DeleteFunc(variables, func(v *corev1.EnvVar) bool { return !gone.Has(v.Value) })
 		if len(stale) == 0 {
 			s.Content = address.Host(ed.successor)
 			return nil

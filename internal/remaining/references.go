@@ -127,7 +127,8 @@ func (c *Cluster) DescribeRedirect(t *topology.Machine) string {
 
 // DescribeRestarts says what the other corrections would restart.
 func (c *Cluster) DescribeRestarts(t *topology.Machine) string {
-	return describeRestarts(slices.DeleteFunc(c.editsFor(t), func(e edit) bool { return !c.corrects(e) || e.Kind == kubeadm.KubeletConfig }))
+	isLeftOut := func(e edit) bool { return !c.corrects(e) || e.Kind == kubeadm.KubeletConfig } // the redirect names the kubelets
+	return describeRestarts(slices.DeleteFunc(c.editsFor(t), isLeftOut))
 }
 
 func describeRestarts(edits []edit) (description string) {

@@ -27,7 +27,7 @@ import (
 )
 
 // configMapPage is small, because each ConfigMap may have a megabyte.
-const configMapPage = 50
+const configMapPage = 20
 
 // search goes through the objects of every namespace, and keeps only the addresses that matter.
 type search struct {
@@ -154,11 +154,12 @@ func (s *search) addText(file kubeadm.File) {
 	port := ":" + cmp.Or(s.apiPort(), "6443")
 	for line := range strings.Lines(file.Content) {
 		if strings.Contains(line, port) || mayName(line, s.gone) {
-			found = append(found, slices.DeleteFunc(addressesIn(line), func(a string) bool { return !s.gone.Has(a) && !s.isOnAPIPort(a) })...)
+			found = append(found, addressesIn(line)...)
 		}
 	}
+	found = slices.DeleteFunc(found, func(a string) bool { return !s.gone.Has(a) && !s.isOnAPIPort(a) })
 	if len(found) > 0 {
-		file.Content = strings.Join(found, "\n")
+		file.Content = strings.Clone(strings.Join(found, "\n")) // a substring would keep the whole text in memory
 		s.objects = append(s.objects, &setting{File: file})
 	}
 }

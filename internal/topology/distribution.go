@@ -24,10 +24,14 @@ const managedCleanup = "remove the machine with the provider's own tools, or sca
 var distributions = []Distribution{
 	{
 		Name: "k3s", version: "+k3s", OwnsEtcd: true, service: "k3s",
-		Cleanup: "run k3s-uninstall.sh or k3s-agent-uninstall.sh on the host, which also erases the volumes in /var/lib/rancher/k3s/storage",
+		Cleanup: "run k3s-uninstall.sh or k3s-agent-uninstall.sh on the host, " +
+			"which also erases the volumes in /var/lib/rancher/k3s/storage",
 	},
 	{Name: "RKE2", version: "+rke2r", OwnsEtcd: true, service: "rke2-server", Cleanup: "run rke2-uninstall.sh on the host"},
-	{Name: "k0s", version: "+k0s", OwnsEtcd: true, Cleanup: "run k0s stop and k0s reset on the host, after k0s etcd leave if it is a controller"},
+	{
+		Name: "k0s", version: "+k0s", OwnsEtcd: true,
+		Cleanup: "run k0s stop and k0s reset on the host, after k0s etcd leave if it is a controller",
+	},
 	{Name: "MicroK8s", label: "microk8s.io/cluster", Cleanup: "run microk8s leave on the host"},
 	{Name: "Talos", osImage: "Talos", Cleanup: "run talosctl reset"},
 	{Name: "Amazon EKS", version: "-eks-", Cleanup: managedCleanup},

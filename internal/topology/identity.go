@@ -26,7 +26,8 @@ func (all Machines) CheckDescription(m *Machine) error {
 		case m.Node == nil && !other.Described && text.DifferByDomain(m.WantedNodeName(), other.Node.Name):
 			return reason.Identity("there is no Node %s, but there is %s; %s", m.WantedNodeName(), other.Node.Name, remedy)
 		case m.Node == nil && other.NodeAddresses().HasAny(m.DescribedAddresses()...):
-			return reason.Identity("there is no Node %s, and its address is that of Node %s; %s", m.WantedNodeName(), other.Node.Name, remedy)
+			return reason.Identity("there is no Node %s, and its address is that of Node %s; %s",
+				m.WantedNodeName(), other.Node.Name, remedy)
 		case other.NodeAddresses().HasAny(m.ClusterAddresses...) && !m.NodeAddresses().HasAny(m.ClusterAddresses...):
 			return reason.Identity("its address is that of Node %s; %s", other.Node.Name, remedy)
 		}
@@ -50,7 +51,8 @@ func (all Machines) CheckHost(m *Machine, host *kubeadm.Host, clusterCA *x509.Ce
 		// A Node that reports another boot from another address is running elsewhere.
 		elsewhere := other.IsReady() && !host.Addresses.HasAny(other.NodeAddresses()...)
 		if other.hasBootID(host) || !m.hasMachineID(host) && !elsewhere {
-			return reason.Identity("the host at %s is the machine of Node %s; correct the address, or set reset_nodes=false", m.Address, other.Node.Name)
+			return reason.Identity("the host at %s is the machine of Node %s; correct the address, or set reset_nodes=false",
+				m.Address, other.Node.Name)
 		}
 		clones = append(clones, other.Node.Name)
 	}
@@ -73,11 +75,11 @@ func (all Machines) CheckHost(m *Machine, host *kubeadm.Host, clusterCA *x509.Ce
 		}
 	// From here on the host has rebooted since its Node last heard from it, or is a clone.
 	case len(clones) > 0 && (!atItsAddress || !m.WasMarked()):
-		return reason.Identity("its machine ID is also that of %s, and the host's boot ID is not the Node's; start its kubelet, or set reset_nodes=false",
-			strings.Join(clones, ", "))
+		return reason.Identity("its machine ID is also that of %s, and the host's boot ID is not the Node's; "+
+			"start its kubelet, or set reset_nodes=false", strings.Join(clones, ", "))
 	case ca == kubeadm.Nobody && !atItsAddress:
-		return reason.Identity("the host at %s has the Node's machine ID, but neither its boot ID, its address nor the cluster's CA: it may be a clone; "+
-			"correct the address, or set reset_nodes=false if the host has been cleaned already", m.Address)
+		return reason.Identity("the host at %s has the Node's machine ID, but neither its boot ID, its address nor the cluster's CA: "+
+			"it may be a clone; correct the address, or set reset_nodes=false if the host has been cleaned already", m.Address)
 	}
 	return nil
 }

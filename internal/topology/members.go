@@ -38,7 +38,8 @@ func (m *Machine) HasHealthyMember() bool {
 func (all Machines) EtcdEndpoints(cluster *clusterfacts.Facts) (main, events []string) {
 	main = slices.Clone(cluster.ExternalEtcd)
 	for _, m := range all.Where((*Machine).IsControlPlaneOrEtcd) {
-		main = append(main, m.SeenFromOutside(slices.Concat(m.APIServerPod.EtcdServers(), kubeadm.SplitList(m.EtcdPod["advertise-client-urls"])))...)
+		named := slices.Concat(m.APIServerPod.EtcdServers(), kubeadm.SplitList(m.EtcdPod["advertise-client-urls"]))
+		main = append(main, m.SeenFromOutside(named)...)
 		events = append(events, m.SeenFromOutside(m.APIServerPod.EventsServers())...)
 		if m.Host != nil && m.Has(Etcd) {
 			ownMain, ownEvents := m.Host.EtcdClientURLs()

@@ -43,7 +43,8 @@ type Pool struct {
 
 // New returns a pool that can connect until it is closed.
 func New(ctx context.Context, connect Connect) *Pool {
-	p := &Pool{caller: ctx, connect: connect, executors: map[string]*future[executor.Executor]{}, probes: map[string]*future[*kubeadm.Host]{}}
+	p := &Pool{caller: ctx, connect: connect}
+	p.executors, p.probes = map[string]*future[executor.Executor]{}, map[string]*future[*kubeadm.Host]{}
 	p.life, p.end = context.WithCancel(context.WithoutCancel(ctx))
 	return p
 }

@@ -193,7 +193,8 @@ func (f *Facts) parseKubeadmConfig() error {
 	}
 	s := KubeadmConfig
 	if err := yaml.Unmarshal([]byte(f.Values[s]), &config); err != nil {
-		return fmt.Errorf("%s in %s cannot be parsed: %w; correct it with kubectl -n %s edit configmap %s", s.Key, s, err, s.Namespace, s.Name)
+		return fmt.Errorf("%s in %s cannot be parsed: %w; correct it with kubectl -n %s edit configmap %s",
+			s.Key, s, err, s.Namespace, s.Name)
 	}
 	f.Name, f.ExternalEtcd = config.ClusterName, config.Etcd.External.Endpoints
 	return nil

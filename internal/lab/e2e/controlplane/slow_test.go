@@ -4,6 +4,7 @@ package controlplane_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -84,4 +85,49 @@ func TestSlowUpdateSurvivorsRedirectsWorkersAndWaitsForEachKubelet(t *testing.T)
 		l.Do("kubectl", "run", "on-"+worker, "--image=localhost/lab/busybox:1", "--overrides", `{"spec": {"nodeName": "`+worker+`"}}`)
 	}
 	l.Do("kubectl", "wait", "--for=condition=Ready", "pod/on-w1", "pod/on-w2", "--timeout=120s")
+}
+
+func TestSlowOneEtcdHostIsDrainedAtATimeAndItsLeadershipMoves(t *testing.T) {
+	l := lab.Use(t, "cp1")
+	id := makeLeader(t, l, "cp1")
+	l.Remove(l.Plan("cp1").DrainOnly(true))
+	if status, err := etcdClient(t, "cp2").Status(t.Context(), etcdURL("cp2")); err != nil || status.Leader == id {
+		t.Errorf("cp1 may still be the leader: %v, %v", status, err)
+	}
+	l.Refuses(l.Plan("cp2").DrainOnly(true), noderemove.ErrLossNotAccepted)
+	l.Remove(l.Plan("cp1").Undo(true))
+	if _, err := l.Plan("cp2").DrainOnly(true).Build(t.Context()); err != nil {
+		t.Errorf("after the undo: %v", err)
+	}
+}
+
+func TestSlowARelayAndADaemonSetThatKnowOnlyTheTargetAreRefused(t *testing.T) {
+	l := lab.Use(t, "w1")
+	wantRefusal := func(words string) {
+		t.Helper()
+		if _, err := l.Plan("cp1").Build(t.Context()); !errors.Is(err, noderemove.ErrDependedOn) || !strings.Contains(err.Error(), words) {
+			t.Errorf("got %v, want a refusal that names %s", err, words)
+		}
+	}
+	l.Sh("w1", `echo "to `+lab.Address("cp1")+`:6443" >/root/relay.conf
+sed -i.direct 's#server: .*#server: https://127.0.0.1:7443#' /etc/kubernetes/kubelet.conf
+systemd-run --unit relay perl -MIO::Socket::INET \
+  -e '@s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:7443", Listen => 1); sleep' /root/relay.conf
+timeout 10 sh -c 'until grep -q :1D13 /proc/net/tcp; do sleep 0.1; done'`)
+	wantRefusal("the settings of perl (port 7443) on w1")
+	l.Sh("w1", "systemctl stop relay; mv /etc/kubernetes/kubelet.conf{.direct,}")
+
+	l.Apply(`
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: agent, namespace: default}
+spec:
+  selector: {matchLabels: {app: agent}}
+  template:
+    metadata: {labels: {app: agent}}
+    spec:
+      nodeSelector: {agent: wanted}
+      containers: [{name: agent, image: localhost/agent, env: [{name: KUBERNETES_SERVICE_HOST, value: ` + lab.Address("cp1") + `}]}]`)
+	wantRefusal("DaemonSet default/agent")
+	l.Do("kubectl", "delete", "daemonset", "agent")
 }

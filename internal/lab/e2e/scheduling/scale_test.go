@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -16,13 +18,16 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 )
 
@@ -36,6 +41,7 @@ const target = "node-0000"
 type cost struct {
 	Seconds, CPUSeconds, PeakMB float64
 	Findings                    []noderemove.Finding
+	References                  int
 	unchecked                   float64 // runs in which a check passed its deadline
 }
 
@@ -45,11 +51,17 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	began := time.Now()
-	plan, err := noderemove.NewPlan(target).WithRESTConfig(&rest.Config{Host: server}).ResetNodes(false).SkipConfirmation(true).AcceptLosses("no-room").Build(context.Background())
+	// Every control plane's address leads to the one simulated server.
+	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(server, "http://"))
+	}
+	cfg := &rest.Config{Host: server, Dial: dial, Proxy: http.ProxyURL(nil)}
+	plan, err := noderemove.NewPlan(target).WithRESTConfig(cfg).ResetNodes(false).SkipConfirmation(true).AcceptLosses("no-room").
+		Build(context.Background())
 	if err != nil {
 		log.Fatal(err)
 	}
-	c := cost{Seconds: time.Since(began).Seconds(), Findings: plan.Findings}
+	c := cost{Seconds: time.Since(began).Seconds(), Findings: plan.Findings, References: len(plan.References)}
 	// The peak in rusage would include the parent's, from before exec.
 	status, err := os.ReadFile("/proc/self/status")
 	if err != nil {
@@ -88,6 +100,52 @@ func BenchmarkLargeCluster(b *testing.B) {
 	}
 }
 
+// BenchmarkControlPlaneInALargeCluster builds the plan for a control plane among the same 5,000 Nodes and
+// 150,000 pods. It has to search 15,000 Deployments and 10,000 ConfigMaps, of which 200 have a megabyte.
+func BenchmarkControlPlaneInALargeCluster(b *testing.B) {
+	const mentions = 100
+	server := simulate(b, 5000, false)
+	endpoints := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "default", Name: "kubernetes", Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"},
+	}}
+	for n := range 3 {
+		endpoints.Endpoints = append(endpoints.Endpoints, discoveryv1.Endpoint{Addresses: []string{bulkyNode(n).Status.Addresses[0].Address}})
+	}
+	server.Add(endpoints, simcluster.ConfigMap("kube-system", "kubeadm-config", "ClusterConfiguration",
+		"etcd: {external: {endpoints: ['https://127.11.0.1:2379']}}"))
+	for i := range 15_000 {
+		pod := bulkyPod("", i)
+		deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: fmt.Sprint("searched-", i)}}
+		deployment.ManagedFields, deployment.Spec.Template.Spec = pod.ManagedFields, pod.Spec
+		deployment.Spec.Replicas, deployment.Spec.Selector = new(int32(0)), &metav1.LabelSelector{MatchLabels: map[string]string{"app": "none"}}
+		server.Add(deployment)
+	}
+	const line = "  upstream: https://api.team.example:8443 # see 192.0.2.7\n"
+	small, large := strings.Repeat(line, 4<<10/len(line)), strings.Repeat(line, 1<<20/len(line))
+	for i := range 10_000 {
+		content := small
+		if i%50 == 0 {
+			content = large
+		}
+		if i%(10_000/mentions) == 0 {
+			content += "scrape: " + endpoints.Endpoints[0].Addresses[0] + ":9100\n"
+		}
+		// The large ones share a namespace, and so fill whole pages.
+		server.Add(simcluster.ConfigMap(fmt.Sprint("team-", i%50), fmt.Sprint("settings-", i), "config", content))
+	}
+	var total cost
+	for b.Loop() {
+		total.add(b, server, false)
+	}
+	if total.References != mentions {
+		b.Errorf("the plan has %d references, want %d", total.References, mentions)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(total.Seconds/float64(b.N), "s")
+	b.ReportMetric(total.CPUSeconds/float64(b.N), "cpu-s")
+	b.ReportMetric(total.PeakMB, "peak-MB")
+}
+
 func (c *cost) add(b *testing.B, server *simapi.Server, full bool) {
 	program, err := os.Executable()
 	if err != nil {
@@ -110,6 +168,7 @@ func (c *cost) add(b *testing.B, server *simapi.Server, full bool) {
 	if warned && !full || !warned && full && checked {
 		b.Errorf("the plan has no-room: %t, want %t", warned, full)
 	}
+	c.References = one.References
 	c.Seconds, c.PeakMB = c.Seconds+one.Seconds, max(c.PeakMB, one.PeakMB)
 	c.CPUSeconds += (child.ProcessState.UserTime() + child.ProcessState.SystemTime()).Seconds()
 }
