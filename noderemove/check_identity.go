@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
@@ -14,6 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -118,33 +117,15 @@ func (t *target) checkDistribution() error {
 	return reason.Mark(err, errors.ErrUnsupported)
 }
 
-// caller is where this program runs, if that is in a pod.
-type caller struct{ namespace, pod, bootID string }
-
-func findCaller() caller {
-	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
-		return caller{}
-	}
-	read := func(path string) string {
-		content, _ := os.ReadFile(path)
-		return strings.TrimSpace(string(content))
-	}
-	hostname, _ := os.Hostname()
-	return caller{
-		namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), read("/var/run/secrets/kubernetes.io/serviceaccount/namespace")),
-		pod:       hostname, bootID: read("/proc/sys/kernel/random/boot_id"),
-	}
-}
-
 // checkDoesNotRunTheCaller knows its own Node by its pod, or by the kernel's boot ID, which a
 // container shares. Nodes that are containers themselves all have one boot ID, which then says nothing.
 func checkDoesNotRunTheCaller(t *target, out *verdict) {
-	caller := findCaller()
+	caller := kube.FindOwnPod()
 	onItsKernel := t.facts.Machines.Where(func(m *topology.Machine) bool {
-		return caller.bootID != "" && m.Node != nil && m.Node.Status.NodeInfo.BootID == caller.bootID
+		return caller.BootID != "" && m.Node != nil && m.Node.Status.NodeInfo.BootID == caller.BootID
 	})
 	isItsPod := func(p drain.Pod) bool {
-		return p.Name == caller.pod && p.Namespace == cmp.Or(caller.namespace, p.Namespace)
+		return p.Name == caller.Name && p.Namespace == cmp.Or(caller.Namespace, p.Namespace)
 	}
 	if slices.Equal(onItsKernel, topology.Machines{t.machine}) || slices.ContainsFunc(t.preview.Pods, isItsPod) {
 		out.refuse(fmt.Errorf("%w: this program's own pod runs on it; run the program on another node", ErrDependedOn))
