@@ -176,12 +176,12 @@ func (s *resetStep) check(out *verdict) {
 	if !s.is(StatusSkipped) || !s.will(deletesNode) {
 		return
 	}
-	when, what, how := "so", "its kubelet can register again", "run on the host: systemctl disable --now kubelet"
+	when, what, how := "so", "its kubelet can register again", "run on the host: "+kubeadm.StopKubeletByHand
 	if m.IsUnreachable() {
 		when = "so if it comes back"
 	}
 	if m.IsControlPlane() {
-		what, how = what+" and its API server is still running", how+" && crictl rmp --all --force"
+		what, how = what+" and its API server is still running", how+" && "+kubeadm.StopPodsByHand
 	}
 	if m.Distribution() != nil {
 		how = m.Distribution().Cleanup

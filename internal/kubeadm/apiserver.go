@@ -25,6 +25,12 @@ const (
 // StopByHand tells a person how to stop an API server.
 const StopByHand = "stop it yourself before the removal, by moving " + apiServerManifest + " out of the kubelet's manifests"
 
+// The shell commands that keep a host which is not reset out of the cluster.
+const (
+	StopKubeletByHand = "systemctl disable --now kubelet"
+	StopPodsByHand    = "crictl rmp --all --force"
+)
+
 func (h *Host) call(ctx context.Context, host executor.Executor, name string, words ...string) (string, error) {
 	script := "manifests=" + shellescape.Quote(h.manifest("")) + "\n" + apiServerScript + shellescape.QuoteCommand(words) + "\n"
 	out, err := wait.Within(ctx, wait.CallTimeout, host.Run, executor.Command{Name: name, Script: script})

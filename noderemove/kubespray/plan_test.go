@@ -22,7 +22,8 @@ func wantBuilder(t *testing.T, cfg Config, want *noderemove.Builder) {
 		t.Fatal(err)
 	}
 	hosts, _ := inv.describeAll(true)
-	if a, b := fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want.WithHosts(hosts...).WithConnector(connector{inv})); a != b {
+	want.WithHosts(hosts...).WithConnector(connector{inv}).WithJumpHosts(connector{inv}.JumpHosts)
+	if a, b := fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want); a != b {
 		t.Errorf("%q:\n got %s\nwant %s", cfg.ExtraVars, a, b)
 	}
 }
