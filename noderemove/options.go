@@ -161,8 +161,8 @@ func (b *Builder) ResetGracePeriod(d time.Duration) *Builder {
 	return b.set(option.ResetGracePeriod, d.String())
 }
 
-// FlushIptables with true flushes the host's own firewall rules too, and with false leaves the firewall
-// as it is. If it is not called, only the cluster's rules are removed.
+// FlushIptables flushes the host's own firewall rules too, in the kubespray profile. By default, only
+// the cluster's rules are removed.
 func (b *Builder) FlushIptables(flush bool) *Builder {
 	return b.set(option.FlushIptables, fmt.Sprint(flush))
 }

@@ -111,11 +111,11 @@ func TestResetterGetsTheOptions(t *testing.T) {
 	})
 	simulate(t, "as they were set", usual, func(w *world) {
 		want := reset.Options{
-			Profile: reset.ProfileKubespray, KeepPaths: []string{"/etc/cni"}, KeepRuntime: true, FlushFirewall: new(false), KeepNetwork: true,
+			Profile: reset.ProfileKubespray, KeepPaths: []string{"/etc/cni"}, KeepRuntime: true, FlushFirewall: true, KeepNetwork: true,
 			SkipTags: []string{"dns"}, Layout: reset.Layout{BinDir: "/opt/bin"},
 		}
 		if got := request(w, w.plan("w1").ResetProfile(reset.ProfileKubespray).ResetKeepPaths("/etc/cni").ResetKeepRuntime(true).
-			FlushIptables(false).ResetRestartNetwork(false).SkipTags("dns").WithLayout(want.Layout)); !reflect.DeepEqual(got, want) {
+			FlushIptables(true).ResetRestartNetwork(false).SkipTags("dns").WithLayout(want.Layout)); !reflect.DeepEqual(got, want) {
 			w.Errorf("got %+v, want %+v", got, want)
 		}
 	})

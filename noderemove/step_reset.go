@@ -58,10 +58,7 @@ func (c *config) resetOptions(layout reset.Layout) reset.Options {
 	opts := reset.Options{
 		Layout: layout, Profile: reset.Profile(c.Text(option.ResetProfile)), SkipTags: resetTagsAmong(c.skipTags),
 		KeepPaths: c.List(option.ResetKeepPaths), KeepRuntime: c.On(option.ResetKeepRuntime),
-		KeepNetwork: !c.On(option.ResetRestartNetwork),
-	}
-	if c.IsSet(option.FlushIptables) {
-		opts.FlushFirewall = new(c.On(option.FlushIptables))
+		KeepNetwork: !c.On(option.ResetRestartNetwork), FlushFirewall: c.On(option.FlushIptables),
 	}
 	if c.IsSet(option.ResetGracePeriod) {
 		opts.GracePeriod = new(c.Time(option.ResetGracePeriod))

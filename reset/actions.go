@@ -270,24 +270,24 @@ func (p *plan) firewallCalls() []call {
 	var calls []call
 	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
-		if set.tag() == tagIPTables && p.changesFirewall(tagIPTables) && strings.Contains(set.withoutCluster(), "-X KUBE-FIREWALL\n") {
+		if set.tag() == tagIPTables && p.options.chosen(tagIPTables) && strings.Contains(set.withoutCluster(), "-X KUBE-FIREWALL\n") {
 			calls = append(calls, call{"close_loopback"})
 		}
 		restore := call{"restore_rules", set.tool, set.withoutCluster(), "--noflush"}
 		if p.flushes() {
 			restore = call{"restore_rules", set.tool, set.flushed()}
 		}
-		if restore[2] != "" && p.changesFirewall(set.tag()) {
+		if restore[2] != "" && p.options.chosen(set.tag()) {
 			calls = append(calls, restore)
 		}
 	}
 	for _, t := range fw.nftOnly {
-		if commands := t.withoutCluster(); commands != "" && p.changesFirewall(t.tag()) {
+		if commands := t.withoutCluster(); commands != "" && p.options.chosen(t.tag()) {
 			calls = append(calls, call{"apply_nft", commands})
 		}
 	}
 	for _, t := range fw.nftables {
-		if p.changesFirewall(t.tag()) {
+		if p.options.chosen(t.tag()) {
 			calls = append(calls, call{"delete_nftable", t.family, t.name})
 		}
 	}

@@ -235,13 +235,17 @@ func TestOnlyTheCopyOfThisClustersCAShowsAFormerMember(t *testing.T) {
 	}
 }
 
-func TestTheFirewallHasThreeStates(t *testing.T) {
-	for want, flush := range map[string]*bool{"-X KUBE-FIREWALL": nil, ":INPUT ACCEPT": new(true), "": new(false)} {
+func TestOnlyTheKubesprayProfileFlushesTheFirewallAndOnlyIfAsked(t *testing.T) {
+	for _, flush := range []bool{false, true} {
 		for _, profile := range []Profile{ProfileKubeadm, ProfileKubespray} {
 			m := machine{more: []record{rec("rules", "iptables", savedRules), rec("nftables", "table ip kube_vip_v4")}}
 			p := m.plan(t, Request{Options: Options{Profile: profile, FlushFirewall: flush}})
-			if acts := slices.Contains(actionNames(p), p.firewallAction()); acts != (want != "") || acts != (len(p.leftovers) == 2) {
-				t.Errorf("%s, %q: actions %q, leftovers %q", profile, want, actionNames(p), p.leftovers)
+			if !slices.Contains(actionNames(p), p.firewallAction()) || len(p.leftovers) != 2 {
+				t.Errorf("%s, %t: actions %q, leftovers %q", profile, flush, actionNames(p), p.leftovers)
+			}
+			want := "-X KUBE-FIREWALL"
+			if flush && profile == ProfileKubespray {
+				want = ":INPUT ACCEPT"
 			}
 			wantMention(t, []string{fmt.Sprint(p.firewallCalls())}, want)
 		}

@@ -84,13 +84,13 @@ func (p *plan) noteFirewall() {
 	const remedy = "allow SSH with a rule of your own, then reboot the host"
 	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
-		if !p.flushes() && p.changesFirewall(set.tag()) && slices.ContainsFunc(set.tables, (*ruleTable).guardsLogin) {
+		if !p.flushes() && p.options.chosen(set.tag()) && slices.ContainsFunc(set.tables, (*ruleTable).guardsLogin) {
 			p.note(codeRulesStay, set.tool, remedy, calicoStays, set.tool)
 		}
 	}
 	for _, t := range fw.nftOnly {
 		switch name := "nftables table " + t.family + " " + t.name; {
-		case !p.changesFirewall(t.tag()):
+		case !p.options.chosen(t.tag()):
 		case t.guardsLogin():
 			p.note(codeRulesStay, name, remedy, calicoStays, name)
 		case p.flushes():

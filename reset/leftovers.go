@@ -67,17 +67,17 @@ func (p *plan) networkLeftovers() []string {
 		left = append(left, "device "+device)
 	}
 	for _, set := range p.facts.firewall.rulesets {
-		if p.changesFirewall(set.tag()) && set.withoutCluster() != "" {
+		if p.options.chosen(set.tag()) && set.withoutCluster() != "" {
 			left = append(left, "the cluster's rules in "+set.tool)
 		}
 	}
 	for _, t := range p.facts.firewall.nftOnly {
-		if p.changesFirewall(t.tag()) && t.withoutCluster() != "" {
+		if p.options.chosen(t.tag()) && t.withoutCluster() != "" {
 			left = append(left, "the cluster's rules in nftables table "+t.family+" "+t.name)
 		}
 	}
 	for _, t := range p.facts.firewall.nftables {
-		if p.changesFirewall(t.tag()) {
+		if p.options.chosen(t.tag()) {
 			left = append(left, "nftables table "+t.family+" "+t.name)
 		}
 	}

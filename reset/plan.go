@@ -256,15 +256,10 @@ func (p *plan) kubeadmTargets() (targets []target, obstacle string) {
 
 func (p *plan) hasKubeadm() bool { return p.removesPart(partNode) && p.facts.tools["kubeadm"] != "" }
 
-func (p *plan) flushes() bool { return p.options.FlushFirewall != nil && *p.options.FlushFirewall }
-
-// changesFirewall takes the tag of an IP family.
-func (p *plan) changesFirewall(tag string) bool {
-	return p.options.chosen(tag) && (p.options.FlushFirewall == nil || p.flushes())
-}
+func (p *plan) flushes() bool { return p.options.kubespray() && p.options.FlushFirewall }
 
 func (p *plan) changesAnyFirewall() bool {
-	return p.changesFirewall(tagIPTables) || p.changesFirewall(tagIP6Tables)
+	return p.options.chosen(tagIPTables) || p.options.chosen(tagIP6Tables)
 }
 
 func (p *plan) usesCalico() bool { return p.options.kubespray() && p.layout.NetworkPlugin == "calico" }

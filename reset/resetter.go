@@ -93,9 +93,9 @@ type Options struct {
 	// runtime and containers that are not the cluster's, and KeepNetwork skips restarting the network.
 	KeepRuntime bool
 	KeepNetwork bool
-	// FlushFirewall is flush_iptables. Nil removes only the cluster's rules. True flushes the host's own
-	// rules too and opens the policies, as Kubespray does. False leaves the firewall as it is.
-	FlushFirewall *bool
+	// FlushFirewall is flush_iptables. In the kubespray profile, it flushes the host's own rules too and
+	// opens the policies, as Kubespray does. Otherwise only the cluster's rules are removed.
+	FlushFirewall bool
 	// Tags and SkipTags select actions, by the names that [Tags] returns. The
 	// kubelet and the pods are always stopped, and so is anything that uses a file
 	// that is deleted.

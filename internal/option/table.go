@@ -60,8 +60,8 @@ var (
 		Help: "keep the container runtime and the containers that are not the cluster's"})
 	ResetGracePeriod Time = add(Row{Name: "reset_grace_period", Group: resets, Kind: period, IfUnset: "15s", InDigest: true,
 		Help: "the longest time that a pod left on the host gets to stop"})
-	FlushIptables Flag = add(Row{Name: "flush_iptables", Group: resets, Kind: boolean, IfUnset: "the cluster's rules", InDigest: true,
-		Help: "true flushes the host's own firewall rules too, and false removes no rule"})
+	FlushIptables Flag = add(Row{Name: "flush_iptables", Group: resets, Kind: boolean, Default: "false", InDigest: true,
+		Help: "in the kubespray profile, flush the host's own firewall rules too"})
 	ResetRestartNetwork Flag = add(Row{Name: "reset_restart_network", Group: resets, Kind: boolean, Default: "true", InDigest: true,
 		Help: "restart the network, in the kubespray profile"})
 

@@ -43,7 +43,7 @@ func TestEachOptionReachesItsMethod(t *testing.T) {
 		"drain_retry_delay_seconds=0.5":       plan().DrainRetryDelay(time.Second / 2),
 		"delete_node_retries=1":               plan().DeleteNodeRetries(1),
 		"delete_node_delay_seconds=1":         plan().DeleteNodeDelay(time.Second),
-		"flush_iptables=off":                  plan().FlushIptables(false),
+		"flush_iptables=on":                   plan().FlushIptables(true),
 		"reset_restart_network=no":            plan().ResetRestartNetwork(false),
 		"any_errors_fatal=0":                  plan().AnyErrorsFatal(false),
 		"reset_profile=kubeadm":               plan().ResetProfile(reset.ProfileKubeadm),

@@ -74,7 +74,7 @@ UNIT
 systemctl daemon-reload`)
 	root, lost := connect(w, w.name, executor.SSHConfig{Host: lab.Address(w.name), KeepAlive: time.Second}), 0
 	req := w.request(kubespray)
-	req.Options.FlushFirewall = new(true)
+	req.Options.FlushFirewall = true
 	req.Executor = executortest.Func(func(ctx context.Context, cmd executor.Command) (executor.Result, error) {
 		result, err := root.Run(ctx, cmd)
 		if errors.Is(err, executor.ErrConnectionLost) {
