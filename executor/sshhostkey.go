@@ -136,7 +136,8 @@ func (h *hostKeyCheck) lookUp(key ssh.PublicKey) (known bool, err error) {
 	case slices.ContainsFunc(h.cfg.HostKeys, func(k ssh.PublicKey) bool { return sameKey(k, key) }):
 		return true, nil
 	case len(h.cfg.HostKeys) > 0:
-		return false, fmt.Errorf("the host's key %s does not match any of the configured host keys: check the address", ssh.FingerprintSHA256(key))
+		return false, fmt.Errorf("the host's key %s does not match any of the configured host keys: check the address",
+			ssh.FingerprintSHA256(key))
 	case h.cfg.HostKeyChecking == HostKeyOff:
 		return true, nil
 	}
@@ -159,7 +160,8 @@ func (h *hostKeyCheck) lookUp(key ssh.PublicKey) (known bool, err error) {
 	for _, listed := range h.known.HostKeys(h.name) {
 		i := slices.IndexFunc(mismatch.Want, func(w xknownhosts.KnownKey) bool { return sameKey(w.Key, listed) })
 		if i >= 0 && !listed.Cert {
-			return false, fmt.Errorf("the host's key %s differs from the one at %s:%d, so this may be another machine: if the change is expected, delete that line",
+			return false, fmt.Errorf("the host's key %s differs from the one at %s:%d, so this may be another machine: "+
+				"if the change is expected, delete that line",
 				ssh.FingerprintSHA256(key), mismatch.Want[i].Filename, mismatch.Want[i].Line)
 		}
 	}
@@ -180,7 +182,8 @@ func (h *hostKeyCheck) learn(key ssh.PublicKey) error {
 		return err
 	}
 	if h.unread != nil {
-		return fmt.Errorf("cannot tell whether the host's key is new or has changed: %w: make that file readable, or use another known_hosts file", h.unread)
+		return fmt.Errorf("cannot tell whether the host's key is new or has changed: %w: "+
+			"make that file readable, or use another known_hosts file", h.unread)
 	}
 	approved := h.cfg.HostKeyChecking == HostKeyAcceptNew
 	if !approved && h.cfg.ConfirmHostKey != nil {

@@ -90,7 +90,8 @@ func handshake(p loginTimer, cfg *SSHConfig, via *ssh.Client) (*ssh.Client, erro
 	conn, err := dial(p.ctx, cfg, via)
 	switch {
 	case forwardingRefused(err):
-		return nil, fmt.Errorf("%w: the jump host does not forward connections to this host: check AllowTcpForwarding and PermitOpen there", ErrDenied)
+		return nil, fmt.Errorf("%w: the jump host does not forward connections to this host: "+
+			"check AllowTcpForwarding and PermitOpen there", ErrDenied)
 	case p.ctx.Err() != nil && err != nil:
 		return nil, noConnection(context.Cause(p.ctx))
 	case err != nil && via != nil:

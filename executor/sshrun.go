@@ -40,7 +40,8 @@ func (s *SSH) Run(ctx context.Context, cmd Command) (Result, error) {
 		return t.result(), t.exit(cmd.Name, t.stdout.Status)
 	case !t.stdout.Began && session.exited(ctx):
 		said := tail(slices.Concat(t.stdout.Text, t.stderr.Text))
-		return Result{}, fmt.Errorf("ssh %s: %w: the login did not start /bin/sh and printed %q: use an account that may run commands", s, ErrDenied, said)
+		return Result{}, fmt.Errorf("ssh %s: %w: the login did not start /bin/sh and printed %q: "+
+			"use an account that may run commands", s, ErrDenied, said)
 	}
 	return t.result(), fmt.Errorf("ssh %s: %s: %w: the command may have run, or may still be running", s, cmd.Name, ErrConnectionLost)
 }
@@ -90,7 +91,8 @@ func (s *SSH) startShell(client *ssh.Client) (*session, error) {
 	})
 	accepted, err := channel.SendRequest("exec", true, ssh.Marshal(struct{ Command string }{shellwire.Shell}))
 	if err == nil && !accepted {
-		err = fmt.Errorf("ssh %s: %w: the server does not run commands for this account: use an account that may run commands", s, ErrDenied)
+		err = fmt.Errorf("ssh %s: %w: the server does not run commands for this account: use an account that may run commands",
+			s, ErrDenied)
 	}
 	if err != nil {
 		_ = channel.Close()

@@ -80,7 +80,8 @@ func (s *sudo) Run(ctx context.Context, cmd Command) (Result, error) {
 	case !t.stderr.Began:
 		return Result{}, s.denied(s.explain(exit, tail(stderr)))
 	case !t.complete():
-		return t.result(), fmt.Errorf("sudo: %s: %w: the end of the script's output did not arrive, so the command may have run, or may still be running",
+		return t.result(), fmt.Errorf("sudo: %s: %w: "+
+			"the end of the script's output did not arrive, so the command may have run, or may still be running",
 			cmd.Name, ErrConnectionLost)
 	case exited:
 		return t.result(), t.exit(cmd.Name, exit.Status)
@@ -94,7 +95,8 @@ func (s *sudo) explain(exit *ExitError, said string) string {
 	case exit != nil && exit.Status == shellwire.SudoMissing && said == "":
 		return fmt.Sprintf("sudo is not installed: install it, or log in as %s", s.cfg)
 	case s.cfg.Password == "":
-		return fmt.Sprintf("%q: give the sudo password, or let the login user run /bin/sh as %s with NOPASSWD and without requiretty", said, s.cfg)
+		return fmt.Sprintf("%q: give the sudo password, "+
+			"or let the login user run /bin/sh as %s with NOPASSWD and without requiretty", said, s.cfg)
 	}
 	return fmt.Sprintf("%q: check the sudo password, and that the login user may run /bin/sh as %s without requiretty", said, s.cfg)
 }

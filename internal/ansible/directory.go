@@ -118,7 +118,8 @@ func (inv *Inventory) inventoryFiles(dir string, s Settings) ([]string, error) {
 	case !skipINI || len(ini) == 0 || len(others) == 0: // Kubespray's sample directory holds only an .ini file.
 		return files, nil
 	}
-	inv.warnings = append(inv.warnings, fmt.Sprintf("skipped %s, because an .ini file is not read from a directory that contains another inventory; to read "+
+	inv.warnings = append(inv.warnings, fmt.Sprintf("skipped %s, "+
+		"because an .ini file is not read from a directory that contains another inventory; to read "+
 		"it, name it with -i", text.Some(ini, 3)))
 	return others, nil
 }

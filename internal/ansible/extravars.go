@@ -48,7 +48,8 @@ func parsePairs(arg string) (*data.Map, error) {
 		arg = strings.TrimSpace(arg[len(word):])
 		name, value, ok := strings.Cut(word, "=")
 		if !ok || !variableName.MatchString(name) {
-			return nil, extraFlag.Errorf("word %d is not name=value; write a list without spaces (node=a,b), quote a value that contains spaces, "+
+			return nil, extraFlag.Errorf("word %d is not name=value; "+
+				"write a list without spaces (node=a,b), quote a value that contains spaces, "+
 				"and put @ before a file name", n)
 		}
 		if last := len(value) - 1; last > 0 && value[0] == value[last] && (value[0] == '"' || value[0] == '\'') {

@@ -81,7 +81,8 @@ func (inv *Inventory) readListedGroup(name string, e data.Entry) (hosts []string
 		}
 		items, ok := e.Value.([]any)
 		if !ok && e.Value != nil || key != "hosts" && key != "children" {
-			return nil, e.Pos.Errorf("the group %s may contain a list of hosts, a list of children and a map of vars; correct %q", g.name, key)
+			return nil, e.Pos.Errorf("the group %s may contain a list of hosts, a list of children and a map of vars; correct %q",
+				g.name, key)
 		}
 		for _, item := range items {
 			if verbatim, ok := item.(data.Verbatim); ok {

@@ -107,8 +107,9 @@ func parseSettings(b *input.Budget, file, text string) (Settings, error) {
 		return Settings{}, err
 	}
 	s := Settings{
-		Defaults:               &data.Map{},
-		IgnoreExtensions:       splitList(c.get("defaults.inventory_ignore_extensions", "inventory.ignore_extensions", "ANSIBLE_INVENTORY_IGNORE").text),
+		Defaults: &data.Map{},
+		IgnoreExtensions: splitList(c.get("defaults.inventory_ignore_extensions",
+			"inventory.ignore_extensions", "ANSIBLE_INVENTORY_IGNORE").text),
 		MergeMaps:              c.get("defaults.hash_behaviour", "ANSIBLE_HASH_BEHAVIOUR").text == "merge",
 		VaultIDs:               splitList(c.get("defaults.vault_identity_list", "ANSIBLE_VAULT_IDENTITY_LIST").text),
 		SOPS:                   strings.Contains(c.get("defaults.vars_plugins_enabled", "ANSIBLE_VARS_ENABLED").text, "sops"),
@@ -132,7 +133,8 @@ func parseSettings(b *input.Budget, file, text string) (Settings, error) {
 	}
 	for _, tags := range []setting{c.get("tags.run", "ANSIBLE_RUN_TAGS"), c.get("tags.skip", "ANSIBLE_SKIP_TAGS")} {
 		if tags.text != "" {
-			s.Warnings = append(s.Warnings, fmt.Sprintf("%s: these tags have no effect; to choose steps, give --tags or --skip-tags", tags.at))
+			s.Warnings = append(s.Warnings, fmt.Sprintf("%s: these tags have no effect; to choose steps, give --tags or --skip-tags",
+				tags.at))
 		}
 	}
 	err = cmp.Or(

@@ -64,7 +64,8 @@ func afterCheck(plan *noderemove.Plan) string {
 
 func (a *app) newBuilder(ctx context.Context, inv *kubespray.Inventory) (b *noderemove.Builder, err error) {
 	if a.selector == "" {
-		b, err = readInput(ctx, a.console, "the hosts' settings", func(context.Context) (*noderemove.Builder, error) { return inv.NewPlan() })
+		b, err = readInput(ctx, a.console, "the hosts' settings",
+			func(context.Context) (*noderemove.Builder, error) { return inv.NewPlan() })
 		if err != nil {
 			return nil, err
 		}

@@ -148,7 +148,9 @@ func (k *keyQuestions) confirmHostKey(ctx context.Context, host string, key ssh.
 func (k *keyQuestions) passphrase(ctx context.Context, file string) (string, error) {
 	question := fmt.Sprintf("Passphrase for %s: ", text.Line(file))
 	return k.once(ctx, question, func() (passphrase string, err error) {
-		pem, err := readInput(ctx, k.asker.console, file, func(ctx context.Context) ([]byte, error) { return input.From(ctx).ReadFile(ctx, file) })
+		pem, err := readInput(ctx, k.asker.console, file, func(ctx context.Context) ([]byte, error) {
+			return input.From(ctx).ReadFile(ctx, file)
+		})
 		for tries := 0; err == nil && tries < 3; tries++ {
 			if passphrase, err = k.asker.secret(k.command, question); passphrase == "" {
 				break

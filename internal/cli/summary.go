@@ -124,7 +124,8 @@ func (a *app) summary() string {
 	verdict(green, words.done, done)
 	verdict(red, words.stopped, unfinished)
 	if codes := slices.Compact(slices.Sorted(slices.Values(a.newCodes))); len(codes) > 0 {
-		lines = append(lines, out.paint(yellow, "The run had findings that the plan had not: ")+text.Line(strings.Join(codes, ", "))+". See above.")
+		lines = append(lines, out.paint(yellow, "The run had findings that the plan had not: ")+
+			text.Line(strings.Join(codes, ", "))+". See above.")
 	}
 	losses := finding.Where(report.Findings, finding.Finding.IsLoss)
 	isOpen := func(f finding.Finding) bool {

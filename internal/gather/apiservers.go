@@ -40,7 +40,8 @@ func (s *Session) leaveTargets(ctx context.Context, f *Facts) error {
 	aimedAtTarget := f.Hints.avoid.Has(s.Server())
 	if s.route == nil {
 		if aimedAtTarget {
-			return fmt.Errorf("%w: the client connects to %s, which is a target; call WithRESTConfig, which can switch to another API server",
+			return fmt.Errorf("%w: the client connects to %s, which is a target; "+
+				"call WithRESTConfig, which can switch to another API server",
 				reason.ErrDependedOn, s.Server())
 		}
 	} else if err := s.route.Use(ctx, f.Hints.apiServers, f.Hints.avoid); err != nil && aimedAtTarget {

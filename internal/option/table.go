@@ -52,8 +52,8 @@ var (
 	LoadBalancerDelay Time = add(Row{Name: "load_balancer_delay", Group: draining, Kind: periodOrOff,
 		Help: "exclude the Node from external load balancers, and wait this long before the reset"})
 
-	ResetProfile Text = add(Row{Name: "reset_profile", Group: resets, Kind: oneOf("kubespray", "kubeadm"), Default: "kubeadm", InDigest: true,
-		Help: "what a reset removes; with an inventory, the default is kubespray"})
+	ResetProfile Text = add(Row{Name: "reset_profile", Group: resets, Kind: oneOf("kubespray", "kubeadm"), Default: "kubeadm",
+		InDigest: true, Help: "what a reset removes; with an inventory, the default is kubespray"})
 	ResetKeepPaths List = add(Row{Name: "reset_keep_paths", Group: resets, Kind: paths, InDigest: true,
 		Help: "paths that a reset must keep, as /a,/b"})
 	ResetKeepRuntime Flag = add(Row{Name: "reset_keep_runtime", Group: resets, Kind: boolean, Default: "false", InDigest: true,

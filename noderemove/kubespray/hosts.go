@@ -67,7 +67,8 @@ func (inv *Inventory) listed() ([]string, error) {
 }
 
 func (inv *Inventory) list(name string, v values) (Host, error) {
-	err := cmp.Or(v.need(optionVars, nameVars, layoutVars, loginVars), v.needUnlessFact(addressVars, memberVars), v.needTypes(connectionVars))
+	err := cmp.Or(v.need(optionVars, nameVars, layoutVars, loginVars), v.needUnlessFact(addressVars, memberVars),
+		v.needTypes(connectionVars))
 	if err != nil {
 		return Host{}, err
 	}

@@ -131,7 +131,8 @@ func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
 		// A host from WithHosts that is not a Node counts as already removed. Without
 		// an inventory that would hide a mistyped name, so a host is passed on only if
 		// -e sets something for that host alone.
-		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil || resetting && (h.Address != "" || !reflect.DeepEqual(h.Layout, inv.commonLayout())) {
+		if inv.found || h.NodeName != "" || h.ClusterAddresses != nil ||
+			resetting && (h.Address != "" || !reflect.DeepEqual(h.Layout, inv.commonLayout())) {
 			hosts = append(hosts, h)
 		}
 	}

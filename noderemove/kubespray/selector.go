@@ -35,7 +35,8 @@ func (inv *Inventory) NewPlanBySelector(ctx context.Context, selector string, cl
 	if inv.found && len(targets) > 0 {
 		known := inv.ansible.Members("all")
 		if i := slices.IndexFunc(targets, func(name string) bool { return !slices.Contains(known, name) }); i >= 0 {
-			return nil, invalid(fmt.Errorf("the selector matches the Node %s, which is not in the inventory; add it there, or narrow the selector", targets[i]))
+			return nil, invalid(fmt.Errorf("the selector matches the Node %s, which is not in the inventory; "+
+				"add it there, or narrow the selector", targets[i]))
 		}
 	}
 	if len(inv.targets) == 0 && len(targets) > 0 { // named targets have met the limit already

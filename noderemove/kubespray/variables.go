@@ -123,7 +123,8 @@ var passwordVars = []variable{
 	aliases(secret, "ansible_become_password", "ansible_become_pass", "ansible_sudo_pass"),
 }
 
-var allVars = slices.Concat(optionVars, nameVars, addressVars, memberVars, layoutVars, observedVars, loginVars, connectionVars, passwordVars)
+var allVars = slices.Concat(optionVars, nameVars, addressVars, memberVars, layoutVars, observedVars,
+	loginVars, connectionVars, passwordVars)
 
 func namesOf(table []variable) (names []string) {
 	for _, v := range table {

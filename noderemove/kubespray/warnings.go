@@ -21,7 +21,8 @@ func (inv *Inventory) Warnings() []string {
 	warnings := slices.Concat(inv.ansible.Warnings(), inv.groupsListedAsHosts())
 	if len(inv.targets) > 1 && inv.cfg.Options[option.Serial.Name] == nil {
 		if serial, _ := inv.ansible.Var(inv.targets[0], option.Serial.Name); serial.Origin == ansible.FromInventory {
-			warnings = append(warnings, serial.Pos.String()+": serial has no effect in an inventory; to remove some hosts at a time, give -e serial=N")
+			warnings = append(warnings, serial.Pos.String()+": serial has no effect in an inventory; "+
+				"to remove some hosts at a time, give -e serial=N")
 		}
 	}
 	if inv.found && len(inv.ansible.Members("kube_control_plane")) == 0 {

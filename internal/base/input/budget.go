@@ -86,7 +86,8 @@ func (b *Budget) Draw(a Amount) error {
 	case a.Read > left.Read:
 		b.err = refusal(fmt.Sprintf("%d MiB read", b.limit.Read>>20), "a file or script with no end")
 	case a.Produced > left.Produced:
-		b.err = refusal(fmt.Sprintf("%d MiB produced", b.limit.Produced>>20), "templates, aliases, ranges or very long values that multiply")
+		b.err = refusal(fmt.Sprintf("%d MiB produced", b.limit.Produced>>20),
+			"templates, aliases, ranges or very long values that multiply")
 	case a.Files > left.Files:
 		b.err = refusal(fmt.Sprintf("%d files", b.limit.Files), "links or Include lines that reach the same files many times")
 	case left.Time <= 0:

@@ -45,7 +45,8 @@ var (
 // Rights are the permissions that the lock needs.
 func Rights() (rights []kube.Right) {
 	for verb, name := range map[string]string{"create": "", "get": Name, "update": Name} {
-		rights = append(rights, kube.Right{Verb: verb, Group: coordinationv1.GroupName, Resource: "leases", Namespace: Namespace, Name: name})
+		rights = append(rights, kube.Right{Verb: verb, Group: coordinationv1.GroupName, Resource: "leases",
+			Namespace: Namespace, Name: name})
 	}
 	return rights
 }

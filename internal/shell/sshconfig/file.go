@@ -61,7 +61,8 @@ type loader struct {
 // system-wide file has.
 func (e Env) read(src source) (*file, error) {
 	return once(&e.Cache.files, src, func() (*file, error) {
-		l := loader{Env: e, includes: src.includes, file: file{named: map[string][]int{}}, parsed: map[string][]line{}, globbed: map[string][]string{}}
+		l := loader{Env: e, includes: src.includes, file: file{named: map[string][]int{}},
+			parsed: map[string][]line{}, globbed: map[string][]string{}}
 		lines, err := l.lines(src.path, src.required)
 		if err == nil {
 			err = l.add(lines, nil, 0)

@@ -117,7 +117,8 @@ func (h *host) walk(f *file, name string) error {
 				continue
 			}
 			if unsupported != "" {
-				return fmt.Errorf("%s: %s for %q depends on Match %s, which is not supported: set it in a Host block, or pass ssh's -F with another file", l.where, l.key, h.alias, unsupported)
+				return fmt.Errorf("%s: %s for %q depends on Match %s, which is not supported: "+
+					"set it in a Host block, or pass ssh's -F with another file", l.where, l.key, h.alias, unsupported)
 			}
 			h.options[l.slot()] = append(h.options[l.slot()], l)
 		}
