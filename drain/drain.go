@@ -122,7 +122,9 @@ func (t *try) prepare(ctx context.Context, round int) (*eviction, error) {
 	hooks, _ := t.client.cluster.WebhooksFor(ctx, found.Leaving)
 	mounts, err := found.reader.Mounts(ctx, found.Leaving)
 	if errors.Is(err, ErrForbidden) {
-		unknown := finding.Skipped{Subject: "whether a pod serves a volume to other pods on the node", Permissions: []string{"list services"}}
+		unknown := finding.Skipped{
+			Subject: "whether a pod serves a volume to other pods on the node", Permissions: []string{"list services"},
+		}
 		t.result.Findings = finding.Add(t.result.Findings, t.req.Node.Name, finding.OfSkipped([]finding.Skipped{unknown})...)
 	} else if err != nil {
 		return nil, err

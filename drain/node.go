@@ -45,7 +45,8 @@ func (c *Client) setUnschedulable(ctx context.Context, node Node, unschedulable 
 		// The helper's own patch goes by name alone. With the UID in it, a newer Node refuses it.
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"resourceVersion":%q},"spec":{"unschedulable":%t}}`,
 			found.UID, found.ResourceVersion, unschedulable)
-		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+		options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+		stored, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, options)
 		if err == nil && stored.Spec.Unschedulable != unschedulable {
 			return api.Final(fmt.Errorf("the API server accepted spec.unschedulable=%t for Node %q but did not store it; "+
 				"check the mutating admission webhooks", unschedulable, node.Name))

@@ -107,7 +107,8 @@ func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads
 	})
 	if blocked, ok := errors.AsType[*BlockedError](err); ok && len(blocked.Blockers) == 0 && !api.IsFinal(err) {
 		for _, w := range all {
-			blocked.Blockers = append(blocked.Blockers, Blocker{Workload: w.String(), Cause: CauseAPI, Detail: "its pods could not be listed"})
+			unlisted := Blocker{Workload: w.String(), Cause: CauseAPI, Detail: "its pods could not be listed"}
+			blocked.Blockers = append(blocked.Blockers, unlisted)
 		}
 	}
 	return err

@@ -87,7 +87,8 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 type attachment struct{ name, node, volume, detail string }
 
 func (c *Client) attachmentSource(string) api.Source[attachment] {
-	return api.NewSource(c.cluster.Client, c.cluster.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) (attachment, bool) {
+	attachments := c.cluster.StorageV1().VolumeAttachments()
+	return api.NewSource(c.cluster.Client, attachments, func(va *storagev1.VolumeAttachment) (attachment, bool) {
 		detail := fmt.Sprintf("still attached by %s (VolumeAttachment %s)", va.Spec.Attacher, va.Name)
 		if va.Status.DetachError != nil {
 			detail += ", which fails to detach it: " + va.Status.DetachError.Message

@@ -190,7 +190,9 @@ func (j *journal) timed(node string, step Step, do func() (string, error)) (Step
 	if err != nil {
 		state.Status, state.Detail = StatusFailed, text.Line(err.Error())
 	}
-	j.emit(Event{Kind: EventFinished, Node: node, Step: step, Status: state.Status, Message: state.Detail, Duration: state.Duration, Err: err})
+	j.emit(Event{
+		Kind: EventFinished, Node: node, Step: step, Status: state.Status, Message: state.Detail, Duration: state.Duration, Err: err,
+	})
 	return state, err
 }
 

@@ -40,7 +40,8 @@ func (c *config) gatherConfig(earlier gather.Hints) gather.Config {
 		WrapEtcd: func(e etcdmember.EtcdMembership) (etcdmember.EtcdMembership, error) {
 			return wrapped("WrapEtcdMembership", e, c.wrapEtcd)
 		},
-		Client: c.client, REST: c.restConfig, Memberships: c.memberships, EtcdConfigs: c.etcdConfigs, Snapshotter: c.snapshotter, Log: c.log,
+		Client: c.client, REST: c.restConfig,
+		Memberships: c.memberships, EtcdConfigs: c.etcdConfigs, Snapshotter: c.snapshotter, Log: c.log,
 	}
 	if c.connector != nil {
 		cfg.Connect = func(ctx context.Context, m topology.Machine) (executor.Executor, error) {

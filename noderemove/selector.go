@@ -73,7 +73,8 @@ func (c *config) match(ctx context.Context) (names []string, err error) {
 	case len(matched) > 0 || c.On(option.IgnoreMissing):
 		return text.Strings(matched), nil
 	case len(c.names) > 0:
-		return nil, reason.Invalid("the selector %q matches none of the named Nodes; check their labels, or set ignore_missing", c.nodeSelector)
+		return nil, reason.Invalid("the selector %q matches none of the named Nodes; "+
+			"check their labels, or set ignore_missing", c.nodeSelector)
 	}
 	return nil, reason.Invalid("the selector %q matches none of the cluster's %s; check the labels, or set ignore_missing",
 		c.nodeSelector, text.Count(len(facts.Cluster.Nodes), "Node"))

@@ -36,7 +36,8 @@ func (s *cordonStep) check(out *verdict) {
 
 func (s *cordonStep) act(ctx context.Context) (string, error) {
 	endsMachine := func(name string) bool {
-		return isCustomStep(name) || slices.ContainsFunc(steps, func(row stepRow) bool { return row.has(wipesHost) && row.name == Step(name) })
+		isTheReset := func(row stepRow) bool { return row.has(wipesHost) && row.name == Step(name) }
+		return isCustomStep(name) || slices.ContainsFunc(steps, isTheReset)
 	}
 	if err := s.node.Begin(ctx, s.run.origin.User, s.run.origin.Reason, endsMachine); err != nil {
 		return "", err
@@ -98,7 +99,8 @@ func (s *cordonStep) checkUndo(out *verdict) {
 func (s *cordonStep) awaitsReady() bool {
 	ready, noted := kube.Readiness(s.node.Node()), s.node.Record()
 	isGivenUp := s.cfg.On(option.AllowUngraceful) || s.cfg.On(option.PoweredOff)
-	return s.cfg.undo && !isGivenUp && noted.Cordoned && ready.Status != corev1.ConditionTrue && ready.LastTransitionTime.After(noted.Started)
+	hasGoneDown := ready.Status != corev1.ConditionTrue && ready.LastTransitionTime.After(noted.Started)
+	return s.cfg.undo && !isGivenUp && noted.Cordoned && hasGoneDown
 }
 
 func (s *cordonStep) waitUntilReady(ctx context.Context) error {

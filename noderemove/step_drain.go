@@ -135,7 +135,8 @@ func (s *drainStep) check(out *verdict) {
 		s.warnOfOptions(out)
 	case !s.will(logsIn | deletesNode):
 	case m.Node != nil && s.is(StatusSkipped) && !m.WasMarked():
-		out.warn(finding.New("not-drained", "the tags skip the drain: its pods are not evicted first").WithRemedy("include the tag pre-remove"))
+		out.warn(finding.New("not-drained", "the tags skip the drain: its pods are not evicted first").
+			WithRemedy("include the tag pre-remove"))
 	case m.Node == nil && m.Host != nil && m.Host.KubeletActive:
 		out.warn(finding.New("not-drained", "it has no Node to drain, but its kubelet runs: its pods are stopped without eviction"))
 	}
@@ -234,7 +235,8 @@ func (s *drainStep) act(ctx context.Context) (_ string, err error) {
 	if s.evictsUnfinishedPods() { // they have had their time
 		req.WaitFor, req.HonorMarks = nil, false
 		req.Accepts = func(loss Finding) bool {
-			return s.accepts(loss) || loss.Code == finding.JobLosesWork || loss.Code == finding.DoNotDisrupt && s.cfg.On(option.DrainHonorMarks)
+			return s.accepts(loss) || loss.Code == finding.JobLosesWork ||
+				loss.Code == finding.DoNotDisrupt && s.cfg.On(option.DrainHonorMarks)
 		}
 	}
 	var spent time.Duration
@@ -345,9 +347,11 @@ func (s *drainStep) note(result drain.Result) {
 			s.warn(f)
 		}
 	}
+	planned := s.run.plan.confirmed[s.name].preview
 	for _, pod := range result.EmptyDir {
-		if planned := s.run.plan.confirmed[s.name].preview; !slices.Contains(planned.EmptyDir, pod) && !slices.Contains(planned.Awaited, pod) {
-			s.warn(finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).About("Pod " + pod.String()))
+		if !slices.Contains(planned.EmptyDir, pod) && !slices.Contains(planned.Awaited, pod) {
+			s.warn(finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).
+				About("Pod " + pod.String()))
 		}
 	}
 	if len(result.Left) > 0 {

@@ -43,7 +43,8 @@ func (s *replacementsStep) act(ctx context.Context) (string, error) {
 	defer cancel()
 	err = s.pods.WaitForReplacements(limited, req, workloads)
 	if isBlockedBy(err, drain.CauseReplacement) && errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return "", fmt.Errorf("%w; fix that and run again, or undo the removal, or go on without them with wait_for_replacements=false", err)
+		return "", fmt.Errorf("%w; fix that and run again, or undo the removal, "+
+			"or go on without them with wait_for_replacements=false", err)
 	}
 	return text.Count(len(workloads), "workload") + " ready", err
 }

@@ -55,7 +55,8 @@ func (t *target) awaitPods(ctx context.Context) (_ string, err error) {
 		return "", err
 	case !ungraceful:
 		return "", fmt.Errorf("pods have not finished within drain_wait_timeout (%s): %w; run again to wait longer, "+
-			"or evict them with --accept %s unless drain_wait_selector or drain_honor_marks chooses them", timeout, err, finding.JobLosesWork)
+			"or evict them with --accept %s unless drain_wait_selector or drain_honor_marks chooses them",
+			timeout, err, finding.JobLosesWork)
 	}
 	t.warn(finding.New("pods-left", "allow_ungraceful_removal: pods that have not finished within drain_wait_timeout are evicted: %v", err))
 	return "some have not finished", nil

@@ -33,12 +33,18 @@ var steps = []stepRow{
 		undoName: "start-api-server",
 	},
 	{name: StepEtcd, tag: tagEtcd, new: stepOf[etcdStep], traits: recorded | afterDrain | endsService | leavesEtcd},
-	{name: StepReferences, tag: tagEtcd, new: stepOf[referencesStep], traits: recorded | afterDrain | needsNoMember, rights: referenceRights},
+	{
+		name: StepReferences, tag: tagEtcd, new: stepOf[referencesStep], rights: referenceRights,
+		traits: recorded | afterDrain | needsNoMember,
+	},
 	{
 		name: StepReset, tag: tagReset, new: stepOf[resetStep], rights: resetRights,
 		traits: recorded | afterDrain | logsIn | endsService | needsNoMember | wipesHost,
 	},
-	{name: StepDelete, tag: tagPostRemove, new: stepOf[deleteStep], traits: onNode | afterDrain | endsService | deletesNode, rights: deleteRights},
+	{
+		name: StepDelete, tag: tagPostRemove, new: stepOf[deleteStep], rights: deleteRights,
+		traits: onNode | afterDrain | endsService | deletesNode,
+	},
 }
 
 // The steps of each node, in their order.

@@ -20,7 +20,8 @@ import (
 // complete adds the caller's steps to the table, and finds what is wrong before any connection is made.
 func (c *config) complete() error {
 	var p problems
-	if len(c.names) == 0 && !c.hasSelector || slices.ContainsFunc(c.names, func(name string) bool { return strings.TrimSpace(name) == "" }) {
+	isBlank := func(name string) bool { return strings.TrimSpace(name) == "" }
+	if len(c.names) == 0 && !c.hasSelector || slices.ContainsFunc(c.names, isBlank) {
 		p.refuse("", reason.Invalid("the name of a node to remove is missing or blank"))
 		return p.err()
 	}
@@ -128,7 +129,8 @@ func (c *config) missingPart() error {
 		return errors.New("there is no way to connect to the cluster: call WithRESTConfig or WithKubeClient, " +
 			"or WithSSH and WithHosts with a control plane")
 	case c.client == nil && c.restConfig == nil && !c.described().Any((*topology.Machine).IsControlPlane):
-		return errors.New("no host in the inventory is a control plane: add one to kube_control_plane, or give a kubeconfig (WithRESTConfig)")
+		return errors.New("no host in the inventory is a control plane: add one to kube_control_plane, " +
+			"or give a kubeconfig (WithRESTConfig)")
 	case c.resets() && c.connector == nil && c.resetter == nil:
 		return errors.New("a reset needs a way to reach hosts: call WithSSH or WithConnector, or ResetNodes(false)")
 	case c.removes() && c.On(option.UpdateSurvivors) && c.connector == nil:

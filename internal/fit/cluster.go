@@ -101,13 +101,15 @@ func New(ctx context.Context, nodes map[string]*corev1.Node, leaving sets.Set[st
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		g := &group{rules: rulesOf(pod), need: c.needOf(requests[i]), blocked: map[domain]int32{}, preempts: schedulinghelpers.PodPriority(pod)}
+		g := &group{rules: rulesOf(pod), need: c.needOf(requests[i]), blocked: map[domain]int32{}}
+		g.preempts = schedulinghelpers.PodPriority(pod)
 		if policy := pod.Spec.PreemptionPolicy; policy != nil && *policy == corev1.PreemptNever {
 			g.preempts = lowestPriority
 		}
 		affinity := cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
 		where := (&corev1.PodSpec{
-			NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, Affinity: &corev1.Affinity{NodeAffinity: affinity.NodeAffinity},
+			NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations,
+			Affinity: &corev1.Affinity{NodeAffinity: affinity.NodeAffinity},
 		}).String()
 		if accepted[where] == nil {
 			accepted[where] = c.accepting(pod)

@@ -77,7 +77,8 @@ func hostPortsOf(c corev1.Container) (ports []corev1.ContainerPort) {
 			if p.HostIP == anyAddress {
 				p.HostIP = ""
 			}
-			ports = append(ports, corev1.ContainerPort{HostIP: p.HostIP, HostPort: p.HostPort, Protocol: cmp.Or(p.Protocol, corev1.ProtocolTCP)})
+			protocol := cmp.Or(p.Protocol, corev1.ProtocolTCP)
+			ports = append(ports, corev1.ContainerPort{HostIP: p.HostIP, HostPort: p.HostPort, Protocol: protocol})
 		}
 	}
 	return ports

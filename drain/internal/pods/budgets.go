@@ -188,7 +188,8 @@ func (bs Budgets) Why(pod *corev1.Pod) string {
 		}
 		return "the Eviction API refuses pods that match more than one PodDisruptionBudget (" + strings.Join(names, ", ") + ")"
 	case bs.ProtectsUnready(pod):
-		return fmt.Sprintf("%s and also protects pods that are not ready, because its unhealthyPodEvictionPolicy is %s", bs[0], bs[0].policy())
+		return fmt.Sprintf("%s and also protects pods that are not ready, because its unhealthyPodEvictionPolicy is %s",
+			bs[0], bs[0].policy())
 	}
 	return bs[0].String()
 }

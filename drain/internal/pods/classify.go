@@ -123,7 +123,8 @@ func (p Pod) harm(effectOnJob string) finding.Finding {
 	case effectOnJob != "":
 		return lostWork("an eviction interrupts the work of %s, %s", p.Owner, effectOnJob)
 	case p.Status.Phase == corev1.PodRunning:
-		return finding.New(finding.JobLosesWork, "an eviction interrupts the work of %s, which starts that work again in a new pod", p.Owner).
+		return finding.New(finding.JobLosesWork,
+			"an eviction interrupts the work of %s, which starts that work again in a new pod", p.Owner).
 			WithRemedy("to let it finish first, set drain_wait_selector=job-name").AsNotice()
 	}
 	return finding.Finding{}

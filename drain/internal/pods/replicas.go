@@ -93,7 +93,8 @@ func (r *Reader) Covers(ctx context.Context, leaving []Pod) (map[Controller]Cove
 			covers[p.Owner] = Uncovered
 		}
 		var nodeErr error
-		err := api.EachPage(ctx, r.Client, r.CoreV1().Pods(namespace).List, metav1.ListOptions{Limit: 100}, func(page *corev1.PodList) bool {
+		smallPages := metav1.ListOptions{Limit: 100}
+		err := api.EachPage(ctx, r.Client, r.CoreV1().Pods(namespace).List, smallPages, func(page *corev1.PodList) bool {
 			nodeErr = r.improve(ctx, covers, page.Items)
 			return len(covers) > 0 && nodeErr == nil
 		})

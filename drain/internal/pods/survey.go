@@ -53,7 +53,9 @@ func (c *Cluster) NewReader(leaving ...string) *Reader {
 			return api.NewSource(c.Client, c.BatchV1().Jobs(namespace), slimJob)
 		}),
 		sets: api.NewCache(func(namespace string) api.Source[string] {
-			return api.NewSource(c.Client, c.AppsV1().DaemonSets(namespace), func(d *appsv1.DaemonSet) (string, bool) { return d.Name, true })
+			return api.NewSource(c.Client, c.AppsV1().DaemonSets(namespace), func(d *appsv1.DaemonSet) (string, bool) {
+				return d.Name, true
+			})
 		}),
 	}
 }

@@ -27,7 +27,8 @@ func checkAttachments(f *facts, reads *optionalReads) func(*Target) {
 			// An attachment of a pod's inline disk names no PersistentVolume by which to find that pod.
 			return *a, f.Leaving.Has(a.Spec.NodeName) && a.Spec.Source.PersistentVolumeName != nil
 		}
-		if attachments, err = api.NewSource(f.Client, f.StorageV1().VolumeAttachments(), keep).All(ctx); err == nil && len(attachments) > 0 {
+		attachments, err = api.NewSource(f.Client, f.StorageV1().VolumeAttachments(), keep).All(ctx)
+		if err == nil && len(attachments) > 0 {
 			clock, err = f.Clock(ctx)
 		}
 		return err
@@ -36,7 +37,8 @@ func checkAttachments(f *facts, reads *optionalReads) func(*Target) {
 		for _, a := range attachments {
 			name := *a.Spec.Source.PersistentVolumeName
 			i, exists := slices.BinarySearchFunc(f.volumes, name, func(v volume, name string) int { return cmp.Compare(v.name, name) })
-			detaching := a.DeletionTimestamp != nil && a.Status.DetachError == nil && clock.Since(a.DeletionTimestamp.Time) < usualDetachTime
+			detaching := a.DeletionTimestamp != nil && a.Status.DetachError == nil &&
+				clock.Since(a.DeletionTimestamp.Time) < usualDetachTime
 			if a.Spec.NodeName != t.Node || detaching || exists && slices.ContainsFunc(t.All, f.volumes[i].isUsedBy) {
 				continue
 			}

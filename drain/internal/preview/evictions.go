@@ -41,7 +41,8 @@ func checkEvictions(f *facts, _ *optionalReads) func(*Target) {
 					About(p.Object()).WithRemedy("leave drain_grace_period unset, so that each pod gets at least its own"), p)
 			}
 			if f.takesTurns(t, p) {
-				t.notice(finding.New(finding.OneAtATime, "%s has no PodDisruptionBudget, so each pod leaves when the last is ready again", p.Owner).
+				t.notice(finding.New(finding.OneAtATime,
+					"%s has no PodDisruptionBudget, so each pod leaves when the last is ready again", p.Owner).
 					About(p.Object()).WithRemedy("to let more go at once, give it a PodDisruptionBudget"), p)
 			}
 			if p.Harm.Code != "" {
@@ -139,7 +140,8 @@ func checkReleased(f *facts, reads *optionalReads) func(*Target) {
 				continue
 			}
 			p, node := pods.Pod{Pod: pod, Owner: pods.ControllerOf(pod)}, pod.Spec.NodeName
-			t.add(finding.New(finding.ReleasedPod, "a surge has taken it out of its ReplicaSet on %s, so %s no longer controls it", node, p.Owner).
+			t.add(finding.New(finding.ReleasedPod,
+				"a surge has taken it out of its ReplicaSet on %s, so %s no longer controls it", node, p.Owner).
 				About(p.Object()).WithRemedy("a drain of %s finishes the surge, and an undo gives the pod back", node), p)
 		}
 		elsewhere = nil // The first target's findings name them.

@@ -42,24 +42,27 @@ func checkNodeLosses(f *facts, _ *optionalReads) func(*Target) {
 		object, notes := "Node "+t.Node, t.Object.Annotations
 		if marks := slices.DeleteFunc(slices.Clone(nodeMarks), func(key string) bool { return notes[key] != "true" }); len(marks) > 0 {
 			t.add(finding.New(finding.DoNotDisrupt, "%s is marked %s=true", object, strings.Join(marks, "=true and ")).About(object).
-				WithRemedy("ask whoever set the mark; to remove it, run: %s %s-", pods.Kubectl("annotate", "node", t.Node), strings.Join(marks, "- ")))
+				WithRemedy("ask whoever set the mark; to remove it, run: %s %s-",
+					pods.Kubectl("annotate", "node", t.Node), strings.Join(marks, "- ")))
 		}
 		if t.Temporary {
 			return
 		}
 		for _, finalizer := range t.Object.Finalizers {
 			if effect := deletingFinalizers[finalizer]; effect != "" {
-				t.add(finding.New(finding.DeletedWithNode, "when %s is deleted, %s (finalizer %s)", object, effect, finalizer).About(object).
+				t.add(finding.New(finding.DeletedWithNode, "when %s is deleted, %s (finalizer %s)", object, effect, finalizer).
+					About(object).
 					WithRemedy("copy what you need from it first, or keep the Node with --drain-only"))
 			}
 		}
 		if namespace, machine := machineOf(notes); machine != "" {
-			t.add(finding.New(finding.ManagedNode, "%s belongs to the Machine %s/%s, whose controller may replace or keep the machine", object,
-				namespace, machine).About(object).WithRemedy("delete that instead, in the cluster that manages it: %s",
+			t.add(finding.New(finding.ManagedNode, "%s belongs to the Machine %s/%s, whose controller may replace or keep the machine",
+				object, namespace, machine).About(object).WithRemedy("delete that instead, in the cluster that manages it: %s",
 				pods.Kubectl("-n", namespace, "delete", "machine", machine)))
 		}
 		if isReflector(t.Object) && !slices.ContainsFunc(f.remaining, isReflector) {
-			t.add(finding.New(finding.LastReflector, "no remaining node is a route reflector of Calico, so pods lose the routes between nodes").
+			t.add(finding.New(finding.LastReflector,
+				"no remaining node is a route reflector of Calico, so pods lose the routes between nodes").
 				About(object).WithRemedy("make a remaining node a route reflector first: give it the annotation %s, and the labels that "+
 				"your BGPPeers select", routeReflector))
 		}
@@ -85,7 +88,8 @@ func checkNode(*facts, *optionalReads) func(*Target) {
 			if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue && !t.NoWait {
 				why := cmp.Or(c.Message, c.Reason, "no reason given")
 				t.add(finding.New(finding.NotReady, "%s is not Ready (%s), so its pods may never stop", object, why).About(object).
-					WithRemedy("fix its kubelet or container runtime, or set allow_ungraceful_removal=true to continue even if pods remain"))
+					WithRemedy("fix its kubelet or container runtime, or set allow_ungraceful_removal=true " +
+						"to continue even if pods remain"))
 			}
 		}
 		// Those of k3s and RKE2 are always there, and one of them removes the etcd member.
@@ -94,7 +98,8 @@ func checkNode(*facts, *optionalReads) func(*Target) {
 		})
 		if len(finalizers) > 0 && !t.Temporary {
 			patch, _ := json.Marshal(map[string]map[string][]string{"metadata": {"$deleteFromPrimitiveList/finalizers": finalizers}})
-			t.add(finding.New(finding.NodeFinalizer, "the finalizer %s will block the deletion of %s until the finalizer's controller removes it",
+			t.add(finding.New(finding.NodeFinalizer,
+				"the finalizer %s will block the deletion of %s until the finalizer's controller removes it",
 				text.And(finalizers), object).About(object).
 				WithRemedy("if that controller no longer runs, run: %s", pods.Kubectl("patch", "node", t.Node, "-p", string(patch))))
 		}

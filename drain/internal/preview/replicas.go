@@ -55,7 +55,8 @@ func checkReplicas(f *facts, reads *optionalReads) func(*Target) {
 				if len(services) > 0 {
 					nor = ", and neither will " + strings.Join(services, " or ")
 				}
-				t.notice(finding.New(finding.AllReplicas, "%s will have no ready pod until a replacement starts%s%s", p.Owner, nor, t.whyNoSurge(p)).
+				t.notice(finding.New(finding.AllReplicas,
+					"%s will have no ready pod until a replacement starts%s%s", p.Owner, nor, t.whyNoSurge(p)).
 					About(p.Object()).WithRemedy("%s", remedy), p)
 			case len(services) > 0:
 				t.notice(finding.New(finding.AllReplicas, "%s will have no ready endpoint after the eviction", text.And(services)).

@@ -32,7 +32,8 @@ func (f *facts) needingRoom() (all []pods.Pod) {
 	for _, t := range f.targets {
 		pinned := slices.DeleteFunc(slices.Clone(f.volumes), func(v volume) bool { return !f.isPinned(v, t) })
 		all = append(all, pods.Where(t.Evicted, func(p pods.Pod) bool {
-			return p.HasController() && p.Owner.Kind != pods.DaemonSet && !p.ServesItsNode() && pods.IsLive(p.Pod) && !pods.IsReleased(p.Pod) &&
+			return p.HasController() && p.Owner.Kind != pods.DaemonSet && !p.ServesItsNode() &&
+				pods.IsLive(p.Pod) && !pods.IsReleased(p.Pod) &&
 				!slices.ContainsFunc(pinned, func(v volume) bool { return v.isUsedBy(p.Pod) })
 		})...)
 	}
@@ -109,8 +110,8 @@ func checkSpread(f *facts, reads *optionalReads) func(*Target) {
 			found := finding.New(finding.TopologySpread, "its topology spread constraint on %s counts the cordoned node, so a replacement "+
 				"can start only when the Node is deleted or back in service", key)
 			if lasts && !t.Temporary {
-				found = finding.New(finding.NoRoom, "its topology spread constraint on %s counts nodes that do not accept it, so a replacement "+
-					"will stay Pending", key)
+				found = finding.New(finding.NoRoom, "its topology spread constraint on %s counts nodes that do not accept it, "+
+					"so a replacement will stay Pending", key)
 			}
 			t.add(found.About(p.Object()).WithRemedy(remedy), p)
 			t.strand(p)

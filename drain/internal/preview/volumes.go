@@ -108,7 +108,8 @@ func (t *Target) strandUsers(v volume) []pods.Pod {
 func checkVolumes(f *facts, _ *optionalReads) func(*Target) {
 	return func(t *Target) {
 		if t.Object == nil {
-			t.add(finding.New(finding.NotChecked, "there is no Node named %s, so the PersistentVolumes that depend on it are unknown", t.Node).
+			t.add(finding.New(finding.NotChecked,
+				"there is no Node named %s, so the PersistentVolumes that depend on it are unknown", t.Node).
 				About("Node " + t.Node).WithRemedy("check the name"))
 			return
 		}
@@ -121,7 +122,8 @@ func checkVolumes(f *facts, _ *optionalReads) func(*Target) {
 			case planned && obstacle == nil:
 			case v.owner == t.Node && v.isClaimed() && !t.Temporary && !slices.ContainsFunc(t.All, v.isEphemeralFor):
 				t.strandUsers(v)
-				t.add(finding.New(finding.DeletedWithNode, "Node %s owns %s%s, so Kubernetes deletes it with the Node", t.Node, v, v.where(t)).
+				t.add(finding.New(finding.DeletedWithNode,
+					"Node %s owns %s%s, so Kubernetes deletes it with the Node", t.Node, v, v.where(t)).
 					About(v.object()).WithRemedy("%scopy its data elsewhere first; to keep the volume, run: %s", t.adviseMove(v),
 					pods.Kubectl("patch", "pv", v.name, "--type=merge", "-p", `{"metadata":{"ownerReferences":null}}`)))
 			case f.isPinned(v, t):
@@ -225,8 +227,9 @@ func checkOtherStorage(f *facts, _ *optionalReads) func(*Target) {
 				if runsHere || slices.ContainsFunc(t.All, v.isUsedBy) {
 					// Its pods can start elsewhere for as long as the node runs, so they are waited for.
 					t.mentioned.Insert(pods.Names(pods.Where(t.Evicted, func(p pods.Pod) bool { return v.isUsedBy(p.Pod) }))...)
-					t.add(finding.New(finding.LastCopy, "%s keeps its volumes on nodes, and cannot be asked whether this one has a last copy",
-						system.name).About("CSIDriver "+system.driver).
+					t.add(finding.New(finding.LastCopy,
+						"%s keeps its volumes on nodes, and cannot be asked whether this one has a last copy", system.name).
+						About("CSIDriver "+system.driver).
 						WithRemedy("make sure that no replica is left on the node (see `%s`), and then accept this", system.command))
 				}
 			}

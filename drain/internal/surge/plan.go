@@ -66,7 +66,8 @@ func NewPlanner(r *pods.Reader, covers map[pods.Controller]pods.Cover) *Planner 
 	return &Planner{
 		Reader: r, covers: covers,
 		policies: api.NewCache(func(namespace string) api.Source[networkPolicy] {
-			return api.NewSource(r.Client, r.NetworkingV1().NetworkPolicies(namespace), func(p *networkingv1.NetworkPolicy) (networkPolicy, bool) {
+			policies := r.NetworkingV1().NetworkPolicies(namespace)
+			return api.NewSource(r.Client, policies, func(p *networkingv1.NetworkPolicy) (networkPolicy, bool) {
 				return networkPolicy{p.Namespace, p.Name, p.Spec}, true
 			})
 		}),
@@ -82,7 +83,8 @@ func NewPlanner(r *pods.Reader, covers map[pods.Controller]pods.Cover) *Planner 
 func Candidates(policy pods.Policy, leaving []pods.Pod) []pods.Pod {
 	return pods.Where(leaving, func(p pods.Pod) bool {
 		allowed := policy.Surge || policy.SafeSurge && !slices.Contains(policy.Stranded, p.Object())
-		return allowed && !policy.NoWait && p.Owner.Kind == pods.Deployment && p.IsReplicated() && pods.IsLive(p.Pod) && !pods.IsReleased(p.Pod)
+		return allowed && !policy.NoWait && p.Owner.Kind == pods.Deployment && p.IsReplicated() &&
+			pods.IsLive(p.Pod) && !pods.IsReleased(p.Pod)
 	})
 }
 

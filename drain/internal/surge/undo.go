@@ -151,7 +151,8 @@ func (h *homecoming) awaitAdoption(ctx context.Context) error {
 		if err == nil {
 			waiting = slices.DeleteFunc(waiting, func(name pods.Name) bool {
 				pod := now.Get(name.Namespace, name.Name)
-				return pod == nil || pod.UID != name.UID || !pods.IsLive(pod) || metav1.GetControllerOfNoCopy(pod) != nil && !pods.IsReleased(pod)
+				return pod == nil || pod.UID != name.UID || !pods.IsLive(pod) ||
+					metav1.GetControllerOfNoCopy(pod) != nil && !pods.IsReleased(pod)
 			})
 		}
 		if len(waiting) == 0 {
