@@ -145,7 +145,9 @@ func (v *survey) lookAhead(ctx context.Context, refusals *problems) {
 
 func drainRequests(targets []*target) (requests []drain.Request) {
 	for _, t := range targets {
-		requests = append(requests, t.drainRequest())
+		req := t.drainRequest()
+		req.NoWait = req.NoWait || !t.will(evicts) // without a drain, nothing waits for unfinished work
+		requests = append(requests, req)
 	}
 	return requests
 }
@@ -179,7 +181,11 @@ func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
 		kept.LeftToDo = all.LeftToDo
 	}
 	for _, f := range all.Findings {
-		if f.Node != "" && t.will(cmp.Or(findingCauses[f.Code], evicts)) {
+		causes := cmp.Or(findingCauses[f.Code], evicts)
+		if f.IsLoss() && causes == evicts && !t.now().WasDrained() { // a pod that no drain takes away ends with its node
+			causes |= wipesHost | deletesNode
+		}
+		if f.Node != "" && t.will(causes) {
 			kept.Findings = append(kept.Findings, f)
 		}
 	}

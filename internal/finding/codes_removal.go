@@ -7,8 +7,7 @@ var removalKinds = []Kind{
 	{"unreachable", Notice, 0, "The Node is unreachable. Its pods may still run after their replacements start."},
 	{"pods-left", Notice, 0, "Pods were still on the Node when a wait ended."},
 	{"pods-returned", Notice, 0, "Pods came back to the Node in spite of the cordon."},
-	{"unplanned-loss", Notice, 0, "A pod arrived after the plan was made and was evicted. It had no controller, or had " +
-		"`emptyDir` data."},
+	{"unplanned-loss", Notice, 0, "A pod arrived after the plan was made and lost its `emptyDir` data."},
 	{NotChecked, Notice, Passes, "A check lacked a permission or got no answer, from the API, etcd or a host. The message " +
 		"says which check."},
 	{"not-drained", Notice, 0, "The tags skip the drain or the wait for volumes. Or a kubelet runs without a Node, so its " +
