@@ -86,7 +86,8 @@ func (c *Client) Workloads(ctx context.Context, req Request) ([]Workload, error)
 //
 // It needs only [Permissions]. If it may also get Deployments and StatefulSets,
 // it notices when one is scaled down or a Deployment is deleted, and stops
-// waiting for the pods that are no longer wanted.
+// waiting for the pods that are no longer wanted. Where it cannot ask, it takes a
+// workload as scaled down once it has had pods, all of them ready, for a minute.
 func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads []Workload) error {
 	if req.Node.Name == "" {
 		return errNoNode
@@ -96,10 +97,14 @@ func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads
 	node := c.nodeSource(req.Node.Name).Watch(ctx, v, nil)
 	r := c.newRecovery(ctx, v, req.expected(workloads))
 	all := slices.SortedFunc(maps.Values(r.workloads), func(a, b Workload) int { return cmp.Compare(a.String(), b.String()) })
-	elsewhere := func(r *pods.Replica) bool { return r.Node != req.Node.Name && r.Release == nil }
+	replaces := func(r *pods.Replica) bool {
+		// The scheduler likes an empty node. A replacement that it puts there moves only when the Node is deleted.
+		hasReturned := r.IgnoresCordon && (req.Skip == nil || !req.Skip.Matches(r.Labels))
+		return (r.Node != req.Node.Name || hasReturned) && r.Release == nil
+	}
 	err := await(ctx, req, v, func() (left []Blocker, _ error) {
 		for _, w := range all {
-			if lacks := r.lacks(ctx, w, elsewhere); lacks != "" {
+			if lacks := r.lacks(ctx, w, replaces); !r.seemsScaledDown(w, replaces) && lacks != "" {
 				left = append(left, Blocker{Workload: w.String(), Cause: CauseReplacement, Detail: lacks})
 			}
 		}
@@ -114,8 +119,13 @@ func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads
 	return err
 }
 
-// scaleInterval is how often a long wait asks whether a workload still wants its pods.
-const scaleInterval = 10 * time.Second
+const (
+	// scaleInterval is how often a long wait asks whether a workload still wants its pods.
+	scaleInterval = 10 * time.Second
+	// creationTime is how long a controller may take to create a pod that it wants.
+	creationTime = time.Minute
+	unknownScale = math.MaxInt32
+)
 
 // recovery follows the pods of some workloads on all nodes.
 type recovery struct {
@@ -123,6 +133,7 @@ type recovery struct {
 	workloads map[pods.Controller]Workload
 	pods      map[string]*api.Mirror[*pods.Replica] // by namespace
 	scales    map[pods.Controller]scale
+	lastBusy  map[pods.Controller]time.Time // when it last had no pod, or one that was not ready
 }
 
 // scale is how many pods a workload was last seen to want.
@@ -133,11 +144,14 @@ type scale struct {
 
 // newRecovery keeps the highest count of a workload that is named twice.
 func (c *Client) newRecovery(ctx context.Context, v *api.View, workloads []Workload) *recovery {
-	r := &recovery{cluster: c.cluster, workloads: map[pods.Controller]Workload{}, scales: map[pods.Controller]scale{}}
+	r := &recovery{
+		cluster: c.cluster, workloads: map[pods.Controller]Workload{},
+		scales: map[pods.Controller]scale{}, lastBusy: map[pods.Controller]time.Time{},
+	}
 	namespaces := sets.New[string]()
 	for _, w := range workloads {
 		w.Ready = max(w.Ready, r.workloads[w.controller()].Ready)
-		r.workloads[w.controller()], r.scales[w.controller()] = w, scale{math.MaxInt32, time.Now()}
+		r.workloads[w.controller()], r.scales[w.controller()] = w, scale{unknownScale, time.Now()}
 		namespaces.Insert(w.Namespace)
 	}
 	r.pods = c.replicas.Share(ctx, v, c.cluster.ReplicasIn, namespaces.UnsortedList()...)
@@ -174,6 +188,16 @@ func (r *recovery) lacks(ctx context.Context, w Workload, counts func(*pods.Repl
 		return fmt.Sprintf("%d of %d pods are ready; %s", ready, needed, slices.Min(troubles))
 	}
 	return fmt.Sprintf("%d of %d pods are ready", ready, needed)
+}
+
+// seemsScaledDown is for a workload whose replicas cannot be read, for lack of a permission or because of its kind.
+func (r *recovery) seemsScaledDown(w Workload, counts func(*pods.Replica) bool) bool {
+	owner, replicas := w.controller(), r.replicasOf(w)
+	isBusy := len(replicas) == 0 || slices.ContainsFunc(replicas, func(r *pods.Replica) bool { return !r.Ready || !counts(r) })
+	if isBusy || !r.pods[w.Namespace].IsFresh() || r.lastBusy[owner].IsZero() {
+		r.lastBusy[owner] = time.Now()
+	}
+	return r.scales[owner].wanted == unknownScale && time.Since(r.lastBusy[owner]) >= creationTime
 }
 
 // wantedBy returns the workload's replicas, or what was last known if it gets no answer.

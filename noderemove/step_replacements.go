@@ -46,5 +46,9 @@ func (s *replacementsStep) act(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("%w; fix that and run again, or undo the removal, "+
 			"or go on without them with wait_for_replacements=false", err)
 	}
-	return text.Count(len(workloads), "workload") + " ready", err
+	if err != nil {
+		return "", err
+	}
+	// The Node may stay drained for weeks, and its removal must not wait for counts as old as that.
+	return text.Count(len(workloads), "workload") + " ready", s.node.ForgetWorkloads(ctx)
 }

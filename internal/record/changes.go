@@ -194,6 +194,14 @@ func SetWorkloads[Workload any](ctx context.Context, k *Keeper, workloads []Work
 	})
 }
 
+// ForgetWorkloads comes once their pods have been replaced.
+func (k *Keeper) ForgetWorkloads(ctx context.Context) error {
+	return k.edit(ctx, func(node *corev1.Node, _ *Record) error {
+		delete(node.Annotations, workloadsAnnotation)
+		return nil
+	})
+}
+
 // Forget ends an undo. It removes the label and the annotations, but keeps the record of a taint that
 // has stayed, so that a later undo removes it.
 func (k *Keeper) Forget(ctx context.Context) error {

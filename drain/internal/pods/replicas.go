@@ -30,6 +30,7 @@ type Replica struct {
 	Release       *Release // nil unless a surge has released it
 	Cost          string   // its pod-deletion-cost
 	HasRun        bool     // one of its containers has started
+	IgnoresCordon bool
 	Ready         bool
 	ReadySince    time.Time
 	Trouble       string // why it is not ready
@@ -44,7 +45,7 @@ func newReplica(pod *corev1.Pod) (*Replica, bool) {
 	r := &Replica{
 		Name: NameOf(pod), Owner: ControllerOf(pod), Node: pod.Spec.NodeName, Labels: pod.Labels,
 		Created: pod.CreationTimestamp.Time, Release: ReleaseOf(pod), Cost: pod.Annotations[corev1.PodDeletionCost],
-		HasRun: pod.Status.Phase == corev1.PodRunning, Trouble: "is not ready",
+		HasRun: pod.Status.Phase == corev1.PodRunning, IgnoresCordon: ToleratesCordon(pod), Trouble: "is not ready",
 	}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		r.ControllerUID = owner.UID

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
@@ -38,6 +40,17 @@ func (t *Target) notice(f finding.Finding, p pods.Pod) {
 func (t *Target) strand(p pods.Pod) {
 	if p.IsReplicated() && !slices.Contains(t.Stranded, p.Object()) {
 		t.Stranded = append(t.Stranded, p.Object())
+	}
+}
+
+// shareStranded keeps one target from waiting for the pods that another strands.
+func (f *facts) shareStranded() {
+	all := sets.New[string]()
+	for _, t := range f.targets {
+		all.Insert(t.Stranded...)
+	}
+	for _, t := range f.targets {
+		t.Stranded = sets.List(all)
 	}
 }
 

@@ -59,6 +59,7 @@ func Run(ctx context.Context, r *pods.Reader, in Input) ([]*Target, []finding.Sk
 	}
 	skipped := reads.wait()
 	judge(losses)
+	f.shareStranded()
 	if !in.OnlyLosses {
 		// Whether a pod surges depends on the losses, and the notices depend on that.
 		err = f.planSurges(ctx)
