@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -269,10 +268,10 @@ func (p *plan) firewallAction() string {
 func (p *plan) firewallCalls() []call {
 	var calls []call
 	fw := p.facts.firewall
+	if p.options.chosen(tagIPTables) && fw.guardsLoopback() {
+		calls = append(calls, call{"close_loopback"})
+	}
 	for _, set := range fw.rulesets {
-		if set.tag() == tagIPTables && p.options.chosen(tagIPTables) && strings.Contains(set.withoutCluster(), "-X KUBE-FIREWALL\n") {
-			calls = append(calls, call{"close_loopback"})
-		}
 		restore := call{"restore_rules", set.tool, set.withoutCluster(), "--noflush"}
 		if p.flushes() {
 			restore = call{"restore_rules", set.tool, set.flushed()}

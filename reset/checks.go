@@ -112,7 +112,7 @@ func (p *plan) checkNotShared(t target) error {
 		return nil
 	}
 	// A mount below another target is unmounted, not entered.
-	if slices.ContainsFunc(reals(p.targets), func(dir string) bool { return isBelow(holder.point, dir) }) {
+	if isBelowAny(holder.point, reals(p.targets)) {
 		return nil
 	}
 	return refuse(t.path, "%s is on a network mount (%s at %s): unmount it, or add it to reset_keep_paths",

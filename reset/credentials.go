@@ -89,12 +89,12 @@ func (p *plan) searchPlaces(names map[string][]string) map[string]place {
 	return places
 }
 
-// staticPodCredentials leaves out etcd's pod, which may be another cluster's. Its certificates show whose its keys are.
+// staticPodCredentials leaves out the pod of an etcd that stays.
 func (p *plan) staticPodCredentials(names map[string][]string) (files []string) {
 	for _, dir := range expand("{config}/manifests", names) {
 		dir = p.search(dir)
 		for manifest, found := range p.facts.found {
-			if path.Dir(manifest) != dir || path.Base(manifest) == "etcd.yaml" {
+			if path.Dir(manifest) != dir || path.Base(manifest) == "etcd.yaml" && p.etcd.podStays {
 				continue
 			}
 			named, _ := podPaths(found.text, credentialFlags) // the kubelet cannot run a broken manifest either
@@ -131,16 +131,21 @@ func (p *plan) chooseCredentials(names map[string][]string) {
 	for _, file := range slices.Sorted(maps.Keys(p.facts.found)) {
 		found := p.facts.found[file]
 		at, searched := placeOf(file, places)
-		if !searched || found.unread == unreadLink && !at.ofUser {
+		if !searched {
+			continue
+		}
+		if found.unread == unreadLink && !at.ofUser {
+			p.noteLink(file, places)
 			continue
 		}
 		_, claimed := p.claims(file)
 		obstacle := p.obstacleTo(file, at, protected)
 		doomed := claimed && obstacle == ""
 		v := judge.judge(file, found, at, doomed)
-		switch {
-		case v.doubt != "" && !doomed:
+		if v.doubt != "" && !doomed {
 			p.noteUnread(file, v.doubt)
+		}
+		switch {
 		case !v.ours, slices.Contains(cas, file): // the CA goes last, even if its file has the key too
 		case obstacle != "":
 			p.noteCredential(file, obstacle)
@@ -174,12 +179,25 @@ func (p *plan) obstacleTo(file string, at place, protected []location) string {
 		return "it is on the network mount " + holder.point + ", which other machines may use"
 	case holder.readOnly:
 		return holder.point + " is mounted read-only"
-	case holder != mounts.holder(at.real) || holder.point == file:
+	case holder != mounts.holder(at.real) || holder.point == file || isBelowAny(holder.point, reals(p.targets)):
 		return "it is on the mount " + holder.point
 	case isSystemPath(file):
 		return "it is among the system's files"
 	}
 	return ""
+}
+
+// noteLink names where a link in one of the cluster's directories leads, unless the reset looks there anyway.
+func (p *plan) noteLink(link string, places map[string]place) {
+	if p.facts.searched[link] != "" || matchesAny(path.Base(link), "kubelet-*-current.pem") {
+		return // every node has these, so asking would cost every reset a round trip
+	}
+	to := p.trace(link).real
+	_, searched := placeOf(to, places)
+	_, claimed := p.claims(to)
+	if to != "" && !searched && !claimed {
+		p.noteUnread(to, "the link "+link+" leads to it")
+	}
 }
 
 func (p *plan) noteCredential(file, reason string) {

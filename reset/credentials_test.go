@@ -251,3 +251,65 @@ func TestOnlyTheKubesprayProfileFlushesTheFirewallAndOnlyIfAsked(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileThatMayOpenTheClusterIsNamed(t *testing.T) {
+	const entries = "contexts:\n- {name: c, context: {cluster: c, user: u}}\n" +
+		"clusters:\n- {name: c, cluster: {%s}}\nusers:\n- {name: u, user: {%s}}"
+	ourCA := "certificate-authority-data: " + encode(admin.CA)
+	for name, c := range map[string]struct{ file, text, finding string }{
+		"a token for a server that is not verified": {
+			annsConfig, fmt.Sprintf(entries, "insecure-skip-tls-verify: true", "token: abc"), "which cluster its context c",
+		},
+		"certificates that are not embedded": {
+			annsConfig, fmt.Sprintf(entries, "certificate-authority: /srv/ca.crt", "client-certificate: /srv/a.crt, client-key: /srv/a.key"),
+			"which cluster its context c",
+		},
+		"a kubeconfig appended to another cluster's": {annsConfig, kubeconfig("theirs") + kubeconfig("ours"), "several kubeconfigs"},
+		"another cluster's appended to a kubeconfig": {annsConfig, kubeconfig("ours") + kubeconfig("theirs"), "several kubeconfigs"},
+		"a service account's token":                  {"/home/ann/.kube/token", "eyJhIjoxfQ.eyJiIjoyfQ.c2ln\n", "which cluster"},
+		"a bootstrap token on its own":               {"/home/ann/.kube/join", "abcdef.0123456789abcdef\n", "which cluster"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := member(map[string]string{c.file: c.text}).plan(t, everything)
+			wantErased(t, p, false, c.file)
+			wantMention(t, p.warnings(), c.finding)
+		})
+	}
+	t.Run("the token file of a user that is removed", func(t *testing.T) {
+		p := member(map[string]string{annsConfig: fmt.Sprintf(entries, ourCA, "tokenFile: /srv/token")}).plan(t, everything)
+		wantMention(t, p.followUps, "/srv/token")
+	})
+	t.Run("where a link in the cluster's directory leads", func(t *testing.T) {
+		m := member(map[string]string{"/srv/k8s/admin.conf": kubeconfig("ours"), "/etc/kubernetes/ssl/sa.key": string(admin.Key)})
+		m.links["/etc/kubernetes/admin.conf"], m.links["/etc/kubernetes/sa.pem"] = "/srv/k8s/admin.conf", "/etc/kubernetes/ssl/sa.key"
+		warnings := m.plan(t, everything).warnings()
+		if wantMention(t, warnings, "/srv/k8s/admin.conf"); len(warnings) != 1 {
+			t.Errorf("findings: %q", warnings)
+		}
+	})
+	t.Run("a key on a disk that is unmounted before the keys are erased", func(t *testing.T) {
+		const key = "/etc/kubernetes/ssl/apiserver.key"
+		m := member(map[string]string{key: string(admin.Key), "/etc/kubernetes/ssl/apiserver.crt": string(admin.Cert)})
+		m.mounts = []string{"1 8:2 / /etc/kubernetes/ssl ext4"}
+		wantMention(t, m.plan(t, everything).followUps, key)
+	})
+}
+
+func TestAnotherClusterStaysAlthoughItsContextNamesThisClustersUser(t *testing.T) {
+	// Merging two of kubeadm's kubeconfigs does this, since both users are kubernetes-admin.
+	merged := strings.Replace(kubeconfig("ours", "theirs"), "user: theirs}", "user: ours}", 1)
+	p := member(map[string]string{annsConfig: merged}).plan(t, everything)
+	rest, err := clientcmd.Load(p.credentials[0].rest)
+	if err != nil || rest.Clusters["theirs"] == nil || rest.AuthInfos["theirs"] == nil || rest.AuthInfos["ours"] != nil {
+		t.Errorf("%v; the rest is\n%s", err, p.credentials[0].rest)
+	}
+}
+
+func TestTheKeysThatEtcdsPodNamesGoOnlyWithThatEtcd(t *testing.T) {
+	const key = "/srv/etcd/peer.key"
+	m := machine{files: map[string]string{key: string(admin.Key), "/etc/kubernetes/manifests/etcd.yaml": strings.Replace(
+		staticPod("--peer-key-file", key), "[x,", "[etcd, --data-dir=/var/lib/etcd, --cert-file=/etc/kubernetes/pki/etcd/server.crt,", 1)}}
+	for _, wipe := range []bool{true, false} {
+		wantErased(t, m.plan(t, Request{WipeEtcd: wipe}), wipe, key)
+	}
+}

@@ -40,6 +40,10 @@ func isInsideAny(p string, dirs []string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return isInside(p, dir) })
 }
 
+func isBelowAny(p string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return isBelow(p, dir) })
+}
+
 // checkSpelling accepts a path that means the same wherever it is read. After a link, ".." does not.
 func checkSpelling(name, p string) error {
 	switch {

@@ -80,8 +80,8 @@ func (p *plan) noteWhatIsKept() {
 }
 
 func (p *plan) noteFirewall() {
-	const calicoStays = "Calico's rules are kept in %s, because the policy is DROP and SSH access may depend on them"
-	const remedy = "allow SSH with a rule of your own, then reboot the host"
+	const calicoStays = "Calico's rules are kept in %s, because they protect the host itself, and SSH access may depend on them"
+	const remedy = "give the host a firewall of its own that allows SSH, then reboot it"
 	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
 		if !p.flushes() && p.options.chosen(set.tag()) && slices.ContainsFunc(set.tables, (*ruleTable).guardsLogin) {
@@ -91,7 +91,7 @@ func (p *plan) noteFirewall() {
 	for _, t := range fw.nftOnly {
 		switch name := "nftables table " + t.family + " " + t.name; {
 		case !p.options.chosen(t.tag()):
-		case t.guardsLogin():
+		case t.guardsLogin:
 			p.note(codeRulesStay, name, remedy, calicoStays, name)
 		case p.flushes():
 			p.note(codeRulesStay, name, "flush it with nft if you do not need its other rules",

@@ -26,6 +26,20 @@ type firewall struct {
 	unread []string
 }
 
+// guardsLoopback reports whether the host has the chain that keeps the network away from 127.0.0.1.
+func (fw *firewall) guardsLoopback() bool {
+	var chains []string
+	for _, set := range fw.rulesets {
+		for _, t := range set.tables {
+			chains = append(chains, t.chains...)
+		}
+	}
+	for _, t := range fw.nftOnly {
+		chains = append(chains, t.chains...)
+	}
+	return slices.Contains(chains, "KUBE-FIREWALL")
+}
+
 type nftable struct{ family, name string }
 
 func parseNFTables(listing string) []nftable {
@@ -50,11 +64,10 @@ type ruleset struct {
 }
 
 type ruleTable struct {
-	name     string
-	builtIn  []string
-	chains   []string
-	rules    []string
-	dropping bool // by policy, on the way in or out
+	name    string
+	builtIn []string
+	chains  []string
+	rules   []string
 }
 
 func parseRuleset(tool, saved string) ruleset {
@@ -72,7 +85,6 @@ func parseRuleset(tool, saved string) ruleset {
 			table.chains = append(table.chains, fields[0][1:])
 		case line[0] == ':':
 			table.builtIn = append(table.builtIn, fields[0][1:])
-			table.dropping = table.dropping || fields[1] != "ACCEPT" && fields[0] != ":FORWARD"
 		}
 	}
 	return set
@@ -83,10 +95,10 @@ func (s ruleset) tag() string {
 	return tag
 }
 
-// guardsLogin reports whether Calico's rules for the host itself may be all that lets SSH past a
-// policy of DROP.
+// guardsLogin reports whether Calico has rules for the host itself. They may be its only firewall, or
+// all that lets SSH past its own.
 func (t *ruleTable) guardsLogin() bool {
-	return t.dropping && slices.ContainsFunc(t.rules, func(rule string) bool { return strings.HasSuffix(rule, "-j cali-failsafe-in") })
+	return slices.ContainsFunc(t.rules, func(rule string) bool { return strings.HasSuffix(rule, "-j cali-failsafe-in") })
 }
 
 // clusterChains are the chains that a reset without a flush takes away.

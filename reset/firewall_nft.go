@@ -12,7 +12,6 @@ var (
 	nftComment = regexp.MustCompile(`comment ("[^"]*")`)
 	nftQuoted  = regexp.MustCompile(`"[^"]*"`)
 	nftHandle  = regexp.MustCompile(` # handle (\d+)$`)
-	nftDrops   = regexp.MustCompile(`hook (input|output) .*policy drop`)
 )
 
 // nftOnlyTable is one of iptables' tables as nft lists it. A pod with a newer iptables than the
@@ -21,8 +20,9 @@ type nftOnlyTable struct {
 	nftable
 	chains []string
 	// rules are the cluster's rules in the host's chains, each as "CHAIN handle N".
-	rules              []string
-	dropping, failsafe bool
+	rules []string
+	// guardsLogin is as for a ruleTable.
+	guardsLogin bool
 }
 
 // addNFTRules reads nft -a list ruleset, and keeps the tables that iptables has not shown.
@@ -41,8 +41,7 @@ func (fw *firewall) addNFTRules(family, listing string) {
 		}
 		t := &tables[len(tables)-1]
 		jump, comment := nftJump.FindStringSubmatch(nftQuoted.ReplaceAllString(line, "")), nftComment.FindStringSubmatch(line)
-		t.dropping = t.dropping || nftDrops.MatchString(line)
-		t.failsafe = t.failsafe || jump != nil && jump[1] == "cali-failsafe-in"
+		t.guardsLogin = t.guardsLogin || jump != nil && jump[1] == "cali-failsafe-in"
 		switch handle := nftHandle.FindStringSubmatch(line); {
 		case words[0] == "chain":
 			if chain = words[1]; clusterChain.MatchString(chain) {
@@ -67,11 +66,9 @@ func (fw *firewall) shows(t nftable) bool {
 	})
 }
 
-func (t nftOnlyTable) guardsLogin() bool { return t.dropping && t.failsafe }
-
 // withoutCluster is input for nft that deletes only what is the cluster's.
 func (t nftOnlyTable) withoutCluster() string {
-	if t.guardsLogin() {
+	if t.guardsLogin {
 		return ""
 	}
 	table := fmt.Sprintf(" %s %s ", t.family, t.name)

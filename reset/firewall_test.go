@@ -46,13 +46,37 @@ func TestAFlushOpensADropPolicyInTheSameStep(t *testing.T) {
 	}
 }
 
-func TestCalicoRulesThatMayLetSSHInStay(t *testing.T) {
-	rules := "*filter\n:INPUT DROP [0:0]\n:cali-failsafe-in - [0:0]\n-A cali-fh-eth0 -j cali-failsafe-in\nCOMMIT"
-	p := machine{more: []record{rec("rules", "iptables", rules)}}.plan(t, Request{})
-	if len(p.leftovers) > 0 || len(p.firewallCalls()) > 1 {
-		t.Errorf("the rules are taken away, or count as leftovers: %q", p.leftovers)
+func TestCalicosRulesForTheHostItselfStay(t *testing.T) {
+	for role, own := range map[string]string{
+		"let SSH past a policy": ":INPUT DROP [0:0]",
+		"let SSH past a rule":   ":INPUT ACCEPT [0:0]\n-A INPUT -j DROP",
+		"are its only firewall": ":INPUT ACCEPT [0:0]",
+	} {
+		rules := "*filter\n" + own + "\n:cali-failsafe-in - [0:0]\n-A cali-fh-eth0 -j cali-failsafe-in\n-A cali-fh-eth0 -j DROP\nCOMMIT"
+		p := machine{more: []record{rec("rules", "iptables", rules)}}.plan(t, Request{})
+		if len(p.leftovers) > 0 || len(p.firewallCalls()) > 1 {
+			t.Errorf("rules that %s are taken away, or count as leftovers: %q", role, p.leftovers)
+		}
+		wantMention(t, p.warnings(), "Calico's rules are kept")
 	}
-	wantMention(t, p.warnings(), "Calico's rules are kept")
+}
+
+func TestLoopbackIsClosedBeforeTheChainThatGuardsItGoes(t *testing.T) {
+	withCalico := strings.Replace(savedRules, "COMMIT", "-A cali-fh-eth0 -j cali-failsafe-in\nCOMMIT", 1)
+	for name, c := range map[string]struct {
+		rules record
+		flush bool
+	}{
+		"with iptables":             {rules: rec("rules", "iptables", savedRules)},
+		"with nft":                  {rules: rec("nft-rules", "ip", "table ip filter { # handle 1\nchain KUBE-FIREWALL { # handle 1\n}\n}")},
+		"in a flush, beside Calico": {rules: rec("rules", "iptables", withCalico), flush: true},
+	} {
+		req := Request{Options: Options{Profile: ProfileKubespray, FlushFirewall: c.flush}}
+		calls := machine{more: []record{c.rules}}.plan(t, req).firewallCalls()
+		if calls[0][0] != "close_loopback" {
+			t.Errorf("%s: the first call is %s", name, calls[0][0])
+		}
+	}
 }
 
 func TestTagsChooseTheFirewallsFamily(t *testing.T) {

@@ -110,6 +110,11 @@ func (m machine) answer(c call) []record {
 				records = append(records, rec("file", file, text, "", "1"))
 			}
 		}
+		for link := range m.links {
+			if isBelow(link, at) {
+				records = append(records, rec("file", link, "", unreadLink))
+			}
+		}
 		return records
 	case "show_kube_dirs":
 		var records []record

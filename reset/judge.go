@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"maps"
@@ -20,7 +21,8 @@ const kubespraySecrets = `*cloud_config* *cloud-config* cloud.conf *.token known
 var (
 	kubeconfigText = regexp.MustCompile(`(?m)^clusters:|"clusters"\s*:`)
 	privateKeyText = regexp.MustCompile(`(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----`)
-	secretText     = regexp.MustCompile(`(?m)^kind: *"?Secret\b`)
+	// secretText is a Secret's manifest, a service account's token, or a bootstrap token on its own.
+	secretText = regexp.MustCompile(`(?m)^kind: *"?Secret\b|\beyJ[\w-]+\.eyJ[\w-]+\.|^[a-z0-9]{6}\.[a-z0-9]{16}\s*$`)
 	// clusterSecretText is a bootstrap token, the key of kubeadm's uploaded certificates, or the keys that encrypt etcd's data.
 	clusterSecretText = regexp.MustCompile(`[Tt]oken.*\b[a-z0-9]{6}\.[a-z0-9]{16}\b|certificateKey"?: *"?[0-9a-f]{64}|` +
 		`(?m:^\W*kind"?: *"?EncryptionConfig)`)
@@ -39,10 +41,10 @@ type judge struct {
 // verdict is what a file is. The zero value is a file that has nothing to do with the cluster.
 type verdict struct {
 	ours bool
-	// rest is what must stay of a kubeconfig, and keyFiles are the keys that its removed users name.
+	// rest is what must stay of a kubeconfig, and keyFiles are the keys and tokens that its removed users name.
 	rest     []byte
 	keyFiles []string
-	// doubt says why the file could not be judged.
+	// doubt says why the file, or what stays of it, could not be judged.
 	doubt string
 }
 
@@ -130,24 +132,34 @@ func (j judge) kubeconfig(file, text string) verdict {
 	if err != nil { // its message may quote a key
 		return verdict{doubt: "it is not a valid kubeconfig"}
 	}
+	if strings.Count("\n"+text, "\nclusters:") > 1 { // only one of them has been loaded
+		return verdict{doubt: "it is several kubeconfigs, one after another"}
+	}
 	var v verdict
 	clusters, users := map[string]bool{}, map[string]bool{}
+	hasCA, isUnproved := map[string]bool{}, map[string]bool{}
 	for name, c := range config.Clusters {
 		caFile := besides(file, c.CertificateAuthority)
-		clusters[name] = slices.Contains(j.caFiles, caFile) || holdsCA(j.kubeCA, string(c.CertificateAuthorityData)+j.found[caFile].text)
+		ca := string(c.CertificateAuthorityData) + j.found[caFile].text
+		clusters[name], hasCA[name] = slices.Contains(j.caFiles, caFile) || holdsCA(j.kubeCA, ca), ca != ""
 	}
 	for name, u := range config.AuthInfos {
 		c := parseCertificate(string(u.ClientCertificateData) + j.found[besides(file, u.ClientCertificate)].text)
 		users[name] = c != nil && issuedByAny(c, j.issuers)
+		isUnproved[name] = c == nil && u.Token+u.TokenFile+u.Password+u.ClientKey+string(u.ClientKeyData) != ""
 	}
 	removed := maps.Clone(config.Contexts)
 	maps.DeleteFunc(config.Contexts, func(_ string, c *api.Context) bool { return clusters[c.Cluster] || users[c.AuthInfo] })
 	maps.DeleteFunc(removed, func(name string, _ *api.Context) bool { return config.Contexts[name] != nil })
 	for _, c := range removed {
-		clusters[c.Cluster], users[c.AuthInfo] = true, true
+		clusters[c.Cluster], users[c.AuthInfo] = clusters[c.Cluster] || !hasCA[c.Cluster], true
 	}
-	for _, c := range config.Contexts {
+	for _, name := range slices.Sorted(maps.Keys(config.Contexts)) {
+		c := config.Contexts[name]
 		clusters[c.Cluster], users[c.AuthInfo] = false, false
+		if !hasCA[c.Cluster] && isUnproved[c.AuthInfo] {
+			v.doubt = "nothing shows which cluster its context " + name + " opens"
+		}
 	}
 	before := len(config.Clusters) + len(config.AuthInfos)
 	maps.DeleteFunc(config.Clusters, func(name string, _ *api.Cluster) bool { return clusters[name] })
@@ -155,7 +167,7 @@ func (j judge) kubeconfig(file, text string) verdict {
 		if !users[name] {
 			continue
 		}
-		if key := config.AuthInfos[name].ClientKey; key != "" {
+		if key := cmp.Or(config.AuthInfos[name].ClientKey, config.AuthInfos[name].TokenFile); key != "" {
 			v.keyFiles = append(v.keyFiles, besides(file, key))
 		}
 		delete(config.AuthInfos, name)

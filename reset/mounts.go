@@ -125,7 +125,7 @@ func (t *mountTable) under(dirs, spared []string) []*mount {
 			if isInsideAny(m.point, spared) || !inside && !isInsideAny(m.point, dirs) && slices.ContainsFunc(kept, on.isInside) {
 				continue
 			}
-			hit := inside || slices.ContainsFunc(dirs, func(dir string) bool { return isBelow(m.point, dir) }) ||
+			hit := inside || isBelowAny(m.point, dirs) ||
 				slices.ContainsFunc(toDelete, func(dir location) bool { return on != dir && on.isInside(dir) })
 			if hit {
 				found = append(found, m)

@@ -88,7 +88,7 @@ func (p *plan) spareHolders() {
 	holders := map[string]bool{}
 	for _, kept := range p.kept {
 		point := p.facts.mounts.holder(kept).point
-		if !holders[point] && point != kept && slices.ContainsFunc(all, func(dir string) bool { return isBelow(point, dir) }) {
+		if !holders[point] && point != kept && isBelowAny(point, all) {
 			holders[point] = true
 			p.spare(point)
 		}
@@ -102,7 +102,7 @@ func (p *plan) spareReadOnly() {
 	paths := map[string][]string{}
 	for _, t := range p.targets {
 		holder := p.facts.mounts.holder(t.real)
-		if t.present && holder.readOnly && !slices.ContainsFunc(all, func(dir string) bool { return isBelow(holder.point, dir) }) {
+		if t.present && holder.readOnly && !isBelowAny(holder.point, all) {
 			if paths[holder.point] == nil {
 				points = append(points, holder.point)
 			}

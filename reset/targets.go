@@ -202,7 +202,7 @@ func (p *plan) findOwnMounts() {
 	all := reals(p.targets)
 	var targets []target
 	for _, t := range p.targets {
-		nested := slices.ContainsFunc(all, func(dir string) bool { return isBelow(t.real, dir) })
+		nested := isBelowAny(t.real, all)
 		if !nested && p.facts.mounts.holder(t.real).point == t.real {
 			if t.shape == shapeFile {
 				p.strangers = append(p.strangers, t)

@@ -61,7 +61,8 @@ delete_bird_routes() {
 
 # kube-proxy lets packets from the network reach 127.0.0.1, and only its chain KUBE-FIREWALL stops them.
 close_loopback() {
-  grep -rqs '^[^#]*route_localnet' /etc/sysctl.conf /etc/sysctl.d || echo 0 2>/dev/null >/proc/sys/net/ipv4/conf/all/route_localnet || :
+  grep -RqsE '^[^#;]*(all|\*)[./]route_localnet *= *1' /etc/sysctl.conf /etc/sysctl.d ||
+    echo 0 2>/dev/null >/proc/sys/net/ipv4/conf/all/route_localnet || :
 }
 
 # restore_rules TOOL RULES OPTION...: each table changes in one step.

@@ -123,6 +123,16 @@ iptables -N KUBE-FIREWALL; iptables -I INPUT -j KUBE-FIREWALL; echo 1 >/proc/sys
 		w.reset(w.request(kubespray))
 		w.sh(`iptables -S | cmp - /tmp/own; grep -qx 0 /proc/sys/net/ipv4/conf/all/route_localnet`)
 	})
+	for setting, want := range map[string]string{
+		"all.route_localnet = 0": "0", "eth9.route_localnet=1": "0", "all.route_localnet = 1": "1",
+	} {
+		onThrowaway(t, "the host's own setting "+setting, func(w *worker) {
+			w.sh(`mkdir -p /etc/sysctl.d; echo 'net.ipv4.conf.` + setting + `' >/etc/sysctl.d/own.conf
+iptables -N KUBE-FIREWALL; echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet`)
+			w.reset(w.request(kubeadm))
+			w.sh(`grep -qx ` + want + ` /proc/sys/net/ipv4/conf/all/route_localnet`)
+		})
+	}
 	onThrowaway(t, "helm and kubectl on a worker, and other tools' settings beside CRI-O's", func(w *worker) {
 		w.sh(`put /usr/local/bin/{helm,kubectl} /etc/containers/{policy.json,registries.conf,certs.d/own/ca.crt}`)
 		req := w.request(kubespray)
