@@ -234,6 +234,10 @@ func (p *Planner) hasMoved(g *group, saved *corev1.PersistentVolume) bool {
 		slices.ContainsFunc(p.volumes, func(pv *corev1.PersistentVolume) bool { return pv.Name == saved.Name && hasLeft(pv, g.from) })
 }
 
+// sharedFileSystems are named as by stat -f, to which all that use FUSE look alike. On one of these,
+// the path on the new host may be the original itself.
+var sharedFileSystems = strings.Fields(`nfs cifs smb smb2 ceph lustre gpfs fuse fuseblk gfs/gfs2 ocfs2 fhgfs panfs afs k-afs v9fs vboxsf`)
+
 // examine looks at all that does not depend on the new Node.
 func (p *Planner) examine(ctx context.Context, g *group) error {
 	g.originals = map[string]inspection{}
@@ -252,8 +256,8 @@ func (p *Planner) examine(ctx context.Context, g *group) error {
 			return err
 		case !original.isDirectory:
 			return staysBecause("%s is not a directory on %s", pathOf(pv), g.from.Name)
-		case slices.Contains([]string{"nfs", "cifs", "smb2", "ceph", "lustre", "gpfs"}, original.fileSystem):
-			return staysBecause("%s is on a network file system (%s)", pathOf(pv), original.fileSystem)
+		case slices.Contains(sharedFileSystems, original.fileSystem):
+			return staysBecause("%s is on a file system that other hosts may share (%s)", pathOf(pv), original.fileSystem)
 		case original.nestedMount != "":
 			return fmt.Errorf("%s on %s has a mount inside it, at %s; unmount that first", pathOf(pv), g.from.Name, original.nestedMount)
 		case original.used.inodes > mostFiles:

@@ -181,6 +181,13 @@ func TestVolumeThatCannotMoveStaysWithTheReason(t *testing.T) {
 			w.Host("w1").ChangeDisk(func(d *simcluster.Disk) { d.Mounts = []string{"/data/data"} })
 			w.addApp("pg", "data")
 		},
+		"that other hosts may share (fuseblk)": func(w *world) { // as GlusterFS is
+			w.addWith(func(pv *corev1.PersistentVolume) { pv.Spec.NodeAffinity = nil })
+			for _, host := range []string{"w1", "w2", "w3"} {
+				files := w.Host("w1").Directory("/data/data")
+				w.Host(host).ChangeDisk(func(d *simcluster.Disk) { d.FileSystem, d.Directories["/data/data"] = "fuseblk", files })
+			}
+		},
 		"w1 is not Ready":        func(w *world) { w.addApp("pg", "data"); w.Host("w1").PowerOff() },
 		"is not to be evicted":   func(w *world) { w.planner.Skip = labels.Everything(); w.addApp("pg", "data") },
 		"belongs to a DaemonSet": func(w *world) { w.changePod(func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = "DaemonSet" }) },

@@ -27,6 +27,8 @@ type Directory map[string]string
 type Disk struct {
 	Directories map[string]Directory
 	Mounts      []string
+	// FileSystem is the type as stat -f names it. It is ext4's if it is empty.
+	FileSystem string
 	// FreeBytes and FreeInodes are plenty if they are zero.
 	FreeBytes, FreeInodes int
 	// Fills makes a copy fail after its first file. Corrupts changes a byte of each copied file.
@@ -143,8 +145,8 @@ func (m moveCommand) run() (out string, err error) {
 
 func (m moveCommand) inspect(dir Directory, state string) string {
 	const plenty = 1 << 30
-	out := fmt.Sprintf("state %s\nspace 1 %d %d %[2]d %[4]d ext4\ndevice 1\nkubelet 2\n",
-		state, plenty, cmp.Or(m.disk.FreeBytes, plenty), cmp.Or(m.disk.FreeInodes, plenty))
+	out := fmt.Sprintf("state %s\nspace 1 %d %d %[2]d %[4]d %s\ndevice 1\nkubelet 2\n",
+		state, plenty, cmp.Or(m.disk.FreeBytes, plenty), cmp.Or(m.disk.FreeInodes, plenty), cmp.Or(m.disk.FileSystem, "ext4"))
 	if dir != nil {
 		out += "directory yes\n"
 	}
