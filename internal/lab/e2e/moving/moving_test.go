@@ -207,6 +207,18 @@ func TestDatabaseKeepsEveryAcknowledgedRow(t *testing.T) {
 		}
 	}
 	run("without the option it is refused", 0, func(s scene) { s.WantExit(s.command(s.node), 3, "last-copy", "--move-volumes") })
+	run("a gate holds a pool of two", 2, func(s scene) { s.gateHoldsAPool(workers[2]) })
+	killed := func(phase string, kill func(scene)) {
+		run("killed "+phase, 1, func(s scene) {
+			kill(s)
+			s.WantExit(s.command(s.node, "--move-volumes"), 0, dataPath)
+			s.wantMovedTo(s.next)
+		})
+	}
+	killed("in the first pass", func(s scene) { s.killAfterWords("pg-data: copying") })
+	killed("in the eviction", func(s scene) { s.killAfterWords("move: evicting") })
+	killed("in the last pass", func(s scene) { s.killAfterWords("move: evicting", "pg-wal: copying") })
+	killed("with one volume moved and one missing", func(s scene) { s.killWhenVolumeIs("pg-wal", watch.Deleted) })
 	run("the new host's disk fills in the last pass", 0, scene.fillTheDiskDuringThePause)
 	run("the new host loses power", 0, func(s scene) { s.cutPowerDuringTheCopy(s.next) })
 	run("the old host loses power", 0, func(s scene) { s.cutPowerDuringTheCopy(s.node) })
@@ -214,21 +226,5 @@ func TestDatabaseKeepsEveryAcknowledgedRow(t *testing.T) {
 		s.killWhenVolumeIs("pg-data", watch.Deleted)
 		s.wantUndoToRestoreEverything()
 	})
-	run("a gate holds a pool of two", 2, func(s scene) { s.gateHoldsAPool(workers[2]) })
-	for _, phase := range []struct {
-		name string
-		kill func(scene)
-	}{
-		{"in the first pass", func(s scene) { s.killAfterWords("pg-data: copying") }},
-		{"in the eviction", func(s scene) { s.killAfterWords("move: evicting") }},
-		{"in the last pass", func(s scene) { s.killAfterWords("move: evicting", "pg-wal: copying") }},
-		{"with one volume moved and one missing", func(s scene) { s.killWhenVolumeIs("pg-wal", watch.Deleted) }},
-		{"before the pod is ready", func(s scene) { s.killWhenVolumeIs("pg-wal", watch.Added) }},
-	} {
-		run("killed "+phase.name, 1, func(s scene) {
-			phase.kill(s)
-			s.WantExit(s.command(s.node, "--move-volumes"), 0, dataPath)
-			s.wantMovedTo(s.next)
-		})
-	}
+	killed("before the pod is ready", func(s scene) { s.killWhenVolumeIs("pg-wal", watch.Added) })
 }
