@@ -59,8 +59,9 @@ inspect() {
     cd -P -- "$dir"
     echo "directory $streamed"
     printf '%s\n' "mount$(mounts '' -Fx)" "nested$(mounts / -F)"
-    if [ -n "${1:-}" ] || [ "$found" = ours ]; then
-      echo "used $(du -sx -B1 . 2>/dev/null | cut -f1) $(du -sx --inodes . 2>/dev/null | cut -f1)"
+    # du -x would leave out the files of an overlay, and the subvolumes of btrfs.
+    if [ -z "$(mounts / -F)" ] && { [ -n "${1:-}" ] || [ "$found" = ours ]; }; then
+      echo "used $(du -s -B1 . 2>/dev/null | cut -f1) $(du -s --inodes . 2>/dev/null | cut -f1)"
     fi
   else
     until [ -e "$dir" ]; do dir=$(dirname -- "$dir"); done

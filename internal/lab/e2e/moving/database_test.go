@@ -122,6 +122,10 @@ func (db *database) write(ctx context.Context) {
 	var conn *connection
 	for n, last := 0, time.Now(); ctx.Err() == nil; n++ {
 		var err error
+		if conn != nil && n%50 == 0 { // After SIGTERM, PostgreSQL waits for its clients to leave.
+			conn.Close()
+			conn = nil
+		}
 		if conn == nil {
 			conn, err = db.connect(ctx)
 		}

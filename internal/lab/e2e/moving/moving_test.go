@@ -207,6 +207,7 @@ func TestDatabaseKeepsEveryAcknowledgedRow(t *testing.T) {
 		}
 	}
 	run("without the option it is refused", 0, func(s scene) { s.WantExit(s.command(s.node), 3, "last-copy", "--move-volumes") })
+	run("the plan shows the size", 0, func(s scene) { s.WantExit(s.command(s.node, "--move-volumes", "--check"), 0, "MiB) to") })
 	run("a gate holds a pool of two", 2, func(s scene) { s.gateHoldsAPool(workers[2]) })
 	killed := func(phase string, kill func(scene)) {
 		run("killed "+phase, 1, func(s scene) {
