@@ -3,6 +3,7 @@ package noderemove_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,7 +67,7 @@ func TestEveryNamespaceIsSearchedForTheTarget(t *testing.T) {
 	})
 	simulate(t, "a user who may list only DaemonSets gets a notice", usual, func(w *world) {
 		w.API.Deny(func(r authorizationv1.ResourceAttributes) bool {
-			return r.Verb == "list" && strings.Contains("configmaps statefulsets cronjobs", r.Resource)
+			return r.Verb == "list" && slices.Contains([]string{"configmaps", "statefulsets", "cronjobs"}, r.Resource)
 		})
 		w.API.Add(agent(withAPIHost(w.Host("cp1").Address)))
 		w.refuses(w.plan("cp1"), noderemove.ErrDependedOn, "DaemonSet network/agent")

@@ -170,7 +170,7 @@ func TestMoveStops(t *testing.T) {
 	})
 	simulate(t, "when another machine answers for the new host", usual, func(w *world) {
 		addPostgres(w)
-		swap := func(_ context.Context, at noderemove.HookPoint) error {
+		swap := func(context.Context, noderemove.HookPoint) error {
 			w.Host("w2").Change(func(m *simcluster.Machine) { m.AnsweredBy = "cp2" })
 			return nil
 		}

@@ -93,15 +93,21 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	var refusals problems
-	plan, err := cfg.build(cfg.withLogger(ctx), &refusals)
+	v, err := cfg.survey(cfg.withLogger(ctx), &refusals)
 	refusals.refuse("", err)
 	if refusals.err() != nil {
 		return nil, interrupted(ctx, refusals.err())
 	}
+	plan := v.plan()
+	if cfg.expectsDigest && plan.Digest != cfg.expectedDigest {
+		err := fmt.Errorf("%w: its digest is %s, not %s; review the new plan", ErrPlanOutdated, plan.Digest, cfg.expectedDigest)
+		refusals.refuse("", reason.Mark(err, ErrPermanent))
+		return nil, refusals.err()
+	}
 	return plan, nil
 }
 
-func (c *config) build(ctx context.Context, refusals *problems) (_ *Plan, err error) {
+func (c *config) survey(ctx context.Context, refusals *problems) (_ *survey, err error) {
 	if c.hasSelector {
 		if c.names, err = c.match(ctx); err != nil {
 			return nil, err
@@ -112,16 +118,7 @@ func (c *config) build(ctx context.Context, refusals *problems) (_ *Plan, err er
 		return nil, err
 	}
 	defer parts.session.Close()
-	v := takeSurvey(ctx, c, parts, nil, refusals)
-	if refusals.err() != nil {
-		return nil, nil //nolint:nilerr,nilnil // The caller has the refusals.
-	}
-	plan := v.plan()
-	if c.expectsDigest && plan.Digest != c.expectedDigest {
-		err := fmt.Errorf("%w: its digest is %s, not %s; review the new plan", ErrPlanOutdated, plan.Digest, c.expectedDigest)
-		return nil, reason.Mark(err, ErrPermanent)
-	}
-	return plan, nil
+	return takeSurvey(ctx, c, parts, nil, refusals), nil
 }
 
 func (v *survey) plan() *Plan {

@@ -43,8 +43,8 @@ func TestTheReportNamesTheCluster(t *testing.T) {
 	})
 }
 
-func (w *world) setReady(name string, status corev1.ConditionStatus) {
-	w.Host(name).ChangeNode(func(node *corev1.Node) {
+func (w *world) setW1Ready(status corev1.ConditionStatus) {
+	w.Host("w1").ChangeNode(func(node *corev1.Node) {
 		ready := simapi.Readiness(node)
 		ready.Status, ready.LastTransitionTime = status, metav1.Now()
 	})
@@ -54,14 +54,14 @@ func TestAnUndoWaitsForAMachineThatReboots(t *testing.T) {
 	drainAndPowerOff := func(w *world) {
 		w.succeeds(w.plan("w1").DrainOnly(true))
 		time.Sleep(time.Minute)
-		w.setReady("w1", corev1.ConditionUnknown)
+		w.setW1Ready(corev1.ConditionUnknown)
 		time.Sleep(time.Minute)
 	}
 	simulate(t, "until its Node is Ready", usual, func(w *world) {
 		drainAndPowerOff(w)
 		time.AfterFunc(3*time.Minute, func() {
 			w.wantCordoned("w1", true)
-			w.setReady("w1", corev1.ConditionTrue)
+			w.setW1Ready(corev1.ConditionTrue)
 		})
 		began := time.Now()
 		w.succeeds(w.undo("w1"))
@@ -76,7 +76,7 @@ func TestAnUndoWaitsForAMachineThatReboots(t *testing.T) {
 		w.wantCordoned("w1", false)
 	})
 	simulate(t, "but not for one that was dead before its removal", usual, func(w *world) {
-		w.setReady("w1", corev1.ConditionUnknown)
+		w.setW1Ready(corev1.ConditionUnknown)
 		time.Sleep(2 * time.Minute)
 		w.fails(stopAt(w.plan("w1").AllowUngracefulRemoval(true).ResetNodes(false), noderemove.StepDelete), nil)
 		began := time.Now()
@@ -86,7 +86,7 @@ func TestAnUndoWaitsForAMachineThatReboots(t *testing.T) {
 	simulate(t, "nor in uncordon_on_failure", usual, func(w *world) {
 		w.fails(w.plan("w1").UncordonOnFailure(true).WithBeforeHook(hookAt(noderemove.StepDrain, func() error {
 			time.Sleep(time.Minute)
-			w.setReady("w1", corev1.ConditionUnknown)
+			w.setW1Ready(corev1.ConditionUnknown)
 			time.Sleep(time.Minute)
 			return noderemove.ErrPermanent
 		})), noderemove.ErrPermanent)

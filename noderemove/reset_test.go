@@ -28,10 +28,10 @@ func (w *world) put(host, file, content string) {
 	w.Host(host).Change(func(m *simcluster.Machine) { m.Files[file] = content })
 }
 
-func (w *world) wantFile(host, file string, want bool) {
+func (w *world) wantFileOnW1(file string, want bool) {
 	w.Helper()
-	if _, got := w.Host(host).Machine().Files[file]; got != want {
-		w.Errorf("%s has %s: got %v, want %v", host, file, got, want)
+	if _, got := w.Host("w1").Machine().Files[file]; got != want {
+		w.Errorf("w1 has %s: got %v, want %v", file, got, want)
 	}
 }
 
@@ -95,7 +95,7 @@ func TestAHostThatHasLeftCanBeResetMoreDeeply(t *testing.T) {
 		w.succeeds(w.described("w1"))
 		w.Host("w1").Change(func(m *simcluster.Machine) { m.Files = map[string]string{runtimeDatabase: "somebody's containers"} })
 		w.succeeds(w.described("w1").ResetProfile(reset.ProfileKubespray))
-		w.wantFile("w1", runtimeDatabase, true)
+		w.wantFileOnW1(runtimeDatabase, true)
 	})
 }
 
@@ -114,7 +114,7 @@ func TestADirectoryThatIsNamedDuringTheDrainIsNotDeleted(t *testing.T) {
 			w.put("w1", file, "precious")
 		})
 		report := w.fails(w.plan("w1").ResetProfile(reset.ProfileKubespray), reset.ErrRefused, "/srv/other", "the plan did not show")
-		w.wantFile("w1", file, true)
+		w.wantFileOnW1(file, true)
 		if !report.Targets[0].CanUndo {
 			w.Error("the removal cannot be undone")
 		}
@@ -138,8 +138,8 @@ func TestAnEvictedPodsHostPathIsKept(t *testing.T) {
 				w.succeeds(w.plan("w1").DrainOnly(true))
 			}
 			w.succeeds(w.plan("w1"))
-			w.wantFile("w1", dir+"/rows", true)
-			w.wantFile("w1", simcluster.KubeletConf, false)
+			w.wantFileOnW1(dir+"/rows", true)
+			w.wantFileOnW1(simcluster.KubeletConf, false)
 		})
 	}
 }

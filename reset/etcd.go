@@ -68,7 +68,8 @@ func (p *plan) findEtcd() etcdOnHost {
 			e.dirs = append(e.dirs, dir)
 		}
 	}
-	for _, dir := range []string{usualEtcdDir, usualEtcdEventsDir, path.Clean(p.layout.EtcdDataDir), path.Clean(p.layout.EtcdEventsDataDir)} {
+	for _, dir := range []string{usualEtcdDir, usualEtcdEventsDir, path.Clean(p.layout.EtcdDataDir),
+		path.Clean(p.layout.EtcdEventsDataDir)} {
 		entries := slices.DeleteFunc(slices.Clone(p.list(dir)), func(name string) bool { return name == lostAndFound })
 		resolved := p.look(dir).real()
 		if len(entries) > 0 && !slices.ContainsFunc(e.dirs, func(ours string) bool { return isInside(p.look(ours).real(), resolved) }) {

@@ -135,7 +135,8 @@ func shortened(findings []Finding) []Finding {
 	}
 	for _, code := range slices.Sorted(maps.Keys(count)) {
 		if more := count[code] - mostNamed; more > 0 {
-			short = append(short, Finding{Code: code, Message: fmt.Sprintf("the finding %s applies to %d more volumes or files", code, more)})
+			short = append(short, Finding{Code: code, Message: fmt.Sprintf("the finding %s applies to %d more volumes or files",
+				code, more)})
 		}
 	}
 	return short

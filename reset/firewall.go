@@ -122,7 +122,8 @@ func (t *ruleTable) clusterRules() []string {
 		words := ruleWord.FindAllString(rule, -1)
 		for i := 1; i < len(words); i++ {
 			flag, value := words[i-1], words[i]
-			if (flag == "-j" || flag == "-g") && clusterChain.MatchString(value) || flag == "--comment" && clusterComment.MatchString(value) {
+			if (flag == "-j" || flag == "-g") && clusterChain.MatchString(value) ||
+				flag == "--comment" && clusterComment.MatchString(value) {
 				rules = append(rules, rule)
 				break
 			}
@@ -138,7 +139,8 @@ func (s ruleset) withoutCluster() string {
 		chains, rules := t.clusterChains(), t.clusterRules()
 		if len(chains)+len(rules) > 0 {
 			// Declaring a chain empties it.
-			b.WriteString("*" + t.name + "\n" + each(":", chains, " - [0:0]") + each("-D ", rules, "") + each("-X ", chains, "") + "COMMIT\n")
+			b.WriteString("*" + t.name + "\n" + each(":", chains, " - [0:0]") + each("-D ",
+				rules, "") + each("-X ", chains, "") + "COMMIT\n")
 		}
 	}
 	return b.String()

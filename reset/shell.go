@@ -83,7 +83,8 @@ func (h *host) inspect(ctx context.Context) error {
 	}
 	h.findings.add(h.plan.findings...)
 	if at := h.plan.unconfirmed(h.req.ConfirmedPaths); at != "" && len(h.req.ConfirmedPaths) > 0 {
-		return refuse(at, "the host has changed, and %s would now be deleted too, which the plan did not show: run the same command again", at)
+		return refuse(at, "the host has changed, and %s would now be deleted too, which the plan did not show: "+
+			"run the same command again", at)
 	}
 	return h.plan.check()
 }

@@ -35,7 +35,8 @@ func (p *plan) spareVolumes() {
 		}
 		switch {
 		case found.silent:
-			p.note(codeNotChecked, v.Name, "if a link there points into a directory that the reset deletes, add its target to reset_keep_paths",
+			p.note(codeNotChecked, v.Name, "if a link there points into a directory that the reset deletes, "+
+				"add its target to reset_keep_paths",
 				"the path %s of %s could not be followed, because the mount at %s does not answer", v.Path, v, found.real)
 		case len(inside)+len(links) > 0:
 			p.note(codeVolumeKept, v.Name, "delete it yourself when you no longer need the volume's data",

@@ -119,7 +119,7 @@ func (s *Session) findEtcd(ctx context.Context, f *Facts) ([]etcdmember.Config, 
 	}
 	// Those that have answered come first.
 	answered := hosts.Where(func(m *topology.Machine) bool { return m.Host != nil })
-	hosts = append(answered, hosts.Where(func(m *topology.Machine) bool { return m.Host == nil })...)
+	hosts = slices.Concat(answered, hosts.Where(func(m *topology.Machine) bool { return m.Host == nil }))
 	s.Hosts.TunnelThrough(hosts)
 	configs, err := askAny(ctx, hosts, func(ctx context.Context, m *topology.Machine) ([]etcdmember.Config, error) {
 		return s.etcdConfigsFrom(ctx, f, m)

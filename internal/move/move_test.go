@@ -128,7 +128,7 @@ func TestSpareVolumeOfTheSameDiskIsReservedAndThenReplaced(t *testing.T) {
 	})
 	simulate(t, "a claim takes it after the plan was made", func(w *world) {
 		prepare(w)
-		plan := w.wantPlan("w1", "[data]>w3")
+		plan := w.wantPlan("[data]>w3")
 		_, taken := simapi.LocalVolume("spare", "w3", "/data/data")
 		w.API.Add(taken)
 		w.wantWords(move.New(w.client).Move(w.Context(), w.request(plan.Groups[0])), "is in use by PersistentVolume spare")
@@ -185,7 +185,7 @@ func TestCancelledMoveGivesTheClaimItsVolumeBack(t *testing.T) {
 		ctx, cancel := context.WithCancel(w.Context())
 		defer cancel()
 		w.whenMissing(cancel)
-		request := w.request(w.wantPlan("w1", "[data]>w2").Groups[0])
+		request := w.request(w.wantPlan("[data]>w2").Groups[0])
 		w.wantWords(move.New(w.client).Move(ctx, request), "context canceled")
 		w.wantWords(w.volume("data").Spec.NodeAffinity, "w1")
 
@@ -204,7 +204,7 @@ func TestRunThatHasLostTheLockOnlyGivesTheClaimItsVolumeBack(t *testing.T) {
 		w.addApp("pg", "data")
 		var lost error
 		w.whenMissing(func() { lost = errors.New("lost the lock") })
-		request := w.request(w.wantPlan("w1", "[data]>w2").Groups[0])
+		request := w.request(w.wantPlan("[data]>w2").Groups[0])
 		request.Guard = func(context.Context) error { return lost }
 		w.wantWords(move.New(w.client).Move(w.Context(), request), "lost the lock")
 		w.wantWords(w.volume("data").Spec.NodeAffinity, "w1")
@@ -217,7 +217,7 @@ func TestUndoNeverPointsBackAtAStaleOriginal(t *testing.T) {
 	simulate(t, "the moved volume was deleted by force", func(w *world) {
 		w.addApp("pg", "data")
 		w.API.Behave(simapi.Behavior{StartDelay: 2 * time.Minute})
-		request := w.request(w.wantPlan("w1", "[data]>w2").Groups[0])
+		request := w.request(w.wantPlan("[data]>w2").Groups[0])
 		w.wantWords(move.New(w.client).Move(w.Context(), request), "have moved to w2, but their pods are not ready", "default/pg-0")
 		time.Sleep(2 * time.Minute)
 		w.wantState("pod pg-0", "Running on w2")

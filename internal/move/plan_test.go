@@ -77,7 +77,7 @@ func TestPlanSkipsANodeThatCannotTakeTheVolume(t *testing.T) {
 	} {
 		simulate(t, name, func(w *world) {
 			prepare(w)
-			w.wantPlan("w1", "[data]>w3")
+			w.wantPlan("[data]>w3")
 		})
 	}
 }
@@ -96,7 +96,7 @@ func TestPlanDoesNotPromiseTheSameRoomTwice(t *testing.T) {
 		w.changeDisks(func(d *simcluster.Disk) { d.FreeBytes = 10_000 })
 		w.AddLocalVolume("a", "w1")
 		w.AddLocalVolume("b", "w2")
-		w.wantPlan("w1", "[a]>w3")
+		w.wantPlan("[a]>w3")
 		_, err := w.plan("w2")
 		w.wantWords(err, "cannot move default/b", "16.0 KiB is needed")
 	})
@@ -108,7 +108,7 @@ func TestVolumeWithoutAPodGoesWhereItsPodCanFollow(t *testing.T) {
 		for _, claim := range []string{"data-pg-0", "data-pg-1", "wal-pg-0"} {
 			w.AddLocalVolume(claim, "w1")
 		}
-		w.wantPlan("w1", "[data-pg-1]>w2 [data-pg-0 wal-pg-0]>w3")
+		w.wantPlan("[data-pg-1]>w2 [data-pg-0 wal-pg-0]>w3")
 	})
 	simulate(t, "a node with a taint must be selected", func(w *world) {
 		w.planner.Leaving.Insert("w3")
@@ -119,7 +119,7 @@ func TestVolumeWithoutAPodGoesWhereItsPodCanFollow(t *testing.T) {
 		_, err := w.plan("w1")
 		w.wantWords(err, "select it with move_volumes_to")
 		w.selectNodes("kubernetes.io/hostname=w2")
-		w.wantPlan("w1", "[data]>w2")
+		w.wantPlan("[data]>w2")
 	})
 }
 
@@ -205,7 +205,7 @@ func TestVolumeThatCannotMoveStaysWithTheReason(t *testing.T) {
 	} {
 		simulate(t, reason, func(w *world) {
 			prepare(w)
-			w.wantWords(w.wantPlan("w1", "").Outcomes["data"], reason)
+			w.wantWords(w.wantPlan("").Outcomes["data"], reason)
 		})
 	}
 }

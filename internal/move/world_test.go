@@ -98,9 +98,9 @@ func (w *world) plan(node string) (move.Plan, error) {
 }
 
 // wantPlan takes words like "[a b]>w2" for each group.
-func (w *world) wantPlan(node, want string) move.Plan {
+func (w *world) wantPlan(want string) move.Plan {
 	w.Helper()
-	plan, err := w.plan(node)
+	plan, err := w.plan("w1")
 	w.must(err)
 	var got []string
 	for _, group := range plan.Groups {
@@ -129,7 +129,7 @@ func (w *world) request(volumes []move.Volume) move.Request {
 
 func (w *world) move(want string) error {
 	w.Helper()
-	for _, group := range w.wantPlan("w1", want).Groups {
+	for _, group := range w.wantPlan(want).Groups {
 		if err := move.New(w.client).Move(w.Context(), w.request(group)); err != nil {
 			return err
 		}

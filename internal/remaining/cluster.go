@@ -71,7 +71,7 @@ func New(session *gather.Session, facts *gather.Facts, editHosts bool) *Cluster 
 // Search looks through the cluster for the targets, and finds out what depends on them.
 func (c *Cluster) Search(ctx context.Context) error {
 	if len(c.leaving) == 0 || c.facts.APIErr != nil {
-		return nil
+		return nil //nolint:nilerr // A check reports it, together with every other refusal.
 	}
 	if err := c.searchObjects(ctx); err != nil {
 		return err
