@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -110,7 +111,12 @@ func TestAdviceWarnsOfStorageThatIsNotOnTheNode(t *testing.T) {
 // addAPI serves an API that the simulation lacks, with one list.
 func (w *world) addAPI(groupVersion, resource string, items ...string) {
 	w.Intercept(func(out http.ResponseWriter, req simapi.Request, serve func(http.ResponseWriter)) {
-		if req.Path != "/apis/"+groupVersion && req.Path != "/apis/"+groupVersion+"/"+resource {
+		if req.Path == "/apis" {
+			out.Header().Set("Content-Type", "application/json")
+			_, _ = fmt.Fprintf(out, `{"kind": "APIGroupList", "apiVersion": "v1", "groups": [{"versions": [{"groupVersion": %q}]}]}`, groupVersion)
+			return
+		}
+		if req.Path != "/apis/"+groupVersion+"/"+resource {
 			serve(out)
 			return
 		}
@@ -159,6 +165,18 @@ func TestLastCopyInLonghorn(t *testing.T) {
 	simulate(t, "two targets hold both", func(w *world) {
 		w.addLonghorn(replicaOf("data", "w1", healthy), replicaOf("data", "w2", healthy))
 		w.wantFindings(finding.LastCopy, []drain.Request{w1, w2}, "patch nodes.longhorn.io w1", "patch nodes.longhorn.io w2")
+	})
+	simulate(t, "a gateway's 404 does not hide it", func(w *world) {
+		w.addLonghorn(replicaOf("data", "w1", healthy))
+		var answered sync.Map
+		w.Intercept(func(out http.ResponseWriter, req simapi.Request, serve func(http.ResponseWriter)) {
+			if _, again := answered.LoadOrStore(req.Path, nil); !again && strings.HasPrefix(req.Path, "/apis") {
+				http.Error(out, "no route", http.StatusNotFound)
+				return
+			}
+			serve(out)
+		})
+		w.wantFindings(finding.LastCopy, []drain.Request{w1}, lost)
 	})
 	simulate(t, "without its API, nothing is listed", func(w *world) {
 		if w.wantFindings(finding.LastCopy, []drain.Request{w1}); w.count(is("list", "replicas")) > 0 {

@@ -62,6 +62,17 @@ func TestAGatewaysBare404DoesNotMeanThatTheNodeIsGone(t *testing.T) {
 	})
 }
 
+func TestAGatewaysAnswerToAnEvictionDoesNotMeanThatThePodIsGone(t *testing.T) {
+	for _, status := range []int{http.StatusNotFound, http.StatusConflict} {
+		simulate(t, http.StatusText(status)+" on a machine that is off", usual, func(w *world) {
+			w.Host("w2").PowerOff()
+			w.failing("eviction default/web-w2", 1, simcluster.GatewayError(status))
+			w.succeeds(w.plan("w2").NodePoweredOff(true))
+			wantList(w, "evictions", []int{w.count("eviction default/web-w2")}, 2)
+		})
+	}
+}
+
 func TestAnUndoStopsARunThatHasNotReachedTheNodeYet(t *testing.T) {
 	for name, prepare := range map[string]func(*world){
 		"which no run had touched":      func(*world) {},

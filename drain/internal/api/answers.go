@@ -13,6 +13,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Answer is the meaning of the API's reply to a request.
@@ -61,7 +62,7 @@ func Classify(err error) Answer {
 		return Overloaded
 	case apierrors.IsForbidden(err):
 		return Forbidden
-	case apierrors.IsNotFound(err), apierrors.IsConflict(err):
+	case kube.IsGone(err), apierrors.IsConflict(err) && !apierrors.IsUnexpectedServerError(err):
 		return Outdated
 	}
 	return Failed

@@ -5,13 +5,13 @@ package api
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -146,20 +146,15 @@ func (c *Client) GetJSON(path string) *rest.Request {
 }
 
 // Serves reports whether the cluster has an API, such as "longhorn.io/v1beta2". Every user may ask that,
-// whereas a list is refused to a user without the permission even if the API does not exist.
-func (c *Client) Serves(ctx context.Context, groupVersion string) (served bool, err error) {
+// whereas a list is refused to a user without the permission even if the API does not exist. It reads
+// the list of all APIs, because a 404 for one of them could also be a gateway's.
+func (c *Client) Serves(ctx context.Context, groupVersion string) (bool, error) {
 	if c.fake {
 		return false, nil
 	}
-	err = c.Retry(ctx, func(ctx context.Context) error {
-		err := c.GetJSON("/apis/" + groupVersion).Do(ctx).Error()
-		served = err == nil
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
-	})
-	return served, err
+	var groups metav1.APIGroupList
+	err := c.Retry(ctx, func(ctx context.Context) error { return c.GetJSON("/apis").Do(ctx).Into(&groups) })
+	return slices.Contains(metav1.ExtractGroupVersions(&groups), groupVersion), err
 }
 
 // Clock returns the API server's clock, for comparing with a time that the cluster has stored.

@@ -138,6 +138,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, req Request) erro
 	case "/readyz", "/livez", "/healthz":
 		_, err := io.WriteString(w, "ok")
 		return err
+	case "/apis":
+		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+		_, err := io.WriteString(w, `{"kind": "APIGroupList", "apiVersion": "v1"}`)
+		return err
 	case "/version":
 		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
 		return json.NewEncoder(w).Encode(version.Info{Major: "1", Minor: "34", GitVersion: "v1.34.0-simulated"})
