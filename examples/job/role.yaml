@@ -25,11 +25,11 @@ rules:
   # The rest is optional.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [pods, nodes/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [""], resources: [services, configmaps], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
   - {apiGroups: [longhorn.io], resources: [replicas], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -104,11 +105,24 @@ func (c *Cluster) watchEviction(req simapi.Request) {
 		}
 	}
 	if pod, err := c.Admin.CoreV1().Pods(req.Namespace).Get(context.Background(), req.Name, metav1.GetOptions{}); err == nil {
+		if isForAnEarlierPod(req, pod) {
+			return
+		}
 		h := c.onNode(pod.Spec.NodeName)
 		if c.mustBeLeaving(h, req.String()); !h.state.Kubelet {
 			c.breach(LiveKubelet, "%s", req)
 		}
 	}
+}
+
+// isForAnEarlierPod is true of a late eviction that the API refuses, since the name has passed to another pod.
+func isForAnEarlierPod(req simapi.Request, pod *corev1.Pod) bool {
+	var eviction policyv1.Eviction
+	if req.Subresource != "eviction" || req.Decode(&eviction) != nil || eviction.DeleteOptions == nil {
+		return false
+	}
+	wanted := eviction.DeleteOptions.Preconditions
+	return wanted != nil && wanted.UID != nil && *wanted.UID != pod.UID
 }
 
 func (c *Cluster) watchReset(h *Host, stage string, withEtcd bool) {
