@@ -65,6 +65,13 @@ func BenchmarkOneAtATime(b *testing.B) {
 		}, metav1.CreateOptions{}))
 		awaitReady(s, pods)
 		s.AddNode(simapi.Node(s.Namespace + "-other"))
+		s.Eventually("the other node accepts pods", func() error {
+			node, err := s.Client.CoreV1().Nodes().Get(s.Context(), s.Namespace+"-other", metav1.GetOptions{})
+			if err == nil && len(node.Spec.Taints) > 1 {
+				return fmt.Errorf("it has the taints %v", node.Spec.Taints)
+			}
+			return err
+		})
 		s.Cleanup(func() {
 			s.Must(s.Client.AppsV1().ReplicaSets(s.Namespace).Delete(context.Background(), "web", metav1.DeleteOptions{}))
 		})
