@@ -195,6 +195,35 @@ func TestUndoOfARemovalThatVersionOneLeft(t *testing.T) {
 	})
 }
 
+func TestARemovalThatVersionOneOneLeft(t *testing.T) {
+	left := func(w *world, began string) {
+		w.Host("w2").ChangeNode(func(n *corev1.Node) {
+			n.Spec.Unschedulable, n.Labels[corev1.LabelNodeExcludeBalancers] = true, ""
+			n.Annotations = map[string]string{
+				"kube-noderemove/removal": `{"started":"1999-12-31T23:00:00.123Z","user":"admin","reason":"a new rack","cordoned":true,` +
+					`"labelled":true,"marked":true,"drained":"1999-12-31T23:01:00Z","began":[` + began + `]}`,
+				"kube-noderemove/drained": "1999-12-31T23:01:00Z", "kube-noderemove/roles": "worker",
+				"kube-noderemove/excluded-from-load-balancers": "1999-12-31T23:00:00.5Z",
+				"kube-noderemove/drain-started":                "1999-12-31T23:00:01.5Z",
+				"kube-noderemove/workloads":                    `[{"kind":"ReplicaSet","namespace":"default","name":"web","ready":4}]`,
+			}
+		})
+	}
+	simulate(t, "is undone", usual, func(w *world) {
+		before := endState(w)
+		left(w, "")
+		w.mentions(w.build(w.plan("w2")).String(), "by admin", "a new rack")
+		w.succeeds(w.undo("w2"))
+		w.wantState("after the undo", before)
+	})
+	simulate(t, "is finished, and not undone, once its reset has begun", usual, func(w *world) {
+		left(w, `"reset"`)
+		w.refuses(w.undo("w2"), noderemove.ErrCannotUndo, "reset")
+		w.succeeds(w.plan("w2"))
+		w.gone("w2")
+	})
+}
+
 func TestUndoIsRefusedIfVersionOneWentOnUnderOurRecord(t *testing.T) {
 	for why, end := range map[string]struct {
 		target string
