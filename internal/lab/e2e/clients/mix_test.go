@@ -50,7 +50,11 @@ func addMix(t *testing.T, l *lab.Lab) {
 	l.Do("kubectl", "annotate", "node", "w1", "cluster.x-k8s.io/machine=m1", "projectcalico.org/RouteReflectorClusterID=244.0.0.1")
 	l.Do("kubectl", "label", "node", "w1", "linbit.com/hostname=w1")
 	l.Do("kubectl", "cordon", "w2")
-	l.Apply(manifest)
+	// The namespace's controller may create the ServiceAccount at the same moment as kubectl.
+	l.Eventually("the mix is applied", func() error {
+		_, err := l.Try(manifest, "kubectl", "apply", "-f", "-")
+		return err
+	})
 	l.Eventually("the mix runs on w1", func() error {
 		const ready = `jsonpath={range .items[*]}{.spec.nodeName}/{.status.conditions[?(@.type=="Ready")].status} {end}`
 		if got, err := l.Try("", "kubectl", "get", "pods", "-n", "mix", "-o", ready); strings.Count(got, "w1/True") != 9 {
@@ -125,7 +129,7 @@ func TestSlowAWorkerWithEveryHazardIsRefusedAndThenLosesOnlyWhatWasAccepted(t *t
 			l.Sh("w2", tagImage)
 		},
 	}
-	removal := command("-e", "accept_losses="+accept, "-o", "json")
+	removal := command("--accept", accept, "-o", "json")
 	removal.Stderr = t.Output()
 	events, err := removal.StdoutPipe()
 	if err := cmp.Or(err, removal.Start()); err != nil {
