@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
@@ -130,4 +132,19 @@ func checkDoesNotRunTheCaller(t *target, out *verdict) {
 	if slices.Equal(onItsKernel, topology.Machines{t.machine}) || slices.ContainsFunc(t.preview.Pods, isItsPod) {
 		out.refuse(fmt.Errorf("%w: this program's own pod runs on it; run the program on another node", ErrDependedOn))
 	}
+}
+
+// checkPoweredOff takes the caller's word only where nothing speaks against it.
+func checkPoweredOff(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
+	switch ready := kube.Readiness(node).Status; {
+	case ready == corev1.ConditionTrue:
+		return reason.Identity("node_powered_off is set, but its Node is Ready")
+	case ready == corev1.ConditionFalse:
+		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it was just powered off, try again in a minute")
+	case memberAnswers:
+		return reason.Identity("node_powered_off is set, but its etcd member answers")
+	case apiServerAnnounced:
+		return reason.Identity("node_powered_off is set, but its API server is still an endpoint of the Service kubernetes")
+	}
+	return nil
 }

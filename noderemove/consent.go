@@ -7,11 +7,9 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
@@ -89,11 +87,10 @@ func (p *Plan) confirm(ctx context.Context) error {
 	return nil
 }
 
-// previewLifetime is how long an answer about losses is good for.
-const previewLifetime = 5 * time.Second
-
 // isApproved means that a person agrees to what the plan shows, and to no more than that.
 func (c *config) isApproved() bool { return !c.On(option.SkipConfirmation) || c.expectsDigest }
+
+const byDigest = "digest"
 
 // acceptedBy names what has accepted a loss, or returns "". In Build, nobody has been asked yet.
 func (v *survey) acceptedBy(loss Finding) string {
@@ -107,13 +104,13 @@ func (v *survey) acceptedBy(loss Finding) string {
 	})
 	switch {
 	case loss.IsAmong(v.cfg.List(option.AcceptLosses)):
-		return "accept_losses"
+		return option.AcceptLosses.Name
 	case hasHappened && v.cfg.On(option.PoweredOff):
-		return "node_powered_off"
+		return option.PoweredOff.Name
 	case hasHappened && v.cfg.On(option.AllowUngraceful):
-		return "allow_ungraceful_removal"
+		return option.AllowUngraceful.Name
 	case wasShown && v.cfg.expectsDigest:
-		return "digest"
+		return byDigest
 	case wasShown && v.run != nil && v.cfg.isApproved():
 		return "confirmation"
 	}
@@ -141,55 +138,8 @@ func (v *survey) judge(findings []Finding) error {
 	return err
 }
 
-// checkLosses asks the cluster again what the targets would lose together. It returns an error for each.
-func (r *run) checkLosses(ctx context.Context, targets ...*target) []error {
-	previews, err := r.survey.foresee(ctx, drain.PreviewOptions{OnlyLosses: true}, drainRequests(targets))
-	if err != nil {
-		return slices.Repeat([]error{fmt.Errorf("checking for losses: %w", err)}, len(targets))
-	}
-	errs := make([]error, len(targets))
-	for i, t := range targets {
-		t.previewed = time.Now()
-		latest := t.relevant(previews[i])
-		if t.will(evicts) {
-			t.preview = latest
-		}
-		losses := finding.Add(nil, t.name, finding.Where(latest.Findings, Finding.IsLoss)...)
-		errs[i] = t.judge(losses)
-		if errs[i] == nil {
-			r.journal.warn(t.name, StepCheck, losses...)
-		}
-		// The plan has named what this user may never check.
-		r.journal.warn("", StepCheck, finding.OfSkipped(slices.DeleteFunc(previews[i].Skipped, finding.Skipped.LacksPermission))...)
-	}
-	return errs
-}
-
-// checkLossesAfterCordon sees every pod that has arrived since the plan, and the cordons of other runs.
-// Later batches count too, since they will take their room away.
-func (r *run) checkLossesAfterCordon(ctx context.Context, batch, all []*target) {
-	waiting := slices.DeleteFunc(slices.Clone(all), func(t *target) bool {
-		return !t.will(evicts) || t.node.IsGone() || !r.mayGoOn(ctx, t, StepCheck)
-	})
-	for i, err := range r.checkLosses(ctx, waiting...) {
-		if slices.Contains(batch, waiting[i]) {
-			r.stop(ctx, waiting[i], StepCheck, r.explain(ctx, err))
-		}
-	}
-}
-
-// guardLosses stops the run before a loss that has appeared since it last looked.
-func (t *target) guardLosses(ctx context.Context) error {
-	if err := t.node.Refresh(ctx); err != nil || t.node.IsGone() {
-		return err
-	}
-	return t.run.checkLosses(ctx, t)[0]
-}
-
-// guardPointOfNoReturn is the last look for losses, while an undo is still possible.
-func (t *target) guardPointOfNoReturn(ctx context.Context) error {
-	if t.checkCanUndo() != nil {
-		return nil //nolint:nilerr // It is too late to avoid a loss, so the removal should finish.
-	}
-	return t.guardLosses(ctx)
+// accepts leaves out the digest in Build, where it would accept a loss that the approved plan avoids by waiting.
+func (t *target) accepts(loss Finding) bool {
+	by := t.acceptedBy(loss)
+	return by != "" && (t.run != nil || by != byDigest)
 }

@@ -41,36 +41,6 @@ func drainRights(v *survey) []kube.Right {
 
 func restorePodsRights(*survey) []kube.Right { return []kube.Right{{Verb: "list", Resource: "pods"}} }
 
-// drainRequest is what the preview and every step about pods start from.
-func (t *target) drainRequest() drain.Request {
-	req := drain.Request{
-		Node: t.drainNode(), RequireCordon: true, Guard: t.node.Allows, Accepts: t.accepts, Moves: t.moves,
-		NoWait:    t.now().IsUnreachable() || t.cfg.On(option.PoweredOff),
-		Temporary: !t.cfg.resets() && !t.cfg.runs(deletesNode),
-		Skip:      t.cfg.Selector(option.DrainSkipSelector),
-		WaitFor:   t.cfg.Selector(option.DrainWaitSelector), HonorMarks: t.cfg.On(option.DrainHonorMarks),
-		Surge: t.cfg.On(option.DrainSurge), SafeSurge: !t.cfg.IsSet(option.DrainSurge),
-		Stranded: slices.Clone(t.preview.Stranded),
-	}
-	for _, other := range t.targets {
-		if other.machine.Node != nil {
-			req.AlsoLeaving = append(req.AlsoLeaving, other.machine.Node.Name)
-		}
-	}
-	if grace := t.cfg.Time(option.DrainGracePeriod); t.cfg.IsSet(option.DrainGracePeriod) {
-		req.GracePeriod = &grace
-	} else {
-		req.MinGracePeriod = grace
-	}
-	return req
-}
-
-// accepts leaves out the digest in Build, where it would accept a loss that the approved plan avoids by waiting.
-func (t *target) accepts(loss Finding) bool {
-	by := t.acceptedBy(loss)
-	return by != "" && (t.run != nil || by != "digest")
-}
-
 // stopMargin is how much longer than a grace period an attempt lasts, as in Kubespray's defaults.
 const stopMargin = time.Minute
 
@@ -158,21 +128,6 @@ func (s *drainStep) warnOfOptions(out *verdict) {
 		"allow_ungraceful_removal does not wait for volumes, so the Node may be deleted, with its taint, before they are detached")
 }
 
-// checkPoweredOff takes the caller's word only where nothing speaks against it.
-func checkPoweredOff(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
-	switch ready := kube.Readiness(node).Status; {
-	case ready == corev1.ConditionTrue:
-		return reason.Identity("node_powered_off is set, but its Node is Ready")
-	case ready == corev1.ConditionFalse:
-		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it was just powered off, try again in a minute")
-	case memberAnswers:
-		return reason.Identity("node_powered_off is set, but its etcd member answers")
-	case apiServerAnnounced:
-		return reason.Identity("node_powered_off is set, but its API server is still an endpoint of the Service kubernetes")
-	}
-	return nil
-}
-
 // guard looks for losses again if the target has had to wait since its cordon.
 func (s *drainStep) guard(ctx context.Context) error {
 	if time.Since(s.previewed) < previewLifetime {
@@ -201,8 +156,9 @@ func (s *drainStep) prepare(ctx context.Context) error {
 	}
 	// The first count holds: a later one lacks the pods that have been evicted since.
 	workloads := slices.DeleteFunc(slices.Clone(stored), func(w drain.Workload) bool { return slices.Contains(req.Stranded, w.String()) })
+	known := text.Strings(stored)
 	for _, w := range present {
-		if !slices.Contains(text.Strings(stored), w.String()) {
+		if !slices.Contains(known, w.String()) {
 			workloads = append(workloads, w)
 		}
 	}
@@ -341,7 +297,7 @@ func (s *drainStep) note(result drain.Result) {
 	}
 	for _, f := range result.Findings {
 		if f.IsLoss() {
-			f.AcceptedBy = cmp.Or(s.acceptedBy(f), "allow_ungraceful_removal")
+			f.AcceptedBy = cmp.Or(s.acceptedBy(f), option.AllowUngraceful.Name)
 		}
 		if !slices.ContainsFunc(s.preview.Findings, func(known Finding) bool { return known.Code == f.Code && known.Object == f.Object }) {
 			s.warn(f)

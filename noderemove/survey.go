@@ -1,12 +1,9 @@
 package noderemove
 
 import (
-	"cmp"
 	"context"
 	"slices"
-	"sync"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
@@ -110,84 +107,4 @@ func (t *target) inspectAll(ctx context.Context, custom bool) error {
 		}
 	}
 	return nil
-}
-
-// lookAhead previews the drains while the steps ask their components. It includes the targets that an
-// earlier run has drained, since their data is still to lose.
-func (v *survey) lookAhead(ctx context.Context, refusals *problems) {
-	targets := slices.DeleteFunc(slices.Clone(v.targets), func(t *target) bool { return t.machine.Node == nil || v.cfg.undo })
-	known := drain.PreviewOptions{Nodes: v.facts.Cluster.Nodes, OnlyLosses: v.run != nil && !v.cfg.IsSet(option.FailOnWarnings)}
-	var err error
-	if v.anyWill(wipesHost) {
-		if known.Volumes, err = wait.Within(ctx, wait.CallTimeout, clusterfacts.ListVolumes, v.session.Client); err != nil {
-			refusals.refuse("", err)
-			return
-		}
-		v.volumes = clusterfacts.PathsOf(known.Volumes)
-	}
-	var previews []drain.Preview
-	var previewing sync.WaitGroup
-	requests := drainRequests(targets)
-	previewing.Go(func() { previews, err = v.foresee(ctx, known, requests) })
-	v.inspectSteps(ctx, refusals)
-	previewing.Wait()
-	refusals.refuse("", err)
-	for i, preview := range previews {
-		t := targets[i]
-		v.unchecked, t.preview = append(v.unchecked, preview.Skipped...), t.relevant(preview)
-		for _, s := range t.steps() {
-			if b := s.base(); b.row.has(evicts) { // its time limit depends on the pods
-				b.state = decideStep(s)
-			}
-		}
-	}
-}
-
-func drainRequests(targets []*target) (requests []drain.Request) {
-	for _, t := range targets {
-		req := t.drainRequest()
-		req.NoWait = req.NoWait || !t.will(evicts) // without a drain, nothing waits for unfinished work
-		requests = append(requests, req)
-	}
-	return requests
-}
-
-// foresee counts the Nodes that other runs are removing as gone.
-func (p *parts) foresee(ctx context.Context, options drain.PreviewOptions, requests []drain.Request) ([]drain.Preview, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
-	defer cancel()
-	options.IsLeaving = record.IsLeaving
-	return p.pods.PreviewWith(ctx, options, requests...)
-}
-
-// findingCauses says which steps bring a finding of the preview about. For other codes, it is the drain.
-var findingCauses = map[string]trait{
-	finding.LastCopy:        evicts | wipesHost | deletesNode,
-	finding.LastReflector:   wipesHost | deletesNode,
-	finding.DeletedWithNode: deletesNode,
-	finding.ManagedNode:     wipesHost | deletesNode,
-	finding.NodeFinalizer:   deletesNode,
-	finding.ReleasedPod:     onNode,
-	finding.StaleAttachment: awaitsVolumes,
-}
-
-// relevant leaves out what a preview says about the run as a whole, and about steps that will not run.
-func (t *target) relevant(all drain.Preview) (kept drain.Preview) {
-	if t.will(evicts) {
-		kept = all
-	}
-	kept.Findings, kept.LeftToDo = nil, nil
-	if t.will(wipesHost | deletesNode) {
-		kept.LeftToDo = all.LeftToDo
-	}
-	for _, f := range all.Findings {
-		causes := cmp.Or(findingCauses[f.Code], evicts)
-		if f.IsLoss() && causes == evicts && !t.now().WasDrained() { // a pod that no drain takes away ends with its node
-			causes |= wipesHost | deletesNode
-		}
-		if f.Node != "" && t.will(causes) {
-			kept.Findings = append(kept.Findings, f)
-		}
-	}
-	return kept
 }
