@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,19 +66,22 @@ func TestTheLibrarysOwnResetterCleansAHost(t *testing.T) {
 
 func TestAWrappedResetterTakesTheSamePath(t *testing.T) {
 	type wrapper struct{ reset.Resetter }
-	var calls []string
-	for _, wraps := range []bool{false, true} {
-		simulate(t, fmt.Sprint(wraps), withRealReset, func(w *world) {
-			b := w.plan("w1")
-			if wraps {
-				b.WrapResetter(func(r reset.Resetter) reset.Resetter { return wrapper{r} })
+	hostCallsWith := func(wrap func(reset.Resetter) reset.Resetter) (calls []string) {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, withRealReset)
+			w.succeeds(w.plan("w1").WrapResetter(wrap))
+			for _, call := range w.Calls() {
+				if call.Part == simcluster.PartHost {
+					calls = append(calls, fmt.Sprint(call))
+				}
 			}
-			w.succeeds(b)
-			calls = append(calls, fmt.Sprint(slices.DeleteFunc(w.Calls(), func(c simcluster.Call) bool { return c.Part != simcluster.PartHost })))
 		})
+		return calls
 	}
-	if len(calls) == 2 && calls[0] != calls[1] {
-		t.Errorf("the host got\n%s\nand with a wrapper\n%s", calls[0], calls[1])
+	plain := hostCallsWith(func(r reset.Resetter) reset.Resetter { return r })
+	wrapped := hostCallsWith(func(r reset.Resetter) reset.Resetter { return wrapper{r} })
+	if len(plain) == 0 || !slices.Equal(plain, wrapped) {
+		t.Errorf("the host got\n%s\nand with a wrapper\n%s", plain, wrapped)
 	}
 }
 
