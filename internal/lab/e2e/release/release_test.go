@@ -1,7 +1,7 @@
 //go:build e2e
 
-// Package release_test tries the command as people get it, and beside version 1.0. It builds from
-// the checkout's last commit.
+// Package release_test tries the command as people get it, and beside the earlier releases. It builds
+// from the checkout's last commit.
 package release_test
 
 import (
@@ -16,7 +16,10 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/lab"
 )
 
-const module, firstRelease = "github.com/kubenoderemove/kube-noderemove", "0307ff9"
+const module = "github.com/kubenoderemove/kube-noderemove"
+
+// The commits of the earlier releases.
+const version10, version11 = "0307ff9", "8ef64d5"
 
 func output(t *testing.T, cmd *exec.Cmd) string {
 	t.Helper()
@@ -86,25 +89,60 @@ func TestTheJobOfTheManualRemovesAWorkerFromTheReleasedImage(t *testing.T) {
 	l.WantClean("w1")
 }
 
-func TestBesideVersionOne(t *testing.T) {
+func undo(t *testing.T, program, host string) *exec.Cmd {
+	return exec.CommandContext(t.Context(), program, "-i", lab.Inventory(), host, "--undo", "--yes")
+}
+
+func TestBesideAnEarlierRelease(t *testing.T) {
+	current := install(t, "HEAD")
+	for _, release := range []string{version10, version11} {
+		t.Run(release, func(t *testing.T) {
+			l, old := lab.Use(t, "cp3", "w1"), install(t, release)
+
+			t.Log("Each locks the other out.")
+			lift := l.BlockDrain("cp3")
+			for _, runs := range [][2]string{{current, old}, {old, current}} {
+				kill := l.KillAt(remove(t, runs[0], "cp3", "accept_losses=bare-pod"), "default/blocked [budget")
+				l.WantExit(remove(t, runs[1], "cp2", "lock_timeout=1s"), 3, "lock: waiting for the run of")
+				kill()
+			}
+			lift()
+
+			t.Log("The new one finishes what the old one has left half done.")
+			for _, host := range []string{"w1", "cp3"} {
+				l.KillAt(remove(t, old, host), "reset: unmount")()
+				l.WantExit(undo(t, current, host), 3, "cannot be undone")
+				l.WantExit(remove(t, current, host), 0, "Removed "+host)
+				l.WantClean(host)
+			}
+			l.WantNodes("cp1", "cp2", "w2")
+		})
+	}
+}
+
+func TestWhatVersion11LeftHalfDoneIsUndone(t *testing.T) {
 	l := lab.Use(t, "cp3", "w1")
-	old, current := install(t, firstRelease), install(t, "HEAD")
+	old, current := install(t, version11), install(t, "HEAD")
+	const manifests = "ls -A /etc/kubernetes/manifests"
 
-	t.Log("Each locks the other out.")
-	lift := l.BlockDrain("cp3")
-	for _, runs := range [][2]string{{current, old}, {old, current}} {
-		kill := l.KillAt(remove(t, runs[0], "cp3", "accept_losses=bare-pod"), "default/blocked [budget")
-		l.WantExit(remove(t, runs[1], "cp2", "lock_timeout=1s"), 3, "lock: waiting for the run of")
-		kill()
-	}
+	t.Log("It was killed in the drain of a worker, and stopped after a control plane's API server.")
+	lift := l.BlockDrain("w1")
+	l.KillAt(remove(t, old, "w1"), "default/blocked [budget")()
 	lift()
+	stop := remove(t, old, "cp3")
+	stop.Args = append(stop.Args, "--tags", "pre-remove,api-server")
+	l.WantExit(stop, 0)
+	l.WantWords(l.Sh("cp3", manifests), ".kube-apiserver.yaml.stopped")
 
-	t.Log("The new one finishes what the old one has left half done.")
 	for _, host := range []string{"w1", "cp3"} {
-		l.KillAt(remove(t, old, host), "reset: unmount")()
-		l.WantExit(exec.CommandContext(t.Context(), current, "-i", lab.Inventory(), host, "--undo", "--yes"), 3, "cannot be undone")
-		l.WantExit(remove(t, current, host), 0, "Removed "+host)
-		l.WantClean(host)
+		l.WantExit(undo(t, current, host), 0)
 	}
-	l.WantNodes("cp1", "cp2", "w2")
+	l.WantNodes("cp1", "cp2", "cp3", "w1", "w2")
+	if left := l.Do("kubectl", "get", "nodes", "-o", "yaml") + l.Sh("cp3", manifests); strings.Contains(left, "kube-noderemove/") ||
+		strings.Contains(left, ".stopped") {
+		t.Errorf("a record remains:\n%s", left)
+	}
+	if _, err := l.Client("cp3").Discovery().ServerVersion(); err != nil {
+		t.Errorf("the API server of cp3 does not answer: %v", err)
+	}
 }
