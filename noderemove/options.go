@@ -216,10 +216,10 @@ func (b *Builder) FailOnWarnings(on bool, codes ...string) *Builder {
 }
 
 // DrainOnly cordons and drains the targets, waits for their volumes, and stops
-// there, as before a reboot. It does not log in to any host, unless that is the
-// only way to reach the API server. [Builder.Undo] puts the Nodes back in
-// service. A [CustomStep] runs only if its Before names one of the steps that
-// remain. The default is false.
+// there, as before a reboot. It logs in to a host only to reach the API server,
+// to move volumes, or to ask etcd about a target. [Builder.Undo] puts the Nodes
+// back in service. A [CustomStep] runs only if its Before names one of the steps
+// that remain. The default is false.
 func (b *Builder) DrainOnly(on bool) *Builder {
 	b.cfg.drainOnly = on
 	return b
