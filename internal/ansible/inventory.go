@@ -43,16 +43,22 @@ type Inventory struct {
 	playbookDir     string
 	defaults, extra *data.Map
 	mergeMaps       bool
-	secrets         *secrets
+	vaultPasswords  []string
 
 	// mu guards what evaluation remembers.
 	mu        sync.Mutex
 	scopes    map[string]*scope
 	templates map[string]jinja.Template
 	members   map[string][]any
-	files     map[string]result
+	files     map[string]textResult
+	decrypted map[string]textResult
 	shared    map[string]bool
 	depth     int
+}
+
+type textResult struct {
+	text string
+	err  error
 }
 
 type host struct {
@@ -74,7 +80,8 @@ type group struct {
 func newInventory(b *input.Budget) *Inventory {
 	inv := &Inventory{
 		budget:    b,
-		files:     map[string]result{},
+		files:     map[string]textResult{},
+		decrypted: map[string]textResult{},
 		shared:    map[string]bool{},
 		hosts:     map[string]*host{},
 		groups:    map[string]*group{},
@@ -82,7 +89,6 @@ func newInventory(b *input.Budget) *Inventory {
 		templates: map[string]jinja.Template{},
 		members:   map[string][]any{},
 		extra:     &data.Map{},
-		secrets:   &secrets{budget: b},
 	}
 	inv.ownGroup("all", data.Pos{}).adopt(inv.ownGroup("ungrouped", data.Pos{}))
 	return inv

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"time"
@@ -141,11 +142,14 @@ func (inv *Inventory) readScript(ctx context.Context, path string) error {
 	return err
 }
 
-// errNotProgram is the result of running a file that is only marked executable, as every file is
-// on a Windows or FAT disk.
+// errNotProgram is the result of running a file that is not executable, or is only marked so, as
+// every file is on a Windows or FAT disk.
 var errNotProgram = errors.New("not a program")
 
 func runScript(ctx context.Context, b *input.Budget, path string, args ...string) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+		return nil, errNotProgram
+	}
 	program, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -158,7 +162,7 @@ func runScript(ctx context.Context, b *input.Budget, path string, args ...string
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, stderr, time.Second
 	if err := cmd.Start(); err != nil && ctx.Err() == nil {
-		return nil, data.FileError(path, errNotProgram)
+		return nil, errNotProgram
 	}
 	err = cmd.Wait()
 	switch refused := b.Draw(input.Amount{Read: stdout.buffer.Len()}); {

@@ -1,10 +1,8 @@
 package ansible
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,10 +23,8 @@ type Options struct {
 	ExtraVars []string
 	// Implied groups are filled in order, before group_vars are read, as group_by would fill them.
 	Implied []Implied
-	// AskVaultPassword is called at most once, when no password file opens a vault.
-	AskVaultPassword func() (string, error)
-	// AskVaultID is called for each vault ID whose source is a prompt. If it is nil, those are skipped.
-	AskVaultID func(label string) (string, error)
+	// VaultPasswords are those that are known already. They stand in for the vault IDs whose source is a prompt.
+	VaultPasswords []string
 }
 
 // Implied is a group that includes the hosts of others.
@@ -41,9 +37,9 @@ type Implied struct {
 // The load, and every later evaluation, draws on b.
 func Load(ctx context.Context, b *input.Budget, o Options) (*Inventory, error) {
 	inv := newInventory(b)
-	inv.warnings = slices.Clone(o.Warnings)
+	inv.warnings, inv.vaultPasswords = slices.Clone(o.Warnings), slices.Clone(o.VaultPasswords)
 	inv.defaults, inv.mergeMaps, inv.playbookDir = o.Defaults, o.MergeMaps, o.PlaybookDir
-	if err := inv.readVaultPasswords(ctx, o); err != nil {
+	if err := inv.readVaultPasswords(ctx, o.Settings); err != nil {
 		return nil, err
 	}
 	for _, arg := range o.ExtraVars {
@@ -114,28 +110,17 @@ func (inv *Inventory) readSource(ctx context.Context, source string, s Settings)
 	return filepath.Clean(source), err
 }
 
-func isExecutable(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && info.Mode()&fs.ModePerm&0o111 != 0
-}
-
 func (inv *Inventory) readFile(ctx context.Context, path string) error {
-	if isExecutable(path) {
-		if err := inv.readScript(ctx, path); !errors.Is(err, errNotProgram) {
-			return err
-		}
+	if err := inv.readScript(ctx, path); !errors.Is(err, errNotProgram) {
+		return err
 	}
-	raw, err := data.ReadFile(ctx, inv.budget, path)
+	text, err := inv.readDecrypted(ctx, path)
 	if err != nil {
 		return err
 	}
-	if bytes.HasPrefix(raw, []byte("#!/")) {
+	if strings.HasPrefix(text, "#!/") {
 		return data.Pos{File: path}.Errorf("the script cannot be run; check that it is executable, " +
 			"that the program on its first line exists, and that its lines do not end in CRLF")
-	}
-	text, err := inv.secrets.open(path, raw)
-	if err != nil {
-		return err
 	}
 	return inv.readText(path, text)
 }

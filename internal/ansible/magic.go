@@ -138,11 +138,10 @@ func (s *scope) Lookup(plugin, term string) (string, error) {
 		if !read {
 			// Evaluation may come long after the load, and so has no context. The budget bounds the wait.
 			text, err := s.inv.readDecrypted(context.Background(), path)
-			r = result{strings.TrimRight(text, "\n"), err}
+			r = textResult{strings.TrimRight(text, "\n"), err}
 			s.inv.files[path] = r
 		}
-		text, _ := r.value.(string)
-		return text, r.err
+		return r.text, r.err
 	}
 	return "", fmt.Errorf("the plugin %q is %w; use env, file or vars", plugin, jinja.ErrUnsupported)
 }

@@ -44,11 +44,8 @@ func (inv *Inventory) Select(pattern string) ([]string, error) {
 // Limit returns those of hosts that the argument of --limit keeps. It may only exclude, or be @file.
 func (inv *Inventory) Limit(ctx context.Context, hosts []string, limit string) ([]string, error) {
 	if file, ok := strings.CutPrefix(limit, "@"); ok {
-		raw, err := data.ReadFile(ctx, inv.budget, data.ExpandHome(file))
-		if err != nil {
-			return nil, err
-		}
-		if limit, err = data.Clean(file, raw); err != nil {
+		var err error
+		if limit, err = data.ReadText(ctx, inv.budget, data.ExpandHome(file)); err != nil {
 			return nil, err
 		}
 	}

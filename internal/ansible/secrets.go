@@ -21,73 +21,41 @@ var ErrSOPS = errors.New("encrypted with SOPS, which this program cannot decrypt
 
 func isSOPS(value string) bool { return strings.HasPrefix(value, "ENC[AES256_GCM,") }
 
-type secrets struct {
-	budget    *input.Budget
-	passwords []string
-	ask       func() (string, error)
-	askErr    error
-	// opened saves deriving a group's key again for each of its hosts.
-	opened map[string]opened
-}
-
-type opened struct {
-	content []byte
-	err     error
-}
-
+// readDecrypted returns a file's clean text, decrypted if it is a vault.
 func (inv *Inventory) readDecrypted(ctx context.Context, path string) (string, error) {
-	raw, err := data.ReadFile(ctx, inv.budget, path)
-	if err != nil {
-		return "", err
-	}
-	return inv.secrets.open(path, raw)
-}
-
-// open returns a file's clean text, decrypted if it is a vault.
-func (s *secrets) open(file string, raw []byte) (string, error) {
-	text, err := data.Clean(file, raw)
+	text, err := data.ReadText(ctx, inv.budget, path)
 	if err != nil || !vault.Is(text) {
 		return text, err
 	}
-	if raw, err = s.decrypt(text); err != nil {
-		return "", data.Pos{File: file}.Errorf("%w", err)
+	content, err := inv.decrypt(text)
+	if err != nil {
+		return "", data.FileError(path, err)
 	}
-	return data.Clean(file, raw)
+	return data.Clean(path, []byte(content))
 }
 
-func (s *secrets) decrypt(text string) ([]byte, error) {
-	o, done := s.opened[text]
+// decrypt remembers its results, to save deriving a group's key again for each of its hosts.
+func (inv *Inventory) decrypt(text string) (string, error) {
+	r, done := inv.decrypted[text]
 	if !done {
-		if o.content, o.err = s.tryPasswords(text); s.opened == nil {
-			s.opened = map[string]opened{}
-		}
-		s.opened[text] = o
+		content, err := inv.tryPasswords(text)
+		r = textResult{string(content), err}
+		inv.decrypted[text] = r
 	}
-	return o.content, o.err
+	return r.text, r.err
 }
 
-func (s *secrets) tryPasswords(text string) ([]byte, error) {
+func (inv *Inventory) tryPasswords(text string) ([]byte, error) {
 	failure := ErrLocked
-	for _, password := range s.passwords {
-		if err := s.budget.Produce(len(text)); err != nil {
+	for _, password := range inv.vaultPasswords {
+		if err := inv.budget.Produce(len(text)); err != nil {
 			return nil, err
 		}
-		content, err := vault.Decrypt(text, password)
-		if failure = err; !errors.Is(err, vault.ErrPassword) {
+		content, err := vault.Decrypt(text, strings.Trim(password, blanks))
+		if !errors.Is(err, vault.ErrPassword) {
 			return content, err
 		}
-	}
-	if s.ask != nil {
-		resume := s.budget.Pause()
-		password, err := s.ask()
-		resume()
-		if s.ask, s.askErr = nil, err; err == nil {
-			s.passwords = append(s.passwords, strings.TrimSpace(password))
-			return s.tryPasswords(text)
-		}
-	}
-	if s.askErr != nil {
-		return nil, s.askErr
+		failure = err
 	}
 	return nil, failure
 }
@@ -113,33 +81,21 @@ func (id VaultID) IsPrompt() bool { return id.Source == "prompt" }
 
 // readVaultPasswords, as Ansible does, goes on without a source that fails if another works. A
 // team's ansible.cfg may list identities that not every member has.
-func (inv *Inventory) readVaultPasswords(ctx context.Context, o Options) error {
-	s := inv.secrets
-	s.ask = o.AskVaultPassword
+func (inv *Inventory) readVaultPasswords(ctx context.Context, s Settings) error {
 	var ids []VaultID
-	for _, id := range o.VaultIDs {
-		ids = append(ids, ParseVaultID(id))
+	for _, given := range s.VaultIDs {
+		if id := ParseVaultID(given); !id.IsPrompt() {
+			ids = append(ids, id)
+		}
 	}
-	for _, file := range o.VaultPasswordFiles {
+	for _, file := range s.VaultPasswordFiles {
 		ids = append(ids, VaultID{"default", file})
 	}
 	var failure error
-	for i, id := range ids {
-		var password string
-		var err error
-		switch prompt := id.IsPrompt() && i < len(o.VaultIDs); {
-		case prompt && o.AskVaultID == nil:
-			continue
-		case prompt:
-			resume := s.budget.Pause()
-			password, err = o.AskVaultID(id.Label)
-			resume()
-		default:
-			password, err = id.read(ctx, s.budget)
-		}
-		switch {
+	for _, id := range ids {
+		switch password, err := id.read(ctx, inv.budget); {
 		case err == nil:
-			s.passwords = append(s.passwords, strings.Trim(password, blanks))
+			inv.vaultPasswords = append(inv.vaultPasswords, password)
 		case ctx.Err() != nil || errors.Is(err, input.ErrBudget):
 			return err
 		default:
@@ -147,7 +103,7 @@ func (inv *Inventory) readVaultPasswords(ctx context.Context, o Options) error {
 			inv.warnings = append(inv.warnings, fmt.Sprintf("a vault password was skipped: %v", err))
 		}
 	}
-	if len(s.passwords) > 0 {
+	if len(inv.vaultPasswords) > 0 {
 		return nil
 	}
 	return failure
@@ -155,10 +111,8 @@ func (inv *Inventory) readVaultPasswords(ctx context.Context, o Options) error {
 
 // ReadOrRun returns a file's content or, if the file is a program, its output.
 func ReadOrRun(ctx context.Context, b *input.Budget, path string, args ...string) ([]byte, error) {
-	if isExecutable(path) {
-		if raw, err := runScript(ctx, b, path, args...); !errors.Is(err, errNotProgram) {
-			return raw, err
-		}
+	if raw, err := runScript(ctx, b, path, args...); !errors.Is(err, errNotProgram) {
+		return raw, err
 	}
 	return data.ReadFile(ctx, b, path)
 }

@@ -73,11 +73,7 @@ func ReadSettings(ctx context.Context, b *input.Budget) (Settings, error) {
 	if file == "" {
 		return parseSettings(b, "", "")
 	}
-	raw, err := data.ReadFile(ctx, b, file)
-	if err != nil {
-		return Settings{}, err
-	}
-	text, err := data.Clean(file, raw)
+	text, err := data.ReadText(ctx, b, file)
 	if err != nil {
 		return Settings{}, err
 	}

@@ -255,8 +255,8 @@ func (s *scope) resolve(name string, raw any) (any, error) {
 	case data.Verbatim:
 		return string(v), s.inv.budget.Produce(len(v))
 	case data.Vaulted:
-		content, err := s.inv.secrets.decrypt(string(v))
-		return string(content), cmp.Or(err, s.inv.budget.Produce(len(v)))
+		content, err := s.inv.decrypt(string(v))
+		return content, cmp.Or(err, s.inv.budget.Produce(len(v)))
 	case *data.Map:
 		return lazyMap{s, name, v}, nil
 	case []any:

@@ -204,14 +204,11 @@ func TestVault(t *testing.T) {
 	_, err = Load(t.Context(), input.New(), o)
 	ansibletest.WantError(t, err, "sealed: the vault password is wrong")
 
-	asked := 0
-	o.AskVaultPassword = func() (string, error) { asked++; return "pw", nil }
-	for _, files := range [][]string{{"wrong", "right"}, {"script"}, {"wrong"}} {
-		o.VaultPasswordFiles = files
+	for _, c := range []struct{ files, passwords []string }{
+		{files: []string{"wrong", "right"}}, {files: []string{"script"}}, {[]string{"wrong", "absent"}, []string{"px", "pw\n"}},
+	} {
+		o.VaultPasswordFiles, o.VaultPasswords = c.files, c.passwords
 		wantVars(t, mustLoad(t, o), "h", map[string]any{"use": "hunter2", "bin_dir": "/opt/sealed"})
-	}
-	if asked != 1 {
-		t.Errorf("asked %d times, want only when no file had the password", asked)
 	}
 }
 

@@ -26,26 +26,26 @@ func (f *flags) takeSettings(s ansible.Settings) {
 	f.askVaultPass = f.askVaultPass || s.AskVaultPass && len(f.cfg.VaultPasswordFiles)+len(f.cfg.VaultIDs) == 0
 }
 
-// askVaultPasswords asks before the load, so that the questions come in a fixed order.
 func (a *app) askVaultPasswords(ctx context.Context, ids []string) error {
-	answers := map[string]string{}
+	var questions []string
 	for _, given := range ids {
 		id := ansible.ParseVaultID(given)
-		if _, asked := answers[id.Label]; asked || !id.IsPrompt() {
-			continue
+		question := "Vault password (" + text.Line(cmp.Or(id.Label, "default")) + "): "
+		if id.IsPrompt() && !slices.Contains(questions, question) {
+			questions = append(questions, question)
 		}
-		var err error
-		if answers[id.Label], err = a.asker.secret(ctx, "Vault password ("+text.Line(cmp.Or(id.Label, "default"))+"): "); err != nil {
+	}
+	if a.askVaultPass {
+		questions = append(questions, "Vault password: ")
+	}
+	for _, question := range questions {
+		password, err := a.asker.secret(ctx, question)
+		if err != nil {
 			return err
 		}
+		a.cfg.VaultPasswords = append(a.cfg.VaultPasswords, password)
 	}
-	a.cfg.VaultPrompt = func(label string) (string, error) { return answers[label], nil }
-	if !a.askVaultPass {
-		return nil
-	}
-	password, err := a.asker.secret(ctx, "Vault password: ")
-	a.cfg.VaultPassword = func() (string, error) { return password, nil }
-	return err
+	return nil
 }
 
 // gatherSecrets asks for the passwords that flags and ansible.cfg call for, and says how to ask for the rest.

@@ -58,12 +58,9 @@ type Config struct {
 	// VaultIDs are the arguments of --vault-id: SOURCE or LABEL@SOURCE. A source is a password file,
 	// a program, or "prompt". A program named *-client is run with --vault-id LABEL.
 	VaultIDs []string
-	// VaultPrompt is called by Load for each vault ID whose source is "prompt", here or in ansible.cfg.
-	// The label may be empty. If VaultPrompt is nil, those IDs are skipped.
-	VaultPrompt func(label string) (string, error) `json:"-"`
-	// VaultPassword is called at most once, when an encrypted file or value is
-	// needed and no password file decrypts it. That may be after Load has returned.
-	VaultPassword func() (string, error) `json:"-"`
+	// VaultPasswords are tried as well. Load asks no questions, so give the answer here for
+	// each vault ID whose source is "prompt".
+	VaultPasswords []string `json:"-"`
 
 	// HostKeyChecking, if set, overrides every other setting, for jump hosts too.
 	HostKeyChecking *executor.HostKeyChecking

@@ -38,7 +38,7 @@ own:2222 ansible_host=2001:db8::1 ansible_ssh_user=var ansible_ssh_private_key_f
 ansible_become_pass: `+ansibletest.VaultValue)
 	cfg := extra()
 	cfg.User, cfg.Password, cfg.BecomePassword, cfg.PrivateKeyFile, cfg.Timeout = "flag", "{{ login", "sudo", "/flag", time.Minute
-	cfg.VaultPassword = func() (string, error) { return ansibletest.VaultPassword, nil }
+	cfg.VaultPasswords = []string{ansibletest.VaultPassword}
 	for host, want := range map[string]string{
 		"plain": "flag@plain:2200 /flag 1m0s {{ login sudo",
 		"own":   "var@[2001:db8::1]:2222 /own 1m0s 1234 hunter2",

@@ -81,12 +81,11 @@ func load(ctx context.Context, cfg Config) (*Inventory, error) {
 	settings.Defaults.Update(defaultVars(inv.found))
 
 	inv.ansible, err = ansible.Load(ctx, budget, ansible.Options{
-		Settings:         settings,
-		PlaybookDir:      cfg.playbookDir(),
-		ExtraVars:        cfg.ExtraVars,
-		Implied:          impliedGroups,
-		AskVaultPassword: cfg.VaultPassword,
-		AskVaultID:       cfg.VaultPrompt,
+		Settings:       settings,
+		PlaybookDir:    cfg.playbookDir(),
+		ExtraVars:      cfg.ExtraVars,
+		Implied:        impliedGroups,
+		VaultPasswords: cfg.VaultPasswords,
 	})
 	if err != nil {
 		return nil, err

@@ -27,6 +27,15 @@ func ReadFile(ctx context.Context, b *input.Budget, path string) ([]byte, error)
 	return raw, nil
 }
 
+// ReadText returns a file's text, as [Clean] leaves it.
+func ReadText(ctx context.Context, b *input.Budget, path string) (string, error) {
+	raw, err := ReadFile(ctx, b, path)
+	if err != nil {
+		return "", err
+	}
+	return Clean(path, raw)
+}
+
 // DrawLine draws for splitting a line into words, and for the lists and maps that it may hold.
 func DrawLine(b *input.Budget, line string) error {
 	return cmp.Or(b.Fits(len(line)*input.ItemSize/2), b.Produce(len(line)+2*input.ItemSize*count(line, ",", "[", "{", "(")))

@@ -40,10 +40,10 @@ type Budget struct {
 	// settled, if set, is what used returns to whenever no work is under way.
 	settled *Amount
 	err     error
-	// The clock runs while some work is under way and no person is being asked. It was last read at counted.
-	working, paused int
-	counted         time.Time
-	waits           []*pending
+	// The clock runs while some work is under way. It was last read at counted.
+	working int
+	counted time.Time
+	waits   []*pending
 	// pipes keeps the content of files that can be read only once.
 	pipes    map[string][]byte
 	admitted map[string]bool
@@ -139,7 +139,20 @@ func (b *Budget) left() Amount {
 
 // Start runs the clock until stop is called. Calls may overlap. The time between them is free,
 // since a host's settings may be evaluated hours into a removal.
-func (b *Budget) Start() (stop func()) { return b.raise(&b.working) }
+func (b *Budget) Start() (stop func()) {
+	b.addWork(1)
+	return func() { b.addWork(-1) }
+}
+
+func (b *Budget) addWork(n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.countTime()
+	b.working += n
+	if b.working == 0 && b.settled != nil {
+		b.used = *b.settled
+	}
+}
 
 // Settle ends the load. Each later piece of work may use what the load has left, and gives it back
 // when it stops, so that a program can keep one inventory and plan with it any number of times.
@@ -150,25 +163,9 @@ func (b *Budget) Settle() {
 	b.settled = new(b.used)
 }
 
-// Pause stops the clock while a person is asked something.
-func (b *Budget) Pause() (resume func()) { return b.raise(&b.paused) }
-
-func (b *Budget) raise(counter *int) (lower func()) {
-	add := func(n int) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.countTime()
-		if *counter += n; b.working == 0 && b.settled != nil {
-			b.used = *b.settled
-		}
-	}
-	add(1)
-	return func() { add(-1) }
-}
-
 func (b *Budget) countTime() {
 	now := time.Now()
-	if b.working > 0 && b.paused == 0 {
+	if b.working > 0 {
 		b.used.Time += now.Sub(b.counted)
 	}
 	b.counted = now

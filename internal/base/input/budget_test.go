@@ -39,10 +39,8 @@ func TestOnlyWorkUsesUpTheTime(t *testing.T) {
 		time.Sleep(time.Hour)
 		stop := b.Start()
 		time.Sleep(time.Minute)
-		resume := b.Pause()
-		time.Sleep(time.Hour)
-		resume()
 		stop()
+		time.Sleep(time.Hour)
 		if left := b.Left().Time; left != 4*time.Minute {
 			t.Fatalf("%s are left", left)
 		}
