@@ -77,7 +77,7 @@ func (k *keyring) signers() ([]ssh.Signer, error) {
 	certificates := slices.Clone(k.cfg.CertificateFiles)
 	keys := slices.Clone(k.cfg.Signers)
 	for _, file := range files {
-		file = expandHome(file)
+		file = input.ExpandHome(file)
 		key, err := k.readKey(file, held)
 		switch {
 		case err == nil:
@@ -112,7 +112,7 @@ func (k *keyring) agentKeys() []ssh.Signer {
 		return nil
 	}
 	k.close()
-	conn, err := new(net.Dialer).DialContext(k.ctx, "unix", expandHome(socket))
+	conn, err := new(net.Dialer).DialContext(k.ctx, "unix", input.ExpandHome(socket))
 	var keys []ssh.Signer
 	if err == nil {
 		k.agent = conn
@@ -209,7 +209,7 @@ func (l lockedKey) SignWithAlgorithm(rand io.Reader, data []byte, algorithm stri
 // certified pairs each certificate with its key.
 func (k *keyring) certified(keys []ssh.Signer, files []string) (signers []ssh.Signer) {
 	for _, file := range files {
-		cert, ok := k.readPublicKey(expandHome(file)).(*ssh.Certificate)
+		cert, ok := k.readPublicKey(input.ExpandHome(file)).(*ssh.Certificate)
 		if !ok {
 			continue
 		}

@@ -52,7 +52,7 @@ func newHostKeyCheck(p loginTimer, cfg *SSHConfig) (*hostKeyCheck, error) {
 			h.files = []string{"~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts"}
 		}
 		for i, file := range h.files {
-			h.files[i] = expandHome(file)
+			h.files[i] = input.ExpandHome(file)
 		}
 	}
 	if err := h.load(); p.ctx.Err() != nil {
@@ -72,12 +72,9 @@ func (h *hostKeyCheck) load() (err error) {
 		}
 		return err != nil
 	})
-	budget := h.loginTimer.files
-	if err = budget.Admit(h.ctx, present...); err == nil {
-		h.known, err = input.Wait(h.ctx, budget, strings.Join(present, " and "), func() (*knownhosts.HostKeyDB, error) {
-			return knownhosts.NewDB(present...)
-		})
-	}
+	h.known, err = input.Load(h.ctx, h.loginTimer.files, present, func() (*knownhosts.HostKeyDB, error) {
+		return knownhosts.NewDB(present...)
+	})
 	if err != nil {
 		return fmt.Errorf("reading the known hosts: %w", err)
 	}

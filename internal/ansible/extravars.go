@@ -6,6 +6,7 @@ import (
 	"unicode"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
 var extraFlag = data.Pos{File: "-e"}
@@ -18,7 +19,7 @@ func (inv *Inventory) readExtraVars(ctx context.Context, arg string) (err error)
 	case arg == "@":
 		err = extraFlag.Errorf("@ needs a file name")
 	case arg[0] == '@':
-		if vars, err = inv.readVarsFile(ctx, data.ExpandHome(arg[1:])); vars == nil && err == nil {
+		if vars, err = inv.readVarsFile(ctx, input.ExpandHome(arg[1:])); vars == nil && err == nil {
 			err = data.Pos{File: arg[1:]}.Errorf("contains no variables; add some, or remove this -e argument")
 		}
 	case arg[0] == '{' || arg[0] == '[':

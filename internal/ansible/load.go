@@ -49,7 +49,7 @@ func Load(ctx context.Context, b *input.Budget, o Options) (*Inventory, error) {
 	}
 	var dirs []string
 	for _, source := range o.Inventories {
-		dir, err := inv.readSource(ctx, data.ExpandHome(source), o.Settings)
+		dir, err := inv.readSource(ctx, input.ExpandHome(source), o.Settings)
 		if err != nil {
 			return nil, err
 		}

@@ -130,7 +130,7 @@ func (s *scope) Lookup(plugin, term string) (string, error) {
 		}
 		return "", jinja.Undefined{Name: "an environment variable"}
 	case "file":
-		path := data.ExpandHome(term)
+		path := input.ExpandHome(term)
 		if !filepath.IsAbs(path) {
 			return "", errors.New("the file's path must be absolute; start it with inventory_dir")
 		}

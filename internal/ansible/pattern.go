@@ -45,7 +45,7 @@ func (inv *Inventory) Select(pattern string) ([]string, error) {
 func (inv *Inventory) Limit(ctx context.Context, hosts []string, limit string) ([]string, error) {
 	if file, ok := strings.CutPrefix(limit, "@"); ok {
 		var err error
-		if limit, err = data.ReadText(ctx, inv.budget, data.ExpandHome(file)); err != nil {
+		if limit, err = data.ReadText(ctx, inv.budget, input.ExpandHome(file)); err != nil {
 			return nil, err
 		}
 	}

@@ -120,7 +120,7 @@ func ReadOrRun(ctx context.Context, b *input.Budget, path string, args ...string
 const blanks = " \t\r\n\v\f"
 
 func (id VaultID) read(ctx context.Context, b *input.Budget) (string, error) {
-	path := data.ExpandHome(id.Source)
+	path := input.ExpandHome(id.Source)
 	var args []string
 	// A client script holds several passwords, and is told which one is wanted.
 	if id.Label != "" && strings.HasSuffix(strings.TrimSuffix(path, filepath.Ext(path)), "-client") {

@@ -82,14 +82,14 @@ func ReadSettings(ctx context.Context, b *input.Budget) (Settings, error) {
 
 func findConfig() string {
 	var places []string
-	if named := data.ExpandHome(os.Getenv("ANSIBLE_CONFIG")); named != "" {
+	if named := input.ExpandHome(os.Getenv("ANSIBLE_CONFIG")); named != "" {
 		places = append(places, filepath.Join(named, "ansible.cfg"), named)
 	}
 	// In a directory that anyone can write to, anyone could have planted a ProxyCommand.
 	if info, err := os.Stat("."); err == nil && (info.Mode()&0o002 == 0 || runtime.GOOS == "windows") {
 		places = append(places, "ansible.cfg")
 	}
-	for _, place := range append(places, data.ExpandHome("~/.ansible.cfg"), "/etc/ansible/ansible.cfg") {
+	for _, place := range append(places, input.ExpandHome("~/.ansible.cfg"), "/etc/ansible/ansible.cfg") {
 		if info, err := os.Stat(place); err == nil && !info.IsDir() {
 			return place
 		}
@@ -225,7 +225,7 @@ func (s setting) file() string {
 
 // path resolves a path in ansible.cfg against that file's directory.
 func (s setting) path(path string) string {
-	path = data.ExpandHome(os.ExpandEnv(path))
+	path = input.ExpandHome(os.ExpandEnv(path))
 	if s.at.Line == 0 || filepath.IsAbs(path) {
 		return path
 	}

@@ -34,12 +34,8 @@ func (a *app) readKubeconfig(ctx context.Context) (cluster, error) {
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: a.kubeContext}
 	overrides.ClusterInfo.Server = a.server
 	rules.ExplicitPath, rules.MigrationRules = a.kubeconfig, nil
-	budget, files := input.From(ctx), rules.GetLoadingPrecedence()
-	if err := budget.Admit(ctx, files...); err != nil {
-		return cluster{}, usagef("kubeconfig: %w", err)
-	}
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
-	config, err := input.Wait(ctx, budget, strings.Join(files, " and "), loader.ClientConfig)
+	files, loader := rules.GetLoadingPrecedence(), clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	config, err := input.Load(ctx, input.From(ctx), files, loader.ClientConfig)
 	switch {
 	case clientcmd.IsEmptyConfig(err):
 		return cluster{}, usagef("no cluster is specified: give an inventory with -i, or a kubeconfig with --kubeconfig or KUBECONFIG")

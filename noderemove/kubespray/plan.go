@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/noderemove"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -97,7 +97,7 @@ func (v values) given(o *option.Row) []string {
 		return items
 	}
 	if o.Kind.Word == "FILE" {
-		return []string{data.ExpandHome(trimmed(value))}
+		return []string{input.ExpandHome(trimmed(value))}
 	}
 	return []string{trimmed(value)}
 }

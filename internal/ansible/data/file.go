@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -77,14 +76,4 @@ func Clean(file string, raw []byte) (string, error) {
 		}
 	}
 	return b.String(), nil
-}
-
-// ExpandHome replaces a leading ~ with the user's home directory.
-func ExpandHome(path string) string {
-	if path == "~" || strings.HasPrefix(path, "~/") {
-		if home, err := os.UserHomeDir(); err == nil {
-			return home + path[1:]
-		}
-	}
-	return path
 }

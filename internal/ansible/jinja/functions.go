@@ -31,7 +31,7 @@ var filters = map[string]function{
 	"quote":         convert(shellescape.Quote),
 	"basename":      convert(func(s string) string { return s[strings.LastIndex(s, "/")+1:] }),
 	"dirname":       convert(dirname),
-	"expanduser":    convert(data.ExpandHome),
+	"expanduser":    convert(input.ExpandHome),
 	"ipwrap":        convert(ipwrap),
 	"b64decode":     onText(0, 0, b64decode),
 	"replace":       onText(2, 2, replace),

@@ -45,8 +45,7 @@ type Budget struct {
 	counted time.Time
 	waits   []*pending
 	// pipes keeps the content of files that can be read only once.
-	pipes    map[string][]byte
-	admitted map[string]bool
+	pipes map[string][]byte
 }
 
 // New returns the budget that docs/kubespray.md describes.
@@ -56,7 +55,7 @@ func New() *Budget {
 
 // Limited returns a budget of another size.
 func Limited(limit Amount) *Budget {
-	return &Budget{limit: limit, pipes: map[string][]byte{}, admitted: map[string]bool{}}
+	return &Budget{limit: limit, pipes: map[string][]byte{}}
 }
 
 type contextKey struct{}

@@ -52,7 +52,7 @@ func TestOnlyWorkUsesUpTheTime(t *testing.T) {
 				t.Errorf("it waits for %q", got)
 			}
 		})
-		_, err := Wait(t.Context(), b, "pipe", func() (int, error) { return <-never, nil })
+		_, err := await(t.Context(), b, "pipe", func() (int, error) { return <-never, nil })
 		if !errors.Is(err, ErrBudget) || !strings.Contains(err.Error(), "5m0s") || time.Since(began) != 4*time.Minute || b.Pending(0) != "" {
 			t.Errorf("got %v after %s", err, time.Since(began))
 		}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
@@ -50,9 +51,9 @@ func (b *Budget) Pending(d time.Duration) string {
 	return b.waits[0].what
 }
 
-// Wait is [Budget.Open] around a call that cannot be cancelled, such as opening a named pipe. If
+// await is [Budget.Open] around a call that cannot be cancelled, such as opening a named pipe. If
 // ctx ends or the time is up, it leaves the call behind.
-func Wait[T any](ctx context.Context, b *Budget, what string, call func() (T, error)) (result T, err error) {
+func await[T any](ctx context.Context, b *Budget, what string, call func() (T, error)) (result T, err error) {
 	ctx, done := b.Open(ctx, what)
 	defer done()
 	if ctx.Err() != nil {
@@ -63,7 +64,7 @@ func Wait[T any](ctx context.Context, b *Budget, what string, call func() (T, er
 
 // ReadFile returns a file's content. A pipe gives the same content each time. Errors are [fs.PathError].
 func (b *Budget) ReadFile(ctx context.Context, path string) ([]byte, error) {
-	content, err := Wait(ctx, b, path, func() ([]byte, error) { return b.read(path) })
+	content, err := await(ctx, b, path, func() ([]byte, error) { return b.read(path) })
 	if _, named := errors.AsType[*fs.PathError](err); err != nil && !named {
 		err = &fs.PathError{Op: "read", Path: path, Err: err}
 	}
@@ -96,20 +97,28 @@ func (b *Budget) read(path string) ([]byte, error) {
 
 func isPipe(info fs.FileInfo, err error) bool { return err == nil && info.Mode()&fs.ModeNamedPipe != 0 }
 
-// Admit draws for files that a library will open by name, and leaves every error but a refusal to
-// that library. A pipe is not read, since that would empty it: run the library under [Wait].
-func (b *Budget) Admit(ctx context.Context, paths ...string) error {
+// Load is for a library that opens files by name. It refuses a file that is too large, leaves every
+// other error to the library, and bounds the wait for it. A pipe is not read, since that would empty it.
+func Load[T any](ctx context.Context, b *Budget, paths []string, load func() (T, error)) (none T, _ error) {
 	for _, path := range paths {
-		b.mu.Lock()
-		again := b.admitted[path]
-		b.admitted[path] = true
-		b.mu.Unlock()
-		if again || isPipe(os.Stat(path)) {
+		if isPipe(os.Stat(path)) {
 			continue
 		}
-		if _, err := b.ReadFile(ctx, path); errors.Is(err, ErrBudget) {
-			return err
+		content, err := b.ReadFile(ctx, path)
+		if errors.Is(err, ErrBudget) {
+			return none, err
+		}
+		_ = b.Draw(Amount{Read: -len(content)}) // the same file may be loaded again
+	}
+	return await(ctx, b, strings.Join(paths, " and "), load)
+}
+
+// ExpandHome replaces a leading ~ with the user's home directory.
+func ExpandHome(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		if home, err := os.UserHomeDir(); err == nil {
+			return home + path[1:]
 		}
 	}
-	return nil
+	return path
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -20,27 +19,17 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
-// Env is the machine that ssh would run on. The zero Env is this one.
+// Env is what the calls of [Apply] for the hosts of one inventory share.
 type Env struct {
-	// Home is $HOME if empty.
-	Home string
-	// SystemConfig is /etc/ssh/ssh_config if empty.
-	SystemConfig string
-	// LocalUser is the current user if empty.
-	LocalUser string
-	// Getenv is os.Getenv if nil.
-	Getenv func(string) string
 	// HostKeyChecking, if set, is an explicit choice. It applies to the host and
 	// its jump hosts, regardless of cfg, the arguments and the files.
 	HostKeyChecking *executor.HostKeyChecking
-	// Cache, if set, has each file read and each command run once for all calls that share it. Use one
-	// for many hosts.
-	Cache *Cache
-	// Budget is a new one if nil.
+	// Cache has each file read and each command run once.
+	Cache  *Cache
 	Budget *input.Budget
-	// Exec runs the command of a Match exec, and reports whether it succeeded. If nil, the user's shell runs it.
-	Exec func(command string) (bool, error)
 }
+
+var systemConfig = "/etc/ssh/ssh_config"
 
 // Cache keeps parsed files and the results of commands. Its zero value is ready, and it is safe for
 // concurrent use.
@@ -68,24 +57,6 @@ func once[K comparable, V any](results *sync.Map, key K, compute func() (V, erro
 // Options that do not affect the connection are ignored. Apply connects to
 // nothing, and runs only the commands of Match exec.
 func Apply(cfg executor.SSHConfig, args string, env Env) (executor.SSHConfig, error) {
-	if env.Getenv == nil {
-		env.Getenv = os.Getenv
-	}
-	if env.Home == "" {
-		env.Home, _ = os.UserHomeDir()
-	}
-	if env.LocalUser == "" {
-		if me, err := user.Current(); err == nil {
-			env.LocalUser = me.Username
-		}
-	}
-	env.Cache = cmp.Or(env.Cache, new(Cache))
-	if env.Budget == nil {
-		env.Budget = input.New()
-	}
-	if env.Exec == nil {
-		env.Exec = env.runInShell
-	}
 	if err := env.Budget.Fits(len(args) * input.ItemSize); err != nil {
 		return cfg, fmt.Errorf("ssh arguments: %w", err)
 	}
@@ -93,28 +64,20 @@ func Apply(cfg executor.SSHConfig, args string, env Env) (executor.SSHConfig, er
 	if err != nil {
 		return cfg, fmt.Errorf("ssh arguments: %w", err)
 	}
-	r := resolver{Env: env, sources: []source{
-		{path: filepath.Join(env.Home, ".ssh", "config"), includes: filepath.Join(env.Home, ".ssh")},
-		{path: cmp.Or(env.SystemConfig, "/etc/ssh/ssh_config")},
-	}}
-	r.sources[1].includes = filepath.Dir(r.sources[1].path)
+	own := input.ExpandHome("~/.ssh")
+	sources := []source{{path: filepath.Join(own, "config"), includes: own}, {path: systemConfig, includes: filepath.Dir(systemConfig)}}
 	if configFile == "none" {
-		r.sources = nil
+		sources = nil
 	} else if configFile != "" {
-		r.sources = []source{{path: env.expandHome(configFile), includes: r.sources[0].includes, required: true}}
+		sources = []source{{path: input.ExpandHome(configFile), includes: own, required: true}}
 	}
-	return r.resolve(cfg, given, 0)
-}
-
-type resolver struct {
-	Env
-	sources []source
+	return env.resolve(cfg, given, sources, 0)
 }
 
 // jumpSize is drawn from the budget for resolving a further jump host.
 const mostJumps, jumpSize = 8, 32 * input.ItemSize
 
-func (r resolver) resolve(cfg executor.SSHConfig, given []line, depth int) (executor.SSHConfig, error) {
+func (e Env) resolve(cfg executor.SSHConfig, given []line, sources []source, depth int) (executor.SSHConfig, error) {
 	if depth > mostJumps {
 		return cfg, fmt.Errorf("the jump hosts of %q form a loop: set ProxyJump none for the first of them", cfg.Host)
 	}
@@ -124,11 +87,11 @@ func (r resolver) resolve(cfg executor.SSHConfig, given []line, depth int) (exec
 		}
 		cfg.Host = host
 	}
-	h := &host{Env: r.Env, cfg: cfg, alias: strings.Trim(cfg.Host, "[]"), options: map[string][]line{}}
-	if err := h.gather(given, r.sources); err != nil {
+	h := &host{Env: e, cfg: cfg, alias: strings.Trim(cfg.Host, "[]"), options: map[string][]line{}}
+	if err := h.gather(given, sources); err != nil {
 		return cfg, err
 	}
-	if err := cmp.Or(h.fill(), r.Budget.Err()); err != nil {
+	if err := cmp.Or(h.fill(), e.Budget.Err()); err != nil {
 		return cfg, err
 	}
 	cfg = h.cfg
@@ -139,7 +102,7 @@ func (r resolver) resolve(cfg executor.SSHConfig, given []line, depth int) (exec
 			direct = []line{{key: "proxyjump", args: []string{"none"}}}
 		}
 		var err error
-		if cfg.Jump[i], err = r.resolve(jump, direct, depth+1); err != nil {
+		if cfg.Jump[i], err = e.resolve(jump, direct, sources, depth+1); err != nil {
 			return cfg, err
 		}
 	}
@@ -211,7 +174,7 @@ func (h *host) addPaths(list *[]string, paths []string) error {
 func (h *host) setAgent(l line) error {
 	socket, err := h.expand(l.args[0])
 	if name, ok := strings.CutPrefix(socket, "$"); ok || socket == "SSH_AUTH_SOCK" {
-		socket = cmp.Or(h.Getenv(name), "none")
+		socket = cmp.Or(os.Getenv(name), "none")
 	}
 	h.cfg.AgentSocket = cmp.Or(h.cfg.AgentSocket, socket)
 	return err

@@ -1,3 +1,5 @@
+//go:build unix
+
 package sshconfig
 
 import (
@@ -28,14 +30,23 @@ func machine(tb testing.TB, files map[string]string) Env {
 			tb.Fatal(err)
 		}
 	}
-	return Env{Home: home, SystemConfig: filepath.Join(home, "system"), LocalUser: "me", Getenv: func(name string) string { return "/env/" + name },
-		Exec: func(command string) (bool, error) { return command == "true" || command == "is n1:7 $X", nil }}
+	// This shell runs nothing.
+	const shell = "#!/bin/sh\n[ \"$2\" = true ] || [ \"$2\" = 'is n1:7 $X' ]\n"
+	if err := os.WriteFile(filepath.Join(home, "shell"), []byte(shell), 0o700); err != nil {
+		tb.Fatal(err)
+	}
+	for name, value := range map[string]string{"HOME": home, "SHELL": filepath.Join(home, "shell"), "DIR": "/env/DIR", "SOCK": "/env/SOCK"} {
+		tb.Setenv(name, value)
+	}
+	systemConfig = filepath.Join(home, "system")
+	return Env{Cache: new(Cache), Budget: input.New()}
 }
 
 // fields prints all of a configuration, which its own String does not.
 type fields config
 
 func TestApply(t *testing.T) {
+	me := localUser()
 	for name, c := range map[string]struct {
 		given      config
 		args, file string
@@ -60,7 +71,7 @@ func TestApply(t *testing.T) {
 		"keys add up and take tokens": {
 			given: config{KeyFiles: []string{"/var"}}, args: "-i /arg",
 			file: "IdentityFile /%r@%h:%p-%u-%%\nIdentityFile ${DIR}/k\nIdentityFile /arg\nCertificateFile /c\nIdentitiesOnly yes\nIdentityAgent $SOCK",
-			want: config{Host: "n1", KeyFiles: []string{"/var", "/arg", "/me@n1:22-me-%", "/env/DIR/k"}, CertificateFiles: []string{"/c"}, IdentitiesOnly: true, AgentSocket: "/env/SOCK"},
+			want: config{Host: "n1", KeyFiles: []string{"/var", "/arg", "/" + me + "@n1:22-" + me + "-%", "/env/DIR/k"}, CertificateFiles: []string{"/c"}, IdentitiesOnly: true, AgentSocket: "/env/SOCK"},
 		},
 		"host keys": {
 			args: "-o StrictHostKeyChecking=accept-new -o 'UserKnownHostsFile /a /b' -oHostKeyAlias=k", file: "StrictHostKeyChecking no",
@@ -89,7 +100,7 @@ func TestApply(t *testing.T) {
 			file: "Match exec \"test -S ~/.ssh/%C\"\nControlPath ~/.ssh/%C\nHost *\nPort 3", want: config{Host: "n1", Port: 3},
 		},
 		"match": {
-			file: "Match final host real !user root\nPort 5\nMatch originalhost x,n1 localuser me\nHostName real\nMatch exec true\nForwardAgent yes\nMatch host other exec true\nUser u",
+			file: "Match final host real !user root\nPort 5\nMatch originalhost x,n1 localuser " + me + "\nHostName real\nMatch exec true\nForwardAgent yes\nMatch host other exec true\nUser u",
 			more: map[string]string{"system": "Match final all\nGSSAPIAuthentication yes"},
 			want: config{Host: "real", Port: 5},
 		},
@@ -161,11 +172,10 @@ func TestAHostVisitsOnlyTheBlocksThatCanApplyToIt(t *testing.T) {
 		fmt.Fprintf(&text, "Host n%d\nPort %d\nInclude common\n", i, i+1)
 	}
 	env := machine(t, map[string]string{".ssh/config": text.String() + "Host *\nUser all", ".ssh/common": "User common"})
-	env.Cache, env.Budget = new(Cache), input.New()
 	if got, err := Apply(config{Host: "n4999"}, "", env); err != nil || got.Port != 5000 || got.User != "common" {
 		t.Fatal(got, err)
 	}
-	dir := filepath.Join(env.Home, ".ssh")
+	dir := input.ExpandHome("~/.ssh")
 	if f, err := env.read(source{path: filepath.Join(dir, "config"), includes: dir}); err != nil || len(f.candidates("n7")) != 3 {
 		t.Errorf("n7 visits the blocks %v, %v", f.candidates("n7"), err)
 	}
@@ -183,12 +193,12 @@ func FuzzApply(f *testing.F) {
 			return
 		}
 		for name, content := range map[string]string{"config": text, "a": included} {
-			if err := os.WriteFile(filepath.Join(env.Home, ".ssh", name), []byte(confine.Replace(content)), 0o600); err != nil {
+			if err := os.WriteFile(input.ExpandHome("~/.ssh/"+name), []byte(confine.Replace(content)), 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}
 		ansibletest.WithinBudget(t, func(b *input.Budget) {
-			env.Budget = b
+			env.Cache, env.Budget = new(Cache), b
 			if got, err := Apply(config{Host: "n1"}, args, env); err == nil && got.Host == "" {
 				t.Error("the host was lost")
 			}
@@ -198,8 +208,8 @@ func FuzzApply(f *testing.F) {
 
 func BenchmarkApply(b *testing.B) {
 	env := machine(b, map[string]string{".ssh/config": strings.Repeat("Host other-*\nUser u\nIdentityFile ~/k\n", 50)})
-	env.Cache = new(Cache)
 	for b.Loop() {
+		env.Budget = input.New()
 		if _, err := Apply(config{Host: "n1"}, "-o StrictHostKeyChecking=no -J gate", env); err != nil {
 			b.Fatal(err)
 		}

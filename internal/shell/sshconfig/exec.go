@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -27,7 +28,7 @@ func (h *host) exec(command string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return once(&h.Cache.commands, command, func() (bool, error) { return h.Exec(command) })
+	return once(&h.Cache.commands, command, func() (bool, error) { return h.runInShell(command) })
 }
 
 var percentToken = regexp.MustCompile(`%.?`)
@@ -35,7 +36,7 @@ var percentToken = regexp.MustCompile(`%.?`)
 func (e Env) runInShell(command string) (bool, error) {
 	ctx, done := e.Budget.Open(context.Background(), "the result of a Match exec in the SSH configuration")
 	defer done()
-	err := exec.CommandContext(ctx, cmp.Or(e.Getenv("SHELL"), "/bin/sh"), "-c", command).Run()
+	err := exec.CommandContext(ctx, cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", command).Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
 		return false, nil
 	}

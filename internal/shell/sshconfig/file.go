@@ -180,7 +180,7 @@ func (l *loader) glob(pattern string) ([]string, error) {
 	if paths, ok := l.globbed[pattern]; ok {
 		return paths, nil
 	}
-	full := l.expandHome(pattern)
+	full := input.ExpandHome(pattern)
 	if !filepath.IsAbs(full) {
 		full = filepath.Join(l.includes, full)
 	}

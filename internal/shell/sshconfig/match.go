@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -62,7 +62,14 @@ func (h *host) name() string {
 	return cmp.Or(name, h.alias)
 }
 
-func (h *host) user() string { return cmp.Or(h.cfg.User, h.first("user"), h.LocalUser) }
+func (h *host) user() string { return cmp.Or(h.cfg.User, h.first("user"), localUser()) }
+
+func localUser() string {
+	if me, err := user.Current(); err == nil {
+		return me.Username
+	}
+	return ""
+}
 
 func (h *host) gather(given []line, sources []source) error {
 	for _, l := range given {
@@ -152,7 +159,7 @@ func (h *host) match(l line) (active bool, unsupported string, err error) {
 		case "user":
 			holds = matches(h.user(), patterns)
 		case "localuser":
-			holds = matches(h.LocalUser, patterns)
+			holds = matches(localUser(), patterns)
 		case "exec":
 			// A command runs only if the criteria before it are known to hold.
 			if !active || unsupported != "" {
@@ -204,7 +211,7 @@ func (h *host) expand(s string) (expanded string, err error) {
 		err = cmp.Or(err, failure)
 		return value
 	})
-	return h.expandHome(expanded), err
+	return input.ExpandHome(expanded), err
 }
 
 func (h *host) token(t string) (value string, _ error) {
@@ -212,7 +219,7 @@ func (h *host) token(t string) (value string, _ error) {
 	case "%%":
 		value = "%"
 	case "%d":
-		value = h.Home
+		value = input.ExpandHome("~")
 	case "%h":
 		value = h.name()
 	case "%n":
@@ -229,7 +236,7 @@ func (h *host) token(t string) (value string, _ error) {
 	case "%r":
 		value = h.user()
 	case "%u":
-		value = h.LocalUser
+		value = localUser()
 	case "%i":
 		value = strconv.Itoa(os.Getuid())
 	case "%l", "%L":
@@ -240,17 +247,10 @@ func (h *host) token(t string) (value string, _ error) {
 		if t[0] != '$' {
 			return "", fmt.Errorf("the token %q is not supported", t)
 		}
-		value = h.Getenv(t[2 : len(t)-1])
+		value = os.Getenv(t[2 : len(t)-1])
 	}
 	if err := h.Budget.Produce(len(value)); err != nil {
 		return "", err
 	}
 	return value, nil
-}
-
-func (e Env) expandHome(path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return filepath.Join(e.Home, rest)
-	}
-	return path
 }
