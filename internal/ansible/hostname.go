@@ -17,7 +17,7 @@ const (
 )
 
 var (
-	errTooManyHosts = fmt.Errorf("more hosts than the limit of %d; check the ranges", MaxHosts)
+	errTooManyHosts = fmt.Errorf("more hosts than the limit of %d; check the ranges", maxHosts)
 	errLongName     = fmt.Errorf("a host name is longer than the limit of %d bytes", maxNameLength)
 	errRange        = errors.New("a range must be [first:last] or [first:last:step], of numbers or of letters")
 
@@ -79,7 +79,7 @@ func expandRanges(b *input.Budget, pattern string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(items)*len(tails) > MaxHosts {
+	if len(items)*len(tails) > maxHosts {
 		return nil, errTooManyHosts
 	}
 	if err := b.Produce(len(items) * len(tails) * (input.ItemSize + len(pattern))); err != nil {
@@ -117,7 +117,7 @@ func rangeItems(inside string) ([]string, error) {
 	if first < 0 || last < 0 || step < 1 {
 		return nil, errRange
 	}
-	if (last-first)/step >= MaxHosts {
+	if (last-first)/step >= maxHosts {
 		return nil, errTooManyHosts
 	}
 	var items []string

@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
 	"strings"
@@ -32,7 +33,7 @@ func (inv *Inventory) readINI(file, text string) error {
 			continue
 		}
 		if err := data.DrawLine(inv.budget, line); err != nil {
-			return at.Errorf("%w", err)
+			return at.Wrap(err)
 		}
 		if err := r.line(line, at); err != nil {
 			return err
@@ -61,10 +62,7 @@ func (r *iniReader) line(line string, at data.Pos) error {
 		if !setINIVariable(vars, line, at) {
 			return at.Errorf("a line under [%s:vars] must be name=value", r.group.name)
 		}
-		if err := r.inv.budget.Produce(entrySize); err != nil {
-			return at.Errorf("%w", err)
-		}
-		return r.group.setVars(vars)
+		return cmp.Or(at.Wrap(r.inv.budget.Produce(entrySize)), r.group.setVars(vars))
 	case "children":
 		m := childLine.FindStringSubmatch(line)
 		if m == nil {
@@ -76,7 +74,7 @@ func (r *iniReader) line(line string, at data.Pos) error {
 	return r.hostLine(line, at)
 }
 
-func (r *iniReader) startSection(name, section string, at data.Pos) (err error) {
+func (r *iniReader) startSection(name, section string, at data.Pos) error {
 	r.mention(name)
 	r.section = section
 	switch section {
@@ -86,8 +84,8 @@ func (r *iniReader) startSection(name, section string, at data.Pos) (err error) 
 	default:
 		return at.Errorf("[%s:%s] is not a valid section; write :vars or :children", name, section)
 	}
-	r.group, err = r.inv.group(name, at)
-	return err
+	r.group = r.inv.group(name, at)
+	return nil
 }
 
 func (r *iniReader) mention(name string) {
@@ -99,7 +97,7 @@ func (r *iniReader) mention(name string) {
 func (r *iniReader) hostLine(line string, at data.Pos) error {
 	words, err := splitHostLine(line)
 	if err != nil {
-		return at.Errorf("%w", err)
+		return at.Wrap(err)
 	}
 	vars := &data.Map{}
 	for i, word := range words[1:] {

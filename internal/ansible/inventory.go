@@ -18,12 +18,12 @@ import (
 )
 
 const (
-	// MaxHosts limits the number of hosts in an inventory. A listing or a plan uses
+	// maxHosts limits the number of hosts in an inventory. A listing or a plan uses
 	// far more memory for each host than loading does, and that is not counted in
 	// the input budget.
-	MaxHosts = 100_000
-	// MaxGroupDepth bounds the nesting of groups, and so the stack.
-	MaxGroupDepth = 50
+	maxHosts = 100_000
+	// maxGroupDepth bounds the nesting of groups, and so the stack.
+	maxGroupDepth = 50
 
 	// recordSize is drawn for a host, a group or a scope, and entrySize for a variable in one.
 	recordSize, entrySize = 4 * input.ItemSize, 2 * input.ItemSize
@@ -90,26 +90,15 @@ func newInventory(b *input.Budget) *Inventory {
 		members:   map[string][]any{},
 		extra:     &data.Map{},
 	}
-	inv.ownGroup("all", data.Pos{}).adopt(inv.ownGroup("ungrouped", data.Pos{}))
+	inv.group("all", data.Pos{}).adopt(inv.group("ungrouped", data.Pos{}))
 	return inv
 }
 
 // group returns the group of this name, which it adds if need be.
-func (inv *Inventory) group(name string, at data.Pos) (*group, error) {
-	size := recordSize
-	if g := inv.groups[name]; g != nil {
-		size = len(g.parents) // which adopt searches
-	}
-	if err := inv.budget.Produce(size); err != nil {
-		return nil, at.Errorf("%w", err)
-	}
-	return inv.ownGroup(name, at), nil
-}
-
-// ownGroup is group for the few names that the program chooses.
-func (inv *Inventory) ownGroup(name string, at data.Pos) *group {
+func (inv *Inventory) group(name string, at data.Pos) *group {
 	g := inv.groups[name]
 	if g == nil {
+		_ = inv.budget.Produce(recordSize) // the next draw returns a refusal
 		g = &group{name: name, at: at, priority: 1}
 		inv.groups[name] = g
 		inv.groupOrder = append(inv.groupOrder, g)
@@ -118,11 +107,10 @@ func (inv *Inventory) ownGroup(name string, at data.Pos) *group {
 }
 
 func (inv *Inventory) addChild(parent *group, name string, at data.Pos) error {
-	child, err := inv.group(name, at)
-	if err == nil {
-		parent.adopt(child)
-	}
-	return err
+	child := inv.group(name, at)
+	parent.adopt(child)
+	// Adopting searches the child's parents.
+	return at.Wrap(inv.budget.Produce(len(child.parents)))
 }
 
 func (g *group) adopt(child *group) {
@@ -155,10 +143,10 @@ func (inv *Inventory) addHosts(g *group, pattern string, vars *data.Map, at data
 	pattern, port := cutPort(pattern)
 	names, err := expandRanges(inv.budget, pattern)
 	if err != nil {
-		return at.Errorf("%w", err)
+		return at.Wrap(err)
 	}
 	if err := inv.budget.Produce(len(names) * vars.Len() * entrySize); err != nil {
-		return at.Errorf("%w", err)
+		return at.Wrap(err)
 	}
 	for _, name := range names {
 		if err := inv.addHost(g, name, port, at); err != nil {
@@ -174,10 +162,10 @@ func (inv *Inventory) addHost(g *group, name string, port any, at data.Pos) erro
 	h := inv.hosts[name]
 	if h == nil {
 		if err := checkHostName(name); err != nil {
-			return at.Errorf("%w", err)
+			return at.Wrap(err)
 		}
-		if len(inv.hosts) == MaxHosts {
-			return at.Errorf("%w", errTooManyHosts)
+		if len(inv.hosts) == maxHosts {
+			return at.Wrap(errTooManyHosts)
 		}
 		h = &host{name: name, at: at}
 		inv.hosts[name] = h
@@ -186,12 +174,9 @@ func (inv *Inventory) addHost(g *group, name string, port any, at data.Pos) erro
 			h.vars.Set("ansible_port", data.Entry{Value: port, Pos: at})
 		}
 	}
-	// Adding searches the host's groups.
-	if err := inv.budget.Produce(recordSize + len(h.groups)); err != nil {
-		return at.Errorf("%w", err)
-	}
 	g.add(h)
-	return nil
+	// Adding searches the host's groups.
+	return at.Wrap(inv.budget.Produce(recordSize + len(h.groups)))
 }
 
 // reconcile puts every group under all and every stray host in ungrouped, and measures depths.
@@ -223,7 +208,7 @@ func (g *group) measure(below []string) error {
 		return g.at.Errorf("groups are children of each other (%s); remove one from the other's children",
 			strings.Join(append(below[i:], g.name), " in "))
 	}
-	if g.depth == 0 && len(below) <= MaxGroupDepth {
+	if g.depth == 0 && len(below) <= maxGroupDepth {
 		for _, parent := range g.parents {
 			if err := parent.measure(append(below, g.name)); err != nil {
 				return err
@@ -231,8 +216,8 @@ func (g *group) measure(below []string) error {
 			g.depth = max(g.depth, parent.depth+1)
 		}
 	}
-	if max(g.depth, len(below)) > MaxGroupDepth {
-		return g.at.Errorf("groups are nested deeper than the limit of %d levels", MaxGroupDepth)
+	if max(g.depth, len(below)) > maxGroupDepth {
+		return g.at.Errorf("groups are nested deeper than the limit of %d levels", maxGroupDepth)
 	}
 	return nil
 }

@@ -128,7 +128,7 @@ func TestRanges(t *testing.T) {
 }
 
 func deepGroups() (text string) {
-	for i := range MaxGroupDepth + 1 {
+	for i := range maxGroupDepth + 1 {
 		text += fmt.Sprintf("[g%d:children]\ng%d\n[g%[2]d]\n", i, i+1)
 	}
 	return text

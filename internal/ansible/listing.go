@@ -31,8 +31,8 @@ func isListing(doc *data.Map) bool {
 }
 
 // readListing reads the output of --list, and returns the hosts in it whose variables it leaves to --host.
-func (inv *Inventory) readListing(doc *data.Map) (incomplete []string, err error) {
-	listed := map[string]bool{}
+func (inv *Inventory) readListing(doc *data.Map) (incomplete []string, _ error) {
+	var listed []string
 	for name, e := range doc.All() {
 		if name == "_meta" {
 			continue
@@ -41,33 +41,27 @@ func (inv *Inventory) readListing(doc *data.Map) (incomplete []string, err error
 		if err != nil {
 			return nil, err
 		}
-		for _, name := range hosts {
-			if !listed[name] {
-				listed[name] = true
-				incomplete = append(incomplete, name)
-			}
-		}
+		listed = append(listed, hosts...)
 	}
+	listed = Unique(listed)
 	meta, _ := doc.Get("_meta")
 	body, _ := meta.Value.(*data.Map)
 	e, complete := body.Get("hostvars")
 	if !complete {
-		return incomplete, nil
+		return listed, nil
 	}
 	hostVars, err := asMap(e, "_meta.hostvars", "hosts")
-	for name, e := range hostVars.All() {
-		if listed[name] {
-			err = cmp.Or(err, inv.setHostVars(name, e))
-		}
+	for _, name := range listed {
+		e, _ := hostVars.Get(name)
+		vars, misfit := asMap(e, "the host "+name, "variables")
+		inv.hosts[name].vars.Update(vars)
+		err = cmp.Or(err, misfit)
 	}
 	return nil, err
 }
 
 func (inv *Inventory) readListedGroup(name string, e data.Entry) (hosts []string, err error) {
-	g, err := inv.group(name, e.Pos)
-	if err != nil {
-		return nil, err
-	}
+	g := inv.group(name, e.Pos)
 	body, ok := e.Value.(*data.Map)
 	if !ok {
 		body = &data.Map{}
@@ -104,12 +98,6 @@ func (inv *Inventory) readListedGroup(name string, e data.Entry) (hosts []string
 		}
 	}
 	return hosts, nil
-}
-
-func (inv *Inventory) setHostVars(name string, e data.Entry) error {
-	vars, err := asMap(e, "the host "+name, "variables")
-	inv.hosts[name].vars.Update(vars)
-	return err
 }
 
 func (inv *Inventory) readScript(ctx context.Context, path string) error {

@@ -76,7 +76,7 @@ func (inv *Inventory) imply(implied []Implied) error {
 	}
 	for _, i := range implied {
 		for _, name := range inv.Members(i.From...) {
-			inv.ownGroup(i.Group, data.Pos{}).add(inv.hosts[name])
+			inv.group(i.Group, data.Pos{}).add(inv.hosts[name])
 		}
 	}
 	return inv.reconcile()

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
@@ -89,7 +91,6 @@ func (inv *Inventory) splitPattern(pattern string) (parts []string, _ error) {
 // evaluate applies intersections and exclusions last, wherever they stand.
 func (inv *Inventory) evaluate(parts []string) ([]string, error) {
 	var hosts []string
-	seen := map[string]bool{}
 	for _, part := range parts {
 		if !adds(part) {
 			continue
@@ -101,12 +102,7 @@ func (inv *Inventory) evaluate(parts []string) ([]string, error) {
 		if len(matched) == 0 {
 			return nil, &NoMatchError{part}
 		}
-		for _, name := range matched {
-			if !seen[name] {
-				seen[name] = true
-				hosts = append(hosts, name)
-			}
-		}
+		hosts = append(hosts, matched...)
 	}
 	var excluded []string
 	for _, part := range parts {
@@ -126,15 +122,24 @@ func (inv *Inventory) evaluate(parts []string) ([]string, error) {
 			excluded = append(excluded, matched...)
 		}
 	}
-	return filter(hosts, excluded, false), nil
+	return filter(Unique(hosts), excluded, false), nil
 }
 
 func filter(hosts, others []string, keep bool) []string {
-	among := make(map[string]bool, len(others))
-	for _, name := range others {
-		among[name] = true
+	among := sets.New(others...)
+	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return among.Has(name) != keep })
+}
+
+// Unique returns the first mention of each name.
+func Unique(names []string) (first []string) {
+	seen := sets.New[string]()
+	for _, name := range names {
+		if !seen.Has(name) {
+			seen.Insert(name)
+			first = append(first, name)
+		}
 	}
-	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return among[name] != keep })
+	return first
 }
 
 // match also says whether the part named anything, if only an empty group.
@@ -191,13 +196,11 @@ func (inv *Inventory) matchNames(part string) (hosts []string, known bool, err e
 	}
 	hosts = inv.Members(groups...)
 	if len(groups) == 0 || strings.ContainsAny(part, "~.?*[") {
-		var named []string
 		for _, h := range inv.hostOrder {
 			if matches(h.name) {
-				named = append(named, h.name)
+				hosts = append(hosts, h.name)
 			}
 		}
-		hosts = append(hosts, filter(named, hosts, false)...)
 	}
-	return hosts, len(groups)+len(hosts) > 0, nil
+	return Unique(hosts), len(groups)+len(hosts) > 0, nil
 }

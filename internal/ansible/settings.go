@@ -172,7 +172,7 @@ func parseConfig(b *input.Budget, file, text string) (config, error) {
 		}
 		// A continuation line copies the value so far, and a new setting copies the section's name.
 		if err := cmp.Or(data.DrawLine(b, line), b.Produce(entrySize+len(section)+len(c[key].text))); err != nil {
-			return nil, at.Errorf("%w", err)
+			return nil, at.Wrap(err)
 		}
 		line = strings.TrimSpace(inlineComment.ReplaceAllString(line, ""))
 		indent := len(raw) - len(strings.TrimLeft(raw, " \t"))

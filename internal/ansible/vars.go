@@ -12,8 +12,8 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/input"
 )
 
-// MaxTemplateDepth bounds a chain of variables that use each other.
-const MaxTemplateDepth = 50
+// maxTemplateDepth bounds a chain of variables that use each other.
+const maxTemplateDepth = 50
 
 // Origin ranks the places that can set a variable.
 type Origin int
@@ -140,7 +140,7 @@ type result struct {
 
 var (
 	errCycle   = errors.New("the variable depends on itself")
-	errTooDeep = fmt.Errorf("references between variables are nested deeper than the limit of %d levels", MaxTemplateDepth)
+	errTooDeep = fmt.Errorf("references between variables are nested deeper than the limit of %d levels", maxTemplateDepth)
 )
 
 func (inv *Inventory) scope(name string) *scope {
@@ -243,7 +243,7 @@ func (s *scope) evaluate(name string, e data.Entry) (any, error) {
 }
 
 func (s *scope) resolve(name string, raw any) (any, error) {
-	if s.inv.depth > MaxTemplateDepth {
+	if s.inv.depth > maxTemplateDepth {
 		return nil, errTooDeep
 	}
 	if err := s.inv.budget.Produce(input.ItemSize + len(name)); err != nil {

@@ -101,7 +101,7 @@ w: yaml
 
 func TestTemplatesAreEvaluatedOnDemand(t *testing.T) {
 	chain := "v0: end\n"
-	for i := range MaxTemplateDepth + 1 {
+	for i := range maxTemplateDepth + 1 {
 		chain += fmt.Sprintf("v%d: '{{ v%d }}'\n", i+1, i)
 	}
 	ansibletest.Enter(t, `
@@ -136,7 +136,7 @@ generated: "{{ lookup('password', '/x') }}"
 	})
 	for name, want := range map[string]string{
 		"undefined": "all:11: undefined: nope is not defined", "loop": "depends on itself", "generated": `"password" is not supported`,
-		"fact": "ansible_hostname is only known to a running playbook", fmt.Sprint("v", MaxTemplateDepth+1): "deeper than the limit",
+		"fact": "ansible_hostname is only known to a running playbook", fmt.Sprint("v", maxTemplateDepth+1): "deeper than the limit",
 	} {
 		_, err := inv.Var("other", name)
 		ansibletest.WantError(t, err, want)

@@ -17,21 +17,18 @@ func (inv *Inventory) readYAML(groups *data.Map) error {
 		}
 	}
 	for name, e := range groups.All() {
-		if _, err := inv.readYAMLGroup(name, e); err != nil {
+		if err := inv.readYAMLGroup(name, e); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (inv *Inventory) readYAMLGroup(name string, e data.Entry) (*group, error) {
-	g, err := inv.group(name, e.Pos)
-	if err != nil {
-		return nil, err
-	}
+func (inv *Inventory) readYAMLGroup(name string, e data.Entry) error {
+	g := inv.group(name, e.Pos)
 	body, err := asMap(e, "the group "+name, "hosts, children or vars")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for key, e := range body.All() {
 		switch key {
@@ -47,11 +44,10 @@ func (inv *Inventory) readYAMLGroup(name string, e data.Entry) (*group, error) {
 			})
 		case "children":
 			err = eachMember(e, "children of "+name, func(name string, e data.Entry) error {
-				child, err := inv.readYAMLGroup(name, e)
-				if err == nil {
-					g.adopt(child)
+				if err := inv.readYAMLGroup(name, e); err != nil {
+					return err
 				}
-				return err
+				return inv.addChild(g, name, e.Pos)
 			})
 		default:
 			if !isEmptyGroup(e.Value) {
@@ -59,10 +55,10 @@ func (inv *Inventory) readYAMLGroup(name string, e data.Entry) (*group, error) {
 			}
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return g, nil
+	return nil
 }
 
 // isEmptyGroup recognises a misplaced "calico_rr: {hosts: {}}", by whose loss nothing is lost.

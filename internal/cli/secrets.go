@@ -29,16 +29,14 @@ func (f *flags) takeSettings(s ansible.Settings) {
 func (a *app) askVaultPasswords(ctx context.Context, ids []string) error {
 	var questions []string
 	for _, given := range ids {
-		id := ansible.ParseVaultID(given)
-		question := "Vault password (" + text.Line(cmp.Or(id.Label, "default")) + "): "
-		if id.IsPrompt() && !slices.Contains(questions, question) {
-			questions = append(questions, question)
+		if id := ansible.ParseVaultID(given); id.IsPrompt() {
+			questions = append(questions, "Vault password ("+text.Line(cmp.Or(id.Label, "default"))+"): ")
 		}
 	}
 	if a.askVaultPass {
 		questions = append(questions, "Vault password: ")
 	}
-	for _, question := range questions {
+	for _, question := range ansible.Unique(questions) {
 		password, err := a.asker.secret(ctx, question)
 		if err != nil {
 			return err

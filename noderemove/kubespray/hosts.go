@@ -45,11 +45,8 @@ func (inv *Inventory) Hosts() ([]Host, error) {
 	}
 	defer inv.budget.Start()()
 	hosts := make([]Host, len(names))
-	// One map serves all hosts: a new one for each was a third of all that a listing allocated.
-	v := values{}
 	for i, name := range names {
-		inv.readInto(v, name, inv.hostTables(name, optionVars, connectionVars, observedVars))
-		if hosts[i], err = inv.list(name, v); err != nil {
+		if hosts[i], err = inv.list(name); err != nil {
 			return nil, invalid(err)
 		}
 	}
@@ -66,13 +63,11 @@ func (inv *Inventory) listed() ([]string, error) {
 	return inv.limit(context.Background(), inv.ansible.Members(clusterGroups...))
 }
 
-func (inv *Inventory) list(name string, v values) (Host, error) {
+func (inv *Inventory) list(name string) (Host, error) {
+	v := inv.readHost(name, optionVars, connectionVars, observedVars)
 	err := cmp.Or(v.need(optionVars, nameVars, layoutVars, loginVars), v.needUnlessFact(addressVars, memberVars),
 		v.needTypes(connectionVars))
 	if err != nil {
-		return Host{}, err
-	}
-	if err := v.firstError(isRefusal, observedVars); err != nil {
 		return Host{}, err
 	}
 	described := inv.describe(name, v)
@@ -105,15 +100,11 @@ func (inv *Inventory) list(name string, v values) (Host, error) {
 
 // readHost reads what describe uses, and more.
 func (inv *Inventory) readHost(name string, more ...[]variable) values {
-	return inv.read(name, inv.hostTables(name, more...)...)
-}
-
-func (inv *Inventory) hostTables(name string, more ...[]variable) [][]variable {
 	tables := append([][]variable{nameVars, addressVars, layoutVars, loginVars}, more...)
 	if slices.Contains(inv.roles[name], noderemove.RoleEtcd) {
 		tables = append(tables, memberVars)
 	}
-	return tables
+	return inv.read(name, tables...)
 }
 
 // describe leaves out what could not be evaluated.

@@ -138,11 +138,7 @@ func (inv *Inventory) describeAll(resetting bool) ([]noderemove.Host, error) {
 	}
 	for _, name := range inv.ansible.Members(clusterGroups...) {
 		if !isTarget[name] {
-			v := inv.readHost(name)
-			if err := v.firstError(isRefusal, inv.hostTables(name)...); err != nil {
-				return nil, err
-			}
-			hosts = append(hosts, inv.describe(name, v))
+			hosts = append(hosts, inv.describe(name, inv.readHost(name)))
 		}
 	}
 	return hosts, nil

@@ -28,7 +28,7 @@ func (inv *Inventory) chooseTargets(ctx context.Context) ([]string, error) {
 	case len(patterns) == 0:
 		return nil, nil
 	case !inv.found:
-		return literalNames(patterns), nil
+		return ansible.Unique(strings.FieldsFunc(strings.Join(patterns, ","), separates)), nil
 	}
 	targets, err := inv.ansible.Select(strings.Join(patterns, ","))
 	if err == nil && len(targets) == 0 {
@@ -107,17 +107,6 @@ func (inv *Inventory) replaceNodeReferences(pattern string) (_ string, err error
 }
 
 func separates(r rune) bool { return r == ',' || unicode.IsSpace(r) }
-
-func literalNames(patterns []string) (names []string) {
-	seen := map[string]bool{}
-	for name := range strings.FieldsFuncSeq(strings.Join(patterns, ","), separates) {
-		if !seen[name] {
-			seen[name] = true
-			names = append(names, name)
-		}
-	}
-	return names
-}
 
 func (inv *Inventory) limit(ctx context.Context, hosts []string) ([]string, error) {
 	if inv.cfg.Limit == "" {

@@ -29,18 +29,12 @@ type value struct {
 // read evaluates the tables' variables on a host. Errors are kept with the values, since only the
 // caller knows which of them the removal needs.
 func (inv *Inventory) read(host string, tables ...[]variable) values {
-	return inv.readInto(values{}, host, tables)
-}
-
-func (inv *Inventory) readInto(v values, host string, tables [][]variable) values {
-	clear(v)
-	for _, table := range tables {
-		for _, row := range table {
-			for _, name := range slices.Backward(row.names) {
-				if got := inv.readOne(host, name, row); got.Value != nil || got.err != nil {
-					v[row.names[0]] = got
-					break
-				}
+	v := values{}
+	for _, row := range slices.Concat(tables...) {
+		for _, name := range slices.Backward(row.names) {
+			if got := inv.readOne(host, name, row); got.Value != nil || got.err != nil {
+				v[row.names[0]] = got
+				break
 			}
 		}
 	}
@@ -99,8 +93,6 @@ func (inv *Inventory) remedy(name string, err error) string {
 	}
 	return remedy
 }
-
-func isRefusal(v value) bool { return errors.Is(v.err, input.ErrBudget) }
 
 // quote is safe for passwords, which are refused only for being a list or a map.
 func quote(raw any) string {

@@ -137,15 +137,13 @@ func namesOf(table []variable) (names []string) {
 // inventory there is no reason to expect Kubespray's layout.
 func defaultVars(inventory bool) *data.Map {
 	vars, at := &data.Map{}, data.Pos{File: "default"}
-	tables := [][]variable{optionVars}
+	table := optionVars
 	if inventory {
-		tables = append(tables, nameVars, addressVars, memberVars, layoutVars, observedVars)
+		table = allVars
 	}
-	for _, table := range tables {
-		for _, v := range table {
-			if v.usual != nil {
-				vars.Set(v.names[0], data.Entry{Value: v.usual, Pos: at})
-			}
+	for _, v := range table {
+		if v.usual != nil {
+			vars.Set(v.names[0], data.Entry{Value: v.usual, Pos: at})
 		}
 	}
 	if inventory {

@@ -52,7 +52,7 @@ func FileError(path string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	return Pos{File: path}.Errorf("%w", err)
+	return Pos{File: path}.Wrap(err)
 }
 
 // Clean returns a file's text without a byte order mark, carriage returns or trailing blanks.

@@ -35,7 +35,7 @@ func (r *jsonReader) token() (json.Token, error) {
 	end := r.decoder.InputOffset()
 	r.at.Line += strings.Count(r.text[r.offset:end], "\n")
 	if err := r.budget.Produce(input.ItemSize + int(end-r.offset)); err != nil {
-		return nil, r.at.Errorf("%w", err)
+		return nil, r.at.Wrap(err)
 	}
 	r.offset = end
 	return token, nil

@@ -33,7 +33,15 @@ func (p Pos) String() string {
 
 // Errorf returns an error that starts with the position.
 func (p Pos) Errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
+	return p.Wrap(fmt.Errorf(format, args...))
+}
+
+// Wrap puts the position in front of an error. It returns nil for nil.
+func (p Pos) Wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", p, err)
 }
 
 // Entry is a value and the place that set it.

@@ -58,9 +58,7 @@ func IsJSON(text string) bool {
 	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
 }
 
-var (
-	yamlProblem = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
-)
+var yamlProblem = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 
 // yamlSlips are causes of syntax errors that are hard to see, or that the library does not name.
 var yamlSlips = []struct {
@@ -73,24 +71,15 @@ var yamlSlips = []struct {
 	{regexp.MustCompile(`^\s*/[/*]`), "a comment must start with #"},
 }
 
+var tabIndent, spaceIndent = regexp.MustCompile(`(?m)^\t+`), regexp.MustCompile(`(?m)^ [ \t]*[^#\s]`)
+
 // expandTabs accepts a file that is indented with tabs throughout. Among lines that are indented
 // with spaces, a tab's width would be a guess.
 func expandTabs(text string) string {
-	if !strings.Contains(text, "\n\t") {
+	if !strings.Contains(text, "\n\t") || spaceIndent.MatchString(text) {
 		return text
 	}
-	for line := range strings.Lines(text) {
-		if line[0] == ' ' && !strings.HasPrefix(strings.TrimSpace(line), "#") {
-			return text
-		}
-	}
-	var b strings.Builder
-	for line := range strings.Lines(text) {
-		rest := strings.TrimLeft(line, "\t")
-		b.WriteString(strings.Repeat("  ", len(line)-len(rest)))
-		b.WriteString(rest)
-	}
-	return b.String()
+	return tabIndent.ReplaceAllStringFunc(text, strings.NewReplacer("\t", "  ").Replace)
 }
 
 func syntaxError(file, text string, err error) error {
@@ -128,10 +117,7 @@ type yamlReader struct {
 
 func (r *yamlReader) draw(bytes int, at Pos) error {
 	r.size += bytes
-	if err := r.budget.Produce(bytes); err != nil {
-		return at.Errorf("%w", err)
-	}
-	return nil
+	return at.Wrap(r.budget.Produce(bytes))
 }
 
 type anchored struct {

@@ -100,7 +100,7 @@ func TestApply(t *testing.T) {
 			file: "Match exec \"test -S ~/.ssh/%C\"\nControlPath ~/.ssh/%C\nHost *\nPort 3", want: config{Host: "n1", Port: 3},
 		},
 		"match": {
-			file: "Match final host real !user root\nPort 5\nMatch originalhost x,n1 localuser " + me + "\nHostName real\nMatch exec true\nForwardAgent yes\nMatch host other exec true\nUser u",
+			file: "Match final host real !user other\nPort 5\nMatch originalhost x,n1 localuser " + me + "\nHostName real\nMatch exec true\nForwardAgent yes\nMatch host other exec true\nUser u",
 			more: map[string]string{"system": "Match final all\nGSSAPIAuthentication yes"},
 			want: config{Host: "real", Port: 5},
 		},
