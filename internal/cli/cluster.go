@@ -78,17 +78,17 @@ func (c *cluster) flags() (args []string) {
 	return args
 }
 
-// kubectlCommand includes the name of Rook's plugin, since no flag may come before it.
-var kubectlCommand = regexp.MustCompile(`(^| )kubectl( rook-ceph)? `)
+// kubectlCommand matches a command on both sides of the place for flags. No flag may come before a
+// plugin's name, and only Rook's plugin is known to take these.
+var kubectlCommand = regexp.MustCompile(`((?:^| )kubectl (?:rook-ceph )?)` +
+	`((?:-n|annotate|apply|config|cordon|create|delete|describe|drain|edit|get|label|logs|patch|rollout|scale|taint|uncordon) )`)
 
 func (c *cluster) nameIn(advice string) string {
 	flags := text.Line(shellescape.QuoteCommand(c.flags()))
-	return kubectlCommand.ReplaceAllStringFunc(advice, func(start string) string {
-		if flags == "" || strings.Contains(advice, start+flags) {
-			return start
-		}
-		return start + flags + " "
-	})
+	if flags == "" {
+		return advice
+	}
+	return kubectlCommand.ReplaceAllString(advice, "${1}"+strings.ReplaceAll(flags, "$", "$$")+" ${2}")
 }
 
 func (c *cluster) nameInAll(advice []string) {

@@ -38,7 +38,7 @@ func (a *app) problemsOf(err error) (problems []problem) {
 		errs = []error{err}
 	}
 	for _, err := range errs {
-		p := problem{Code: noderemove.ErrorCode(err), err: err}
+		p := problem{Code: noderemove.ErrorCode(err), Message: a.cluster.nameIn(err.Error()), err: err}
 		if at, ok := errors.AsType[*noderemove.StepError](err); ok {
 			p.Node, p.Step = at.Node, at.Step
 		}
@@ -46,7 +46,6 @@ func (a *app) problemsOf(err error) (problems []problem) {
 			a.cluster.nameInFindings(refused.Losses)
 			p.Losses, p.Accept = refused.Losses, finding.Names(refused.Losses)
 		}
-		p.Message = err.Error()
 		problems = append(problems, p)
 	}
 	return problems

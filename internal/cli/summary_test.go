@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 
@@ -34,6 +35,23 @@ func TestEveryKubectlCommandNamesTheClusterOnce(t *testing.T) {
 	overSSH.follow(&noderemove.Plan{Server: "https://cp2:6443"})
 	if got := overSSH.nameIn("kubectl uncordon w1"); got != "kubectl --server https://cp2:6443 uncordon w1" {
 		t.Errorf("without a kubeconfig, got %s", got)
+	}
+}
+
+func TestAKubectlCommandInAnErrorNamesTheCluster(t *testing.T) {
+	a := &app{cluster: cluster{context: "prod"}}
+	got := a.problemsOf(errors.New("run kubectl delete node cp1, or correct it with kubectl -n kube-system edit configmap c"))[0].Message
+	if got != "run kubectl --context prod delete node cp1, or correct it with kubectl --context prod -n kube-system edit configmap c" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestNoFlagComesBeforeAPluginsNameOrIntoASentence(t *testing.T) {
+	c := cluster{context: "prod"}
+	for _, advice := range []string{"run: kubectl mayastor get volume-replica-topologies", "the gate says: kubectl is missing"} {
+		if got := c.nameIn(advice); got != advice {
+			t.Errorf("got %s", got)
+		}
 	}
 }
 
