@@ -47,7 +47,7 @@ func render(b *input.Budget, source string) (any, error) {
 
 var good = map[string]any{
 	"{{ n }}": 7, "/opt/{{ n }}/bin": "/opt/7/bin", "{ not a tag }": "{ not a tag }", "{{ true }}!": "True!",
-	"{{ '}}' }}": "}}", "a {#- note -#} b": "ab", "a {{- n -}} b": "a7b",
+	"{{ '}}' }}": "}}", "a {#- note -#} b": "ab", "a {{- n -}} b": "a7b", "{{\u00a0n\u00a0}}": 7,
 
 	"{{ missing | default(22) }}": 22, "{{ missing.a[0] | d('x') }}": "x", "{{ missing | d(other) | d(1) }}": 1,
 	"{{ n | default(missing) }}": 7, "{{ empty | default('x') }}": "", "{{ null | default('x') }}": nil,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/ansible/data"
 )
@@ -54,7 +55,7 @@ func (p *parser) countToken() {
 }
 
 func (p *parser) advance() {
-	p.rest = strings.TrimLeft(p.rest, " \t\n")
+	p.rest = strings.TrimLeftFunc(p.rest, unicode.IsSpace)
 	p.token = token{}
 	if p.countToken(); p.rest == "" {
 		return
