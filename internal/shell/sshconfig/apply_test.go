@@ -35,9 +35,10 @@ func machine(tb testing.TB, files map[string]string) Env {
 	if err := os.WriteFile(filepath.Join(home, "shell"), []byte(shell), 0o700); err != nil {
 		tb.Fatal(err)
 	}
-	for name, value := range map[string]string{"HOME": home, "SHELL": filepath.Join(home, "shell"), "DIR": "/env/DIR", "SOCK": "/env/SOCK"} {
-		tb.Setenv(name, value)
-	}
+	tb.Setenv("HOME", home)
+	tb.Setenv("SHELL", filepath.Join(home, "shell"))
+	tb.Setenv("DIR", "/env/DIR")
+	tb.Setenv("SOCK", "/env/SOCK")
 	systemConfig = filepath.Join(home, "system")
 	return Env{Cache: new(Cache), Budget: input.New()}
 }
@@ -71,7 +72,8 @@ func TestApply(t *testing.T) {
 		"keys add up and take tokens": {
 			given: config{KeyFiles: []string{"/var"}}, args: "-i /arg",
 			file: "IdentityFile /%r@%h:%p-%u-%%\nIdentityFile ${DIR}/k\nIdentityFile /arg\nCertificateFile /c\nIdentitiesOnly yes\nIdentityAgent $SOCK",
-			want: config{Host: "n1", KeyFiles: []string{"/var", "/arg", "/" + me + "@n1:22-" + me + "-%", "/env/DIR/k"}, CertificateFiles: []string{"/c"}, IdentitiesOnly: true, AgentSocket: "/env/SOCK"},
+			want: config{Host: "n1", KeyFiles: []string{"/var", "/arg", "/" + me + "@n1:22-" + me + "-%", "/env/DIR/k"},
+				CertificateFiles: []string{"/c"}, IdentitiesOnly: true, AgentSocket: "/env/SOCK"},
 		},
 		"host keys": {
 			args: "-o StrictHostKeyChecking=accept-new -o 'UserKnownHostsFile /a /b' -oHostKeyAlias=k", file: "StrictHostKeyChecking no",
@@ -100,7 +102,8 @@ func TestApply(t *testing.T) {
 			file: "Match exec \"test -S ~/.ssh/%C\"\nControlPath ~/.ssh/%C\nHost *\nPort 3", want: config{Host: "n1", Port: 3},
 		},
 		"match": {
-			file: "Match final host real !user other\nPort 5\nMatch originalhost x,n1 localuser " + me + "\nHostName real\nMatch exec true\nForwardAgent yes\nMatch host other exec true\nUser u",
+			file: "Match final host real !user other\nPort 5\nMatch originalhost x,n1 localuser " + me + "\nHostName real\n" +
+				"Match exec true\nForwardAgent yes\nMatch host other exec true\nUser u",
 			more: map[string]string{"system": "Match final all\nGSSAPIAuthentication yes"},
 			want: config{Host: "real", Port: 5},
 		},
