@@ -14,7 +14,6 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kubenoderemove/kube-noderemove/executor"
-	"github.com/kubenoderemove/kube-noderemove/internal/shell/shellwire"
 )
 
 func (s *Server) session(ctx context.Context, request ssh.NewChannel, hangUp func()) {
@@ -47,10 +46,10 @@ func (s *Server) session(ctx context.Context, request ssh.NewChannel, hangUp fun
 // simulate answers as a shell would have. An error means that the connection is to be cut.
 func (s *Server) simulate(ctx context.Context, channel ssh.Channel) (status int, err error) {
 	input := bufio.NewReader(channel)
-	outer, err := shellwire.Decode(input)
+	outer, err := decode(input)
 	program := outer
 	if err == nil {
-		program, err = outer.WithoutSudo()
+		program, err = withoutSudo(outer)
 	}
 	if err != nil {
 		_, _ = io.WriteString(channel.Stderr(), err.Error())
@@ -75,8 +74,8 @@ func (s *Server) simulate(ctx context.Context, channel ssh.Channel) (status int,
 	case err != nil:
 		status, res.Stderr = 1, []byte(err.Error())
 	}
-	_, _ = channel.Write(outer.Mark.Frame(res.Stdout, status))
-	_, _ = channel.Stderr().Write(outer.Mark.Frame(res.Stderr, status))
+	_, _ = channel.Write(frame(outer.Mark, res.Stdout, status))
+	_, _ = channel.Stderr().Write(frame(outer.Mark, res.Stderr, status))
 	return status, nil
 }
 

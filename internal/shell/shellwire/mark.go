@@ -2,7 +2,6 @@ package shellwire
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"slices"
 	"strconv"
@@ -107,9 +106,4 @@ func (s *Splitter) Consume(r io.Reader) Output {
 // Cut finds the script's part of a whole stream.
 func (m Mark) Cut(stream []byte) Output {
 	return (&Splitter{Mark: m}).Consume(bytes.NewReader(stream))
-}
-
-// Frame returns the stream that a program prints for a script's text and status.
-func (m Mark) Frame(text []byte, status int) []byte {
-	return fmt.Appendf(nil, "%s\n%s%s%d\n", m.begin(), text, m.end(), status)
 }

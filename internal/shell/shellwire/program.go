@@ -4,11 +4,8 @@
 package shellwire
 
 import (
-	"bufio"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 )
 
@@ -72,9 +69,8 @@ _status=$?
 kill "$_watcher" 2>/dev/null
 echo "%[8]s$_status"; echo "%[8]s$_status" >&2
 exit "$_status"
-` + lastLine
-
-const lastLine = "} # end\n"
+} # end
+`
 
 const streamingLayout = `{
 _script() { printf '%s'; }
@@ -84,7 +80,8 @@ echo %[3]s; echo %[3]s >&2
 _status=$?
 echo "%[4]s$_status"; echo "%[4]s$_status" >&2
 exit "$_status"
-` + lastLine
+} # end
+`
 
 func (p Program) encode(setup, awaitStop string) []byte {
 	if p.Streams {
@@ -105,30 +102,4 @@ func escape(s string) []byte {
 		}
 	}
 	return out
-}
-
-// Decode reads what [Program.Encode] wrote, and no more.
-func Decode(r *bufio.Reader) (Program, error) {
-	var fields []string
-	for line := ""; line != lastLine; {
-		var err error
-		if line, err = r.ReadString('\n'); err != nil {
-			return Program{}, fmt.Errorf("reading a program: %w", err)
-		}
-		if parts := strings.Split(line, "'"); len(parts) == 3 && len(fields) < 4 {
-			field, err := strconv.Unquote(`"` + parts[1] + `"`)
-			if err != nil {
-				return Program{}, fmt.Errorf("reading a program: %w", err)
-			}
-			fields = append(fields, field)
-		}
-	}
-	if len(fields) < 4 {
-		return Program{}, errors.New("reading a program: it has no script")
-	}
-	p := Program{Mark: Mark(fields[0]), Name: fields[1], Script: fields[2]}
-	if fields[3] != "" {
-		p.Stdin = []byte(fields[3])
-	}
-	return p, nil
 }

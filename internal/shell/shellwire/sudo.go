@@ -1,12 +1,6 @@
 package shellwire
 
-import (
-	"bufio"
-	"bytes"
-	"strings"
-
-	"al.essio.dev/pkg/shellescape"
-)
+import "al.essio.dev/pkg/shellescape"
 
 // SudoBanner is what the script of [Program.Sudo] prints to standard error before all else.
 const SudoBanner = "noderemove: changing user\n"
@@ -55,13 +49,4 @@ func (p Program) Sudo(user, password string) (script string, stdin []byte) {
 		script, header = sudoLogin+sudoShell, header+header+"\n"
 	}
 	return "user=" + shellescape.Quote(user) + script, append([]byte(header), p.encode(widenPath, "read -r _")...)
-}
-
-// WithoutSudo undoes [Program.Sudo]. Any other program is returned as it is.
-func (p Program) WithoutSudo() (Program, error) {
-	if !strings.HasSuffix(p.Script, sudoScript) {
-		return p, nil
-	}
-	_, inner, _ := bytes.Cut(p.Stdin, []byte("\n"))
-	return Decode(bufio.NewReader(bytes.NewReader(inner)))
 }
