@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -20,6 +21,8 @@ const (
 	// credentialFlags are the flags of static pods that name a key, a token or a cloud configuration.
 	credentialFlags = `--*key-file --*keyfile --*-key --*token-file --token-auth-file --encryption-provider-config --cloud-config
 		--*-webhook-config-file`
+	// componentManifests are the static pods of the cluster itself, also as a backup or set aside. Any other may be the user's.
+	componentManifests = `kube-apiserver.* kube-controller-manager.* kube-scheduler.* etcd.yaml* kube-vip.* *cloud-controller-manager*`
 )
 
 // hostKeyStores hold keys that the host's own services may share with a static pod.
@@ -44,9 +47,19 @@ type credential struct {
 
 // place is a directory or a file that was searched, and what led to it.
 type place struct {
-	real              string
-	ofUser, staticPod bool
+	real   string
+	origin origin
 }
+
+// origin says how much a place proves about its files.
+type origin int
+
+const (
+	inClusterDir origin = iota
+	inHome
+	namedByComponent // by a flag of one of componentManifests, which is proof enough
+	namedByOtherPod  // by a flag of another static pod, which proves nothing
+)
 
 // search returns where a path leads, once the host has sent the files there.
 func (p *plan) search(at string) string {
@@ -66,7 +79,7 @@ func (p *plan) searchPlaces(names map[string][]string) map[string]place {
 			p.noteUnread(dir, unreadLink)
 		case found.real != "":
 			p.search(found.real)
-			places[found.real] = place{real: found.real, ofUser: true}
+			places[found.real] = place{real: found.real, origin: inHome}
 		}
 	}
 	p.search(rootKubeDir) // asking at once saves a round trip
@@ -75,38 +88,64 @@ func (p *plan) searchPlaces(names map[string][]string) map[string]place {
 			places[resolved] = place{real: resolved}
 		}
 	}
-	for _, file := range p.staticPodCredentials(names) {
+	named := p.staticPodCredentials(names)
+	for _, file := range slices.Sorted(maps.Keys(named)) {
 		around, searched := placeOf(file, places)
-		if !searched && isInsideAny(file, hostKeyStores) {
+		switch origin := named[file]; {
+		case searched && origin == namedByOtherPod:
+		case searched:
+			places[file] = place{around.real, origin}
+		case !isInsideAny(file, hostKeyStores):
+			places[file] = place{p.search(file), origin}
+		case origin == namedByComponent:
 			p.noteCredential(file, "the host's own services may use it too")
-			continue
+		default:
+			p.noteUnread(file, doubtOfOtherPod)
 		}
-		if !searched {
-			around.real = p.search(file)
-		}
-		places[file] = place{real: around.real, staticPod: true}
 	}
 	return places
 }
 
 // staticPodCredentials leaves out the pod of an etcd that stays.
-func (p *plan) staticPodCredentials(names map[string][]string) (files []string) {
+func (p *plan) staticPodCredentials(names map[string][]string) map[string]origin {
+	named := map[string]origin{}
 	for _, dir := range expand("{config}/manifests", names) {
 		dir = p.search(dir)
 		for manifest, found := range p.facts.found {
-			if path.Dir(manifest) != dir || path.Base(manifest) == "etcd.yaml" && p.etcd.podStays {
+			name := strings.TrimPrefix(path.Base(manifest), ".")
+			if path.Dir(manifest) != dir || strings.HasPrefix(name, "etcd.yaml") && p.etcd.podStays {
 				continue
 			}
-			named, _ := podPaths(found.text, credentialFlags) // the kubelet cannot run a broken manifest either
-			for _, file := range plain(named) {
-				if at := p.look(file); at.kind == kindFile || at.kind == kindLink && at.destination != "" {
-					files = append(files, at.real())
+			for _, file := range p.filesNamedBy(found.text, credentialFlags) {
+				if matchesAny(name, componentManifests) {
+					named[file] = namedByComponent
+					continue
 				}
+				named[file] = cmp.Or(named[file], namedByOtherPod)
+				p.readCertificatesOf(found.text)
 			}
 		}
 	}
-	slices.Sort(files)
-	return slices.Compact(files)
+	return named
+}
+
+// readCertificatesOf lets the judge see whose a static pod's keys are.
+func (p *plan) readCertificatesOf(manifest string) {
+	for _, file := range p.filesNamedBy(manifest, "--*cert* --*crt*") {
+		if !isInsideAny(file, hostKeyStores) {
+			p.search(file)
+		}
+	}
+}
+
+func (p *plan) filesNamedBy(manifest, flags string) (files []string) {
+	named, _ := podPaths(manifest, flags) // the kubelet cannot run a broken manifest either
+	for _, file := range plain(named) {
+		if at := p.look(file); at.kind == kindFile || at.kind == kindLink && at.destination != "" {
+			files = append(files, at.real())
+		}
+	}
+	return files
 }
 
 func placeOf(file string, places map[string]place) (place, bool) {
@@ -134,7 +173,7 @@ func (p *plan) chooseCredentials(names map[string][]string) {
 		if !searched {
 			continue
 		}
-		if found.unread == unreadLink && !at.ofUser {
+		if found.unread == unreadLink && at.origin != inHome {
 			p.noteLink(file, places)
 			continue
 		}
@@ -160,7 +199,7 @@ func (p *plan) chooseCredentials(names map[string][]string) {
 			}
 		}
 		for _, key := range v.keyFiles {
-			if _, read := p.facts.found[key]; !read && at.ofUser {
+			if _, read := p.facts.found[key]; !read && at.origin != inClusterDir {
 				p.noteCredential(key, "it is outside the directories that the reset searches")
 			}
 		}

@@ -313,3 +313,66 @@ func TestTheKeysThatEtcdsPodNamesGoOnlyWithThatEtcd(t *testing.T) {
 		wantErased(t, m.plan(t, Request{WipeEtcd: wipe}), wipe, key)
 	}
 }
+
+func TestAnotherStaticPodsKeyGoesOnlyIfItsContentsShowTheCluster(t *testing.T) {
+	const key, pod = "/etc/myapp/key.pem", `spec: {containers: [{command: [nginx, --tls-key, /in/key.pem, --tls-cert=/in/cert.pem],
+  volumeMounts: [{name: v, mountPath: /in}]}], volumes: [{name: v, hostPath: {path: /etc/myapp}}]}`
+	for name, c := range map[string]struct {
+		text, cert []byte
+		erased     bool
+		finding    string
+	}{
+		"a key of another CA's":     {text: stranger.Key, cert: stranger.Cert},
+		"a key without certificate": {text: stranger.Key, finding: key + " is left alone"},
+		"a password":                {text: []byte("secret"), finding: key + " is left alone"},
+		"a bootstrap token":         {text: []byte("token: abcdef.0123456789abcdef"), finding: key + " is left alone"},
+		"another cluster's config":  {text: []byte(kubeconfig("theirs"))},
+		"a key of the cluster's CA": {text: admin.Key, cert: admin.Cert, erased: true},
+		"this cluster's kubeconfig": {text: []byte(kubeconfig("ours")), erased: true},
+	} {
+		for _, manifest := range []string{"myapp.yaml", "kube-apiserver-proxy.yaml", "etcd.yml"} {
+			t.Run(name+" in "+manifest, func(t *testing.T) {
+				p := member(map[string]string{
+					"/etc/kubernetes/manifests/" + manifest: pod, key: string(c.text), "/etc/myapp/cert.pem": string(c.cert),
+				}).plan(t, everything)
+				wantErased(t, p, c.erased, key)
+				wantErased(t, p, false, "/etc/myapp/cert.pem")
+				if wantMention(t, p.warnings(), c.finding); c.finding == "" && len(p.findings) > 0 {
+					t.Errorf("findings: %q", p.warnings())
+				}
+			})
+		}
+	}
+	t.Run("one among the host's keys is not called the cluster's", func(t *testing.T) {
+		const shared = "/etc/ssl/private/shop.key"
+		p := member(map[string]string{
+			"/etc/kubernetes/manifests/myapp.yaml": staticPod("--tls-key", shared), shared: string(stranger.Key),
+		}).plan(t, everything)
+		wantErased(t, p, false, shared)
+		wantMention(t, p.warnings(), shared+" is left alone")
+	})
+}
+
+func TestWhatAComponentOfTheClusterNamesIsErased(t *testing.T) {
+	const file = "/srv/k8s/secret"
+	for _, manifest := range []string{
+		"kube-controller-manager.yaml", "kube-scheduler.manifest", "kube-vip.yml", "openstack-cloud-controller-manager.yaml",
+		".kube-apiserver.yaml.stopped", "kube-apiserver.yaml.12.2026~",
+	} {
+		t.Run(manifest, func(t *testing.T) {
+			pod := staticPod("--cloud-config", file)
+			wantErased(t, member(map[string]string{
+				"/etc/kubernetes/manifests/" + manifest: pod, "/etc/kubernetes/manifests/myapp.yaml": pod, file: "password=x",
+			}).plan(t, everything), true, file)
+		})
+	}
+}
+
+func TestACopyOfItsManifestDoesNotCostAnEtcdThatStaysItsKey(t *testing.T) {
+	const key, manifest = "/srv/etcd/peer.key", "/etc/kubernetes/manifests/etcd.yaml"
+	pod := staticPod("--peer-key-file", key)
+	for _, cert := range [][]byte{nil, admin.Cert} {
+		m := member(map[string]string{key: string(admin.Key), "/etc/kubernetes/peer.crt": string(cert), manifest: pod, manifest + ".bak": pod})
+		wantErased(t, m.plan(t, Request{}), false, key)
+	}
+}

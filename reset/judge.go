@@ -18,6 +18,8 @@ import (
 // kubespraySecrets have no form by which to know them, and no flag need name them.
 const kubespraySecrets = `*cloud_config* *cloud-config* cloud.conf *.token known_tokens.csv known_users.csv`
 
+const doubtOfOtherPod = "a static pod names it as a key or a token, but that pod is not known to be the cluster's"
+
 var (
 	kubeconfigText = regexp.MustCompile(`(?m)^clusters:|"clusters"\s*:`)
 	privateKeyText = regexp.MustCompile(`(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----`)
@@ -91,18 +93,20 @@ func (j judge) judge(file string, found foundFile, at place, doomed bool) verdic
 	switch {
 	case found.unread != "":
 		return verdict{doubt: found.unread}
-	case at.staticPod, doomed && (isKey || isKubeconfig):
+	case at.origin == namedByComponent, doomed && (isKey || isKubeconfig):
 		return verdict{ours: true}
-	case isKubeconfig, at.ofUser && path.Base(file) == "config":
+	case isKubeconfig, at.origin == inHome && path.Base(file) == "config":
 		return j.kubeconfig(file, text)
 	case isKey:
 		return j.key(text)
-	case !at.ofUser && (clusterSecretText.MatchString(text) || matchesAny(path.Base(file), kubespraySecrets)):
+	case at.origin == inClusterDir && (clusterSecretText.MatchString(text) || matchesAny(path.Base(file), kubespraySecrets)):
 		return verdict{ours: true}
 	case clusterSecretText.MatchString(text) || secretText.MatchString(text):
 		return verdict{doubt: "nothing shows which cluster its secret belongs to"}
 	case strings.HasPrefix(text, "-----BEGIN CERTIFICATE-") && parseCertificate(text) == nil:
 		return verdict{doubt: "it is not a valid certificate"}
+	case at.origin == namedByOtherPod:
+		return verdict{doubt: doubtOfOtherPod}
 	}
 	return verdict{}
 }
