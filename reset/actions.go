@@ -267,30 +267,35 @@ func (p *plan) firewallAction() string {
 // firewallCalls works from the rules as they were when the pods had stopped.
 func (p *plan) firewallCalls() []call {
 	var calls []call
-	fw := p.facts.firewall
-	if p.options.chosen(tagIPTables) && fw.guardsLoopback() {
+	if p.options.chosen(tagIPTables) && p.facts.firewall.guardsLoopback() {
 		calls = append(calls, call{"close_loopback"})
 	}
+	changes, _ := p.firewallChanges(p.flushes())
+	return append(append(calls, changes...), call{"delete_ipsets"})
+}
+
+// firewallChanges returns the calls that have something to remove, and names what that is.
+func (p *plan) firewallChanges(flush bool) (calls []call, removed []string) {
+	add := func(tag, what string, c call) {
+		if p.options.chosen(tag) && !slices.Contains(c, "") {
+			calls, removed = append(calls, c), append(removed, what)
+		}
+	}
+	fw := p.facts.firewall
 	for _, set := range fw.rulesets {
 		restore := call{"restore_rules", set.tool, set.withoutCluster(), "--noflush"}
-		if p.flushes() {
+		if flush {
 			restore = call{"restore_rules", set.tool, set.flushed()}
 		}
-		if restore[2] != "" && p.options.chosen(set.tag()) {
-			calls = append(calls, restore)
-		}
+		add(set.tag(), "the cluster's rules in "+set.tool, restore)
 	}
 	for _, t := range fw.nftOnly {
-		if commands := t.withoutCluster(); commands != "" && p.options.chosen(t.tag()) {
-			calls = append(calls, call{"apply_nft", commands})
-		}
+		add(t.tag(), "the cluster's rules in "+t.String(), call{"apply_nft", t.withoutCluster()})
 	}
 	for _, t := range fw.nftables {
-		if p.options.chosen(t.tag()) {
-			calls = append(calls, call{"delete_nftable", t.family, t.name})
-		}
+		add(t.tag(), t.String(), call{"delete_nftable", t.family, t.name})
 	}
-	return append(calls, call{"delete_ipsets"})
+	return calls, removed
 }
 
 func (p *plan) restartCalls() []call {

@@ -80,22 +80,22 @@ func (p *plan) noteWhatIsKept() {
 }
 
 func (p *plan) noteFirewall() {
-	const calicoStays = "Calico's rules are kept in %s, because they protect the host itself, and SSH access may depend on them"
-	const remedy = "give the host a firewall of its own that allows SSH, then reboot it"
 	fw := p.facts.firewall
-	for _, set := range fw.rulesets {
-		if !p.flushes() && p.options.chosen(set.tag()) && slices.ContainsFunc(set.tables, (*ruleTable).guardsLogin) {
-			p.note(codeRulesStay, set.tool, remedy, calicoStays, set.tool)
-		}
-	}
-	for _, t := range fw.nftOnly {
-		switch name := "nftables table " + t.family + " " + t.name; {
-		case !p.options.chosen(t.tag()):
-		case t.guardsLogin:
-			p.note(codeRulesStay, name, remedy, calicoStays, name)
+	for _, t := range fw.tables() {
+		switch {
+		case !p.options.chosen(t.tag) || p.flushes() && t.canFlush:
+			continue
+		case t.guardsLogin():
+			p.note(codeRulesStay, t.shownBy, "give the host a firewall of its own that allows SSH, then reboot it",
+				"Calico's rules are kept in %s, because they protect the host itself, and SSH access may depend on them", t.shownBy)
 		case p.flushes():
-			p.note(codeRulesStay, name, "flush it with nft if you do not need its other rules",
-				"%s is not flushed, because the host's iptables cannot read it; only the cluster's rules are removed from it", name)
+			p.note(codeRulesStay, t.shownBy, "flush it with nft if you do not need its other rules",
+				"%s is not flushed, because the host's iptables cannot read it; only the cluster's rules are removed from it", t.shownBy)
+		}
+		_, _, lookalikes := t.ofCluster()
+		for _, chain := range lookalikes {
+			p.note(codeRulesStay, chain, "delete it yourself if it is not the host's own",
+				"the firewall chain %s is kept, because no component of the cluster is known to create it", chain)
 		}
 	}
 	if len(fw.unread) > 0 && p.changesAnyFirewall() {

@@ -7,9 +7,20 @@ import (
 )
 
 var (
+	// clusterChain matches whole names, since the host may have a chain KUBE-ADMINS of its own.
 	// Chains that start with CNI- are not here: other container tools use the same plugins.
-	clusterChain   = regexp.MustCompile(`^(KUBE-|cali-|(OLD_)?CILIUM_|FLANNEL-)`)
-	clusterComment = regexp.MustCompile(`^"?(cali:|cilium:|flanneld |NodeLocal DNS Cache)`)
+	clusterChain = regexp.MustCompile(`^(` + strings.Join([]string{
+		`KUBE-(FIREWALL|IPTABLES-HINT|KUBELET-CANARY|MARK-DROP|MARK-MASQ|POSTROUTING)`,       // the kubelet
+		`KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|FORWARD|PROXY-CANARY|PROXY-FIREWALL)`,    // kube-proxy
+		`KUBE-(NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-FILTER|IPVS-OUT-FILTER)`,  // its IPVS mode
+		`KUBE-(ROUTER-(INPUT|FORWARD|OUTPUT|HAIRPIN|SERVICES)|NWPLCY-(DEFAULT|COMMON|TAIL))`, // kube-router
+		`KUBE-(SVC|SVL|SEP|EXT|XLB|FW|HP|POD-FW|NWPLCY)-[A-Z2-7]{16}`,                        // one Service, pod or policy
+		`KUBE-HOSTPORTS|KUBE-VIP-EGRESS|FLANNEL-(FWD|POSTRTG)`,
+		`(OLD_)?CILIUM_(INPUT|OUTPUT|FORWARD|TRANSIENT_FORWARD|PRE|POST)(_raw|_mangle|_nat)?`,
+	}, "|") + `)$`)
+	calicoHook     = regexp.MustCompile(`^cali-(INPUT|OUTPUT|FORWARD|PREROUTING|POSTROUTING)$`)
+	clusterPrefix  = regexp.MustCompile(`^(KUBE-|cali-|(OLD_)?CILIUM_|FLANNEL-)`)
+	clusterComment = regexp.MustCompile(`^(cali:|cilium:|flanneld |NodeLocal DNS Cache)`)
 	clusterNFTable = regexp.MustCompile(`(?m)^table (\w+) (kube-proxy|calico|calico-arp|flannel-ipv4|flannel-ipv6|kube_vip_\w+)$`)
 	ruleWord       = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\S+`)
 
@@ -26,18 +37,28 @@ type firewall struct {
 	unread []string
 }
 
-// guardsLoopback reports whether the host has the chain that keeps the network away from 127.0.0.1.
-func (fw *firewall) guardsLoopback() bool {
-	var chains []string
+// tables are iptables' tables, each with the tool or the nftables table that shows it.
+func (fw *firewall) tables() (all []shownTable) {
 	for _, set := range fw.rulesets {
 		for _, t := range set.tables {
-			chains = append(chains, t.chains...)
+			all = append(all, shownTable{t, set.tag(), set.tool, true})
 		}
 	}
 	for _, t := range fw.nftOnly {
-		chains = append(chains, t.chains...)
+		all = append(all, shownTable{&t.content, t.tag(), t.String(), false})
 	}
-	return slices.Contains(chains, "KUBE-FIREWALL")
+	return all
+}
+
+type shownTable struct {
+	*ruleTable
+	tag, shownBy string
+	canFlush     bool
+}
+
+// guardsLoopback reports whether the host has the chain that keeps the network away from 127.0.0.1.
+func (fw *firewall) guardsLoopback() bool {
+	return slices.ContainsFunc(fw.tables(), func(t shownTable) bool { return slices.Contains(t.chains, "KUBE-FIREWALL") })
 }
 
 type nftable struct{ family, name string }
@@ -49,6 +70,8 @@ func parseNFTables(listing string) []nftable {
 	}
 	return tables
 }
+
+func (t nftable) String() string { return "nftables table " + t.family + " " + t.name }
 
 func (t nftable) tag() string {
 	if t.family == "ip6" {
@@ -67,7 +90,29 @@ type ruleTable struct {
 	name    string
 	builtIn []string
 	chains  []string
-	rules   []string
+	rules   []rule
+}
+
+type rule struct {
+	chain, jump string
+	// mark is the start of a comment by which a network plugin knows its rules.
+	mark string
+	// id names the rule to the tool that deletes it.
+	id string
+}
+
+func parseRule(saved string) rule {
+	words := ruleWord.FindAllString(saved, -1)
+	r := rule{chain: words[0], id: saved}
+	for i := 1; i < len(words); i++ {
+		switch words[i-1] {
+		case "-j", "-g":
+			r.jump = words[i]
+		case "--comment":
+			r.mark += clusterComment.FindString(strings.TrimPrefix(words[i], `"`))
+		}
+	}
+	return r
 }
 
 func parseRuleset(tool, saved string) ruleset {
@@ -79,8 +124,8 @@ func parseRuleset(tool, saved string) ruleset {
 			table = &ruleTable{name: line[1:]}
 			set.tables = append(set.tables, table)
 		case len(fields) < 2:
-		case fields[0] == "-A":
-			table.rules = append(table.rules, strings.TrimPrefix(line, "-A "))
+		case strings.HasPrefix(line, "-A "):
+			table.rules = append(table.rules, parseRule(line[len("-A "):]))
 		case line[0] == ':' && fields[1] == "-":
 			table.chains = append(table.chains, fields[0][1:])
 		case line[0] == ':':
@@ -98,49 +143,43 @@ func (s ruleset) tag() string {
 // guardsLogin reports whether Calico has rules for the host itself. They may be its only firewall, or
 // all that lets SSH past its own.
 func (t *ruleTable) guardsLogin() bool {
-	return slices.ContainsFunc(t.rules, func(rule string) bool { return strings.HasSuffix(rule, "-j cali-failsafe-in") })
+	return slices.ContainsFunc(t.rules, func(r rule) bool { return r.jump == "cali-failsafe-in" })
 }
 
-// clusterChains are the chains that a reset without a flush takes away.
-func (t *ruleTable) clusterChains() []string {
+// ofCluster returns what a reset without a flush takes away: the cluster's chains, and its rules in the
+// host's chains. lookalikes are the chains that stay although their names begin like the cluster's.
+func (t *ruleTable) ofCluster() (chains, rules, lookalikes []string) {
 	if t.guardsLogin() {
-		return nil
+		return nil, nil, nil
 	}
-	return slices.DeleteFunc(slices.Clone(t.chains), func(chain string) bool { return !clusterChain.MatchString(chain) })
-}
-
-// clusterRules are the cluster's rules in the host's chains.
-func (t *ruleTable) clusterRules() []string {
-	if t.guardsLogin() {
-		return nil
+	// In a table that it manages, Calico itself deletes every chain with its prefix that it has not made.
+	hasCalico := slices.ContainsFunc(t.chains, calicoHook.MatchString) ||
+		slices.ContainsFunc(t.rules, func(r rule) bool { return r.mark == "cali:" })
+	owns := func(chain string) bool {
+		return clusterChain.MatchString(chain) || hasCalico && strings.HasPrefix(chain, "cali-")
 	}
-	var rules []string
-	for _, rule := range t.rules {
-		if clusterChain.MatchString(rule) {
-			continue
-		}
-		words := ruleWord.FindAllString(rule, -1)
-		for i := 1; i < len(words); i++ {
-			flag, value := words[i-1], words[i]
-			if (flag == "-j" || flag == "-g") && clusterChain.MatchString(value) ||
-				flag == "--comment" && clusterComment.MatchString(value) {
-				rules = append(rules, rule)
-				break
-			}
+	for _, chain := range t.chains {
+		if owns(chain) {
+			chains = append(chains, chain)
+		} else if clusterPrefix.MatchString(chain) {
+			lookalikes = append(lookalikes, chain)
 		}
 	}
-	return rules
+	for _, r := range t.rules {
+		if !owns(r.chain) && (owns(r.jump) || r.mark != "") {
+			rules = append(rules, r.id)
+		}
+	}
+	return chains, rules, lookalikes
 }
 
 // withoutCluster is input for iptables-restore --noflush that deletes only what is the cluster's.
 func (s ruleset) withoutCluster() string {
 	var b strings.Builder
 	for _, t := range s.tables {
-		chains, rules := t.clusterChains(), t.clusterRules()
-		if len(chains)+len(rules) > 0 {
-			// Declaring a chain empties it.
-			b.WriteString("*" + t.name + "\n" + each(":", chains, " - [0:0]") + each("-D ",
-				rules, "") + each("-X ", chains, "") + "COMMIT\n")
+		if chains, rules, _ := t.ofCluster(); len(chains)+len(rules) > 0 {
+			emptied := each(":", chains, " - [0:0]") // declaring a chain empties it
+			b.WriteString("*" + t.name + "\n" + emptied + each("-D ", rules, "") + each("-X ", chains, "") + "COMMIT\n")
 		}
 	}
 	return b.String()

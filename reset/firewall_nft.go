@@ -1,7 +1,6 @@
 package reset
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,7 +8,7 @@ import (
 
 var (
 	nftJump    = regexp.MustCompile(`(?:^| )(?:jump|goto) ([^\s"]+)`)
-	nftComment = regexp.MustCompile(`comment ("[^"]*")`)
+	nftComment = regexp.MustCompile(`comment "([^"]*)"`)
 	nftQuoted  = regexp.MustCompile(`"[^"]*"`)
 	nftHandle  = regexp.MustCompile(` # handle (\d+)$`)
 )
@@ -18,11 +17,7 @@ var (
 // host's can write rules that the host's calls incompatible.
 type nftOnlyTable struct {
 	nftable
-	chains []string
-	// rules are the cluster's rules in the host's chains, each as "CHAIN handle N".
-	rules []string
-	// guardsLogin is as for a ruleTable.
-	guardsLogin bool
+	content ruleTable
 }
 
 // addNFTRules reads nft -a list ruleset, and keeps the tables that iptables has not shown.
@@ -39,17 +34,15 @@ func (fw *firewall) addNFTRules(family, listing string) {
 		if len(tables) == 0 || len(words) < 2 {
 			continue
 		}
-		t := &tables[len(tables)-1]
-		jump, comment := nftJump.FindStringSubmatch(nftQuoted.ReplaceAllString(line, "")), nftComment.FindStringSubmatch(line)
-		t.guardsLogin = t.guardsLogin || jump != nil && jump[1] == "cali-failsafe-in"
-		switch handle := nftHandle.FindStringSubmatch(line); {
-		case words[0] == "chain":
-			if chain = words[1]; clusterChain.MatchString(chain) {
-				t.chains = append(t.chains, chain)
-			}
-		case handle == nil || clusterChain.MatchString(chain):
-		case jump != nil && clusterChain.MatchString(jump[1]), comment != nil && clusterComment.MatchString(comment[1]):
-			t.rules = append(t.rules, chain+" handle "+handle[1])
+		t := &tables[len(tables)-1].content
+		if words[0] == "chain" {
+			chain, t.chains = words[1], append(t.chains, words[1])
+		} else if handle := firstGroup(nftHandle, line); handle != "" {
+			t.rules = append(t.rules, rule{
+				chain: chain, id: chain + " handle " + handle,
+				jump: firstGroup(nftJump, nftQuoted.ReplaceAllString(line, "")),
+				mark: clusterComment.FindString(firstGroup(nftComment, line)),
+			})
 		}
 	}
 	for _, t := range tables {
@@ -57,6 +50,13 @@ func (fw *firewall) addNFTRules(family, listing string) {
 			fw.nftOnly = append(fw.nftOnly, t)
 		}
 	}
+}
+
+func firstGroup(pattern *regexp.Regexp, text string) string {
+	if m := pattern.FindStringSubmatch(text); m != nil {
+		return m[1]
+	}
+	return ""
 }
 
 func (fw *firewall) shows(t nftable) bool {
@@ -68,9 +68,7 @@ func (fw *firewall) shows(t nftable) bool {
 
 // withoutCluster is input for nft that deletes only what is the cluster's.
 func (t nftOnlyTable) withoutCluster() string {
-	if t.guardsLogin {
-		return ""
-	}
-	table := fmt.Sprintf(" %s %s ", t.family, t.name)
-	return each("delete rule"+table, t.rules, "") + each("flush chain"+table, t.chains, "") + each("delete chain"+table, t.chains, "")
+	chains, rules, _ := t.content.ofCluster()
+	table := " " + t.family + " " + t.name + " "
+	return each("delete rule"+table, rules, "") + each("flush chain"+table, chains, "") + each("delete chain"+table, chains, "")
 }

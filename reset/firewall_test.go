@@ -122,3 +122,31 @@ table ip own { # handle 3
 		t.Errorf("got %+v", fw.nftOnly)
 	}
 }
+
+func TestAChainGoesOnlyIfAComponentOfTheClusterMakesIt(t *testing.T) {
+	const clusters = `KUBE-SERVICES KUBE-EXTERNAL-SERVICES KUBE-NODEPORTS KUBE-POSTROUTING KUBE-MARK-MASQ KUBE-MARK-DROP KUBE-FORWARD
+		KUBE-PROXY-FIREWALL KUBE-PROXY-CANARY KUBE-KUBELET-CANARY KUBE-IPTABLES-HINT KUBE-NODE-PORT KUBE-LOAD-BALANCER KUBE-IPVS-FILTER
+		KUBE-IPVS-OUT-FILTER KUBE-SOURCE-RANGES-FIREWALL KUBE-SVC-NPX46M4PTMTKRN6Y KUBE-SEP-NPX46M4PTMTKRN6Y KUBE-EXT-NPX46M4PTMTKRN6Y
+		KUBE-HOSTPORTS KUBE-ROUTER-INPUT KUBE-NWPLCY-DEFAULT KUBE-POD-FW-NPX46M4PTMTKRN6Y KUBE-VIP-EGRESS
+		CILIUM_INPUT OLD_CILIUM_POST_nat FLANNEL-FWD FLANNEL-POSTRTG cali-FORWARD`
+	const hosts = `KUBE-ADMIN-ALLOW KUBE-FIREWALL-OWN KUBE-SVC-ALLOW KUBE-FW-ADMINS KUBE-ROUTER-ACL CILIUM_ADMINS FLANNEL-PEERS cali-office`
+	for _, chain := range strings.Fields(clusters + " " + hosts) {
+		for _, rules := range []record{
+			rec("rules", "iptables", "*filter\n:"+chain+" - [0:0]\n-A INPUT -j "+chain+"\n-A "+chain+" -j DROP\nCOMMIT"),
+			rec("nft-rules", "ip", "table ip filter { # handle 1\nchain INPUT { # handle 1\njump "+chain+" # handle 3\n}\n"+
+				"chain "+chain+" { # handle 2\ndrop # handle 4\n}\n}"),
+		} {
+			p := machine{more: []record{rules}}.plan(t, Request{})
+			stays := slices.Contains(strings.Fields(hosts), chain)
+			removed, named := len(p.firewallCalls()) > 1, strings.Contains(strings.Join(p.warnings(), ""), chain)
+			if removed == stays || named != stays || len(p.leftovers) > 0 == stays {
+				t.Errorf("%s in %s: calls %q, findings %q, leftovers %q", chain, rules.kind, p.firewallCalls(), p.warnings(), p.leftovers)
+			}
+		}
+	}
+}
+
+func TestCalicoOwnsItsPrefixInATableThatItManages(t *testing.T) {
+	got := parseRuleset("iptables", "*filter\n:cali-INPUT - [0:0]\n:cali-tw-cali12ab - [0:0]\nCOMMIT").withoutCluster()
+	wantMention(t, []string{got}, "-X cali-tw-cali12ab")
+}

@@ -56,30 +56,10 @@ func (p *plan) findLeftovers(upTo stage) []string {
 	for _, address := range held {
 		left = append(left, "virtual address "+address.prefix.Addr().String())
 	}
-	return append(left, p.networkLeftovers()...)
-}
-
-// networkLeftovers leaves out the host's own rules even where they are flushed: the host's
-// firewall service may put them back at any time.
-func (p *plan) networkLeftovers() []string {
-	var left []string
 	for _, device := range p.devices() {
 		left = append(left, "device "+device)
 	}
-	for _, set := range p.facts.firewall.rulesets {
-		if p.options.chosen(set.tag()) && set.withoutCluster() != "" {
-			left = append(left, "the cluster's rules in "+set.tool)
-		}
-	}
-	for _, t := range p.facts.firewall.nftOnly {
-		if p.options.chosen(t.tag()) && t.withoutCluster() != "" {
-			left = append(left, "the cluster's rules in nftables table "+t.family+" "+t.name)
-		}
-	}
-	for _, t := range p.facts.firewall.nftables {
-		if p.options.chosen(t.tag()) {
-			left = append(left, "nftables table "+t.family+" "+t.name)
-		}
-	}
-	return left
+	// The host's own rules do not count even where they are flushed: its firewall service may put them back at any time.
+	_, rules := p.firewallChanges(false)
+	return append(left, rules...)
 }

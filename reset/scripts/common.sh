@@ -150,10 +150,12 @@ show_pods() {
   done
 }
 
-# save_rules TOOL: clears complete if the tool cannot read all of the rules.
+# save_rules TOOL: clears complete if the tool cannot read all of the rules. It leaves out the many
+# rules for Services and pods, which go with their chains.
 save_rules() {
   have "$1-save" || return 0
-  saved=$({ "$1-save" 2>&1 && echo "# status 0" || echo "# status $?"; } | grep -v '^-A KUBE-')
+  saved=$({ "$1-save" 2>&1 && echo "# status 0" || echo "# status $?"; } |
+    grep -vE '^-A KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|(SVC|SVL|SEP|EXT|FW|POD-FW|NWPLCY)-[A-Z2-7]{16}) ')
   case $saved in
     *incompatible*) complete= ;;
     *'# status 0') ;;

@@ -81,7 +81,9 @@ delete_nftable() { within 30 nft delete table "$1" "$2"; }
 # A set that a remaining rule uses cannot be destroyed, and stays.
 delete_ipsets() {
   have ipset || return 0
-  for name in $(ipset list -n 2>/dev/null | grep -E '^(KUBE-|cali[46]|kube-router-|cilium_)'); do
+  proxy='KUBE-(6-)?(CLUSTER-IP|EXTERNAL-IP|LOOP-BACK|LOAD-BALANCER|(HEALTH-CHECK-)?NODE-PORT|IPVS-IPS)(-(LOCAL|FW|SOUR|TCP|UDP|SCTP).*)?'
+  plugins='KUBE-(SRC|DST)-[A-Z2-7]{16}|kube-router-.*|cali[46][0t-].*|cilium_node_set_v[46]'
+  for name in $(ipset list -n 2>/dev/null | grep -xE "$proxy|$plugins"); do
     ipset destroy "$name" 2>/dev/null || :
   done
 }

@@ -123,6 +123,24 @@ iptables -N KUBE-FIREWALL; iptables -I INPUT -j KUBE-FIREWALL; echo 1 >/proc/sys
 		w.reset(w.request(kubespray))
 		w.sh(`iptables -S | cmp - /tmp/own; grep -qx 0 /proc/sys/net/ipv4/conf/all/route_localnet`)
 	})
+	onThrowaway(t, "the host's own chains and sets with names like the cluster's", func(w *worker) {
+		w.sh(`iptables -N KUBE-ADMIN-ALLOW; iptables -A KUBE-ADMIN-ALLOW -s 192.0.2.0/24 -j ACCEPT; iptables -A KUBE-ADMIN-ALLOW -j DROP
+iptables -A INPUT -p tcp --dport 22 -j KUBE-ADMIN-ALLOW; iptables -S >/tmp/own
+for chain in KUBE-SERVICES KUBE-SVC-NPX46M4PTMTKRN6Y; do iptables -N $chain; done
+iptables -A KUBE-SERVICES -j KUBE-SVC-NPX46M4PTMTKRN6Y; iptables -I INPUT -j KUBE-SERVICES; iptables -I KUBE-ADMIN-ALLOW -j KUBE-SERVICES
+for set in KUBE-{ADMINS,CLUSTER-IP,6-NODE-PORT-LOCAL-TCP,SRC-NPX46M4PTMTKRN6Y}; do ipset create $set hash:ip; done`)
+		warnings := w.reset(w.request(kubeadm))
+		w.sh(`iptables -S | diff - /tmp/own; test "$(ipset list -n)" = KUBE-ADMINS`)
+		w.mentions(warnings, "KUBE-ADMIN-ALLOW")
+	})
+	onThrowaway(t, "the key of the user's own static pod", func(w *worker) {
+		w.sh(withCredentials + `mkdir /etc/myapp; cp /tmp/theirs.key /etc/myapp/key.pem
+echo 'spec: {containers: [{command: [nginx, --tls-key, /k/key.pem], volumeMounts: [{name: k, mountPath: /k}]}],
+  volumes: [{name: k, hostPath: {path: /etc/myapp}}]}' >/etc/kubernetes/manifests/myapp.yaml`)
+		warnings := w.reset(w.request(kubeadm))
+		w.sh(noCredentials + `cmp /tmp/theirs.key /etc/myapp/key.pem`)
+		w.mentions(warnings, "/etc/myapp/key.pem is left alone")
+	})
 	for setting, want := range map[string]string{
 		"all.route_localnet = 0": "0", "eth9.route_localnet=1": "0", "all.route_localnet = 1": "1",
 	} {
