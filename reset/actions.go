@@ -32,7 +32,7 @@ type action struct {
 // actions is the order of a reset. The plan at the start decides which of them run. Each takes its
 // details from the host's latest plan.
 func (p *plan) actions() []action {
-	o := p.options
+	o := p.Options
 	volumeDirs, _ := p.volumeDirs()
 	_, obstacle := p.kubeadmTargets()
 	restart := func(ctx context.Context, h *host) error { return h.restartNetwork(ctx, p.restartCalls()) }
@@ -42,7 +42,7 @@ func (p *plan) actions() []action {
 		{"stop the pods", true, stopPods},
 		{"stop etcd", len(p.etcdUnitsToStop()) > 0, runs("services.sh", (*plan).stopEtcdCalls)},
 		{"unmount volumes", len(volumeDirs) > 0, unmountVolumes},
-		{"erase credentials", p.removesPart(partNode), eraseCredentials},
+		{"erase credentials", p.removes[partNode], eraseCredentials},
 		{"delete data", slices.ContainsFunc(p.targetsOf(stageData), func(t target) bool { return t.present }), deletes(stageData)},
 		{"run kubeadm reset", p.hasKubeadm() && obstacle == "", runKubeadm},
 		{"stop services", len(p.otherUnitsToStop()) > 0 || p.stopsRuntime(), runs("services.sh", (*plan).stopServicesCalls)},
@@ -131,7 +131,7 @@ func (h *host) lookAgain(ctx context.Context, s script, queries []call, upTo sta
 		// It is not wrapped, because a refusal promises that nothing has changed.
 		return errors.New("the host has changed since the reset began: " + err.Error())
 	}
-	h.findings.add(h.plan.findings...)
+	h.report(h.plan.findings...)
 	return nil
 }
 
@@ -181,7 +181,7 @@ func (p *plan) editCalls() []call {
 
 func (p *plan) distrustCalls() []call {
 	rebuild := call{"rebuild_trust", clusterCAs(p.layout)[0]}
-	if p.removesPart(partEtcdCerts) {
+	if p.removes[partEtcdCerts] {
 		rebuild = append(rebuild, path.Join(p.layout.EtcdCertDir, "ca.pem"))
 	}
 	return append(callEach("distrust", p.anchors()), rebuild)
@@ -213,7 +213,7 @@ func deleteRuntimeStorage(ctx context.Context, h *host) error {
 func deleteFiles(ctx context.Context, h *host) error {
 	p := h.plan
 	calls, paths := p.deleteCalls(stageFiles), p.remaining(stageFiles)
-	if p.options.kubespray() {
+	if p.Options.kubespray() {
 		calls = append(calls, slices.Concat(call{"reload_units", kubeletUnit}, p.etcdUnitsToStop(), p.otherUnitsToStop()))
 	}
 	err := h.readBack(ctx, deleteScript(calls), stageFiles)
@@ -267,7 +267,7 @@ func (p *plan) firewallAction() string {
 // firewallCalls works from the rules as they were when the pods had stopped.
 func (p *plan) firewallCalls() []call {
 	var calls []call
-	if p.options.chosen(tagIPTables) && p.facts.firewall.guardsLoopback() {
+	if p.Options.chosen(tagIPTables) && p.facts.firewall.guardsLoopback() {
 		calls = append(calls, call{"close_loopback"})
 	}
 	changes, _ := p.firewallChanges(p.flushes())
@@ -277,7 +277,7 @@ func (p *plan) firewallCalls() []call {
 // firewallChanges returns the calls that have something to remove, and names what that is.
 func (p *plan) firewallChanges(flush bool) (calls []call, removed []string) {
 	add := func(tag, what string, c call) {
-		if p.options.chosen(tag) && !slices.Contains(c, "") {
+		if p.Options.chosen(tag) && !slices.Contains(c, "") {
 			calls, removed = append(calls, c), append(removed, what)
 		}
 	}
@@ -299,7 +299,7 @@ func (p *plan) firewallChanges(flush bool) (calls []call, removed []string) {
 }
 
 func (p *plan) restartCalls() []call {
-	if !p.options.kubespray() || p.options.KeepNetwork || !p.options.chosen(tagServices, tagNetwork) || p.facts.flatcar() {
+	if !p.Options.kubespray() || p.Options.KeepNetwork || !p.Options.chosen(tagServices, tagNetwork) || p.facts.flatcar() {
 		return nil
 	}
 	var calls []call

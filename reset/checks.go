@@ -20,13 +20,7 @@ func (p *plan) check() error {
 
 // unconfirmed returns a path that the plan would change, and that lies outside the given ones.
 func (p *plan) unconfirmed(confirmed []string) string {
-	changed := p.editedKubeconfigs()
-	for _, t := range p.targets {
-		if t.present {
-			changed = append(changed, t.real)
-		}
-	}
-	for _, at := range changed {
+	for _, at := range append(p.editedKubeconfigs(), reals(where(p.targets, func(t target) bool { return t.present }))...) {
 		if !isInsideAny(at, confirmed) {
 			return at
 		}
@@ -49,7 +43,7 @@ func (p *plan) checkTargets() error {
 }
 
 func (p *plan) checkTools() error {
-	missing := slices.DeleteFunc(slices.Clone(requiredTools), func(tool string) bool { return p.facts.tools[tool] != "" })
+	missing := where(requiredTools, func(tool string) bool { return p.facts.tools[tool] == "" })
 	if len(missing) > 0 {
 		return refuse("", "the host does not have %s: install util-linux and coreutils", strings.Join(missing, ", "))
 	}
@@ -63,7 +57,7 @@ func (p *plan) checkKubeletCanBeStopped() error {
 	case f.units[kubeletUnit].running:
 	case len(f.kubelets) > 0:
 		return refuse("", "a kubelet (process %s) runs outside %s: %s", f.kubelets[0], kubeletUnit, remedy)
-	case p.nodeAlive && !f.begun:
+	case p.NodeAlive && !f.begun:
 		return refuse("", "the Node is still reporting, but %s is not running on the host: "+
 			"if the kubelet has just stopped, wait a minute; if it runs under another name, %s", kubeletUnit, remedy)
 	}
@@ -74,7 +68,7 @@ func (p *plan) checkKubeletCanBeStopped() error {
 // The runtime is not guessed from the host, since a second run would see other evidence.
 func (p *plan) checkRuntimeIsKnown() error {
 	endpoint := p.facts.kubeletEndpoint()
-	if p.removesPart(partContainerd) && (strings.Contains(endpoint, "/crio") || strings.Contains(endpoint, "docker")) {
+	if p.removes[partContainerd] && (strings.Contains(endpoint, "/crio") || strings.Contains(endpoint, "docker")) {
 		return refuse("", "the kubelet uses %s, not containerd: set container_manager or reset_keep_runtime", endpoint)
 	}
 	return nil
@@ -82,7 +76,7 @@ func (p *plan) checkRuntimeIsKnown() error {
 
 func (p *plan) checkEtcdManifest() error {
 	for _, file := range p.facts.settings[topicEtcdManifest] {
-		if _, err := podPaths(file.text, ""); err != nil && p.removesPart(partEtcd) {
+		if _, err := parsePod(file.text); err != nil && p.removes[partEtcd] {
 			return refuse(file.path, "%s is not a pod manifest, so etcd's data cannot be found: correct or remove the file", file.path)
 		}
 	}

@@ -62,11 +62,7 @@ const (
 )
 
 // search returns where a path leads, once the host has sent the files there.
-func (p *plan) search(at string) string {
-	resolved, known := p.facts.searched[at]
-	p.consult(known, call{"read_files", at})
-	return resolved
-}
+func (p *plan) search(at string) string { return ask(p, p.facts.searched, "read_files", at) }
 
 // searchPlaces returns the places by their paths, which have no links in them.
 func (p *plan) searchPlaces(names map[string][]string) map[string]place {
@@ -139,8 +135,7 @@ func (p *plan) readCertificatesOf(manifest string) {
 }
 
 func (p *plan) filesNamedBy(manifest, flags string) (files []string) {
-	named, _ := podPaths(manifest, flags) // the kubelet cannot run a broken manifest either
-	for _, file := range plain(named) {
+	for _, file := range plain(podPaths(manifest, flags)) {
 		if at := p.look(file); at.kind == kindFile || at.kind == kindLink && at.destination != "" {
 			files = append(files, at.real())
 		}
@@ -160,7 +155,7 @@ func placeOf(file string, places map[string]place) (place, bool) {
 // chooseCredentials adds to the targets the files that open the cluster. It runs once the plan knows
 // what it was told to keep, and before it takes a file with an unknown name for somebody else's.
 func (p *plan) chooseCredentials(names map[string][]string) {
-	if !p.removesPart(partNode) {
+	if !p.removes[partNode] {
 		return
 	}
 	places, judge := p.searchPlaces(names), p.newJudge()
@@ -193,7 +188,7 @@ func (p *plan) chooseCredentials(names map[string][]string) {
 		default:
 			p.credentials = append(p.credentials, credential{file, fmt.Sprintf("%x", sha256.Sum256([]byte(found.text))), v.rest})
 			if v.rest != nil {
-				p.note(codeKubeconfigEdited, file, "", "only this cluster's entries are removed from %s, which also has others", file)
+				p.note("kubeconfig-edited", file, "", "only this cluster's entries are removed from %s, which also has others", file)
 			} else {
 				targets = append(targets, target{path: file, real: file, stage: stageCredentials, present: true})
 			}
@@ -241,12 +236,12 @@ func (p *plan) noteLink(link string, places map[string]place) {
 
 func (p *plan) noteCredential(file, reason string) {
 	p.keptSecrets = append(p.keptSecrets, file)
-	p.note(codeCredentialStays, file, "delete it before the host leaves your control",
+	p.note("credential-stays", file, "delete it before the host leaves your control",
 		"%s is a credential of the cluster, and it is kept, because %s", file, reason)
 }
 
 func (p *plan) noteUnread(file, reason string) {
-	p.note(codeNotChecked, file, "delete it yourself if it holds a credential of the cluster",
+	p.note("not-checked", file, "delete it yourself if it holds a credential of the cluster",
 		"%s is left alone and may hold a credential: %s", file, reason)
 }
 
@@ -279,14 +274,14 @@ func eraseCredentials(ctx context.Context, h *host) error {
 }
 
 // findFollowUps says what a reset cannot do, and a person can.
-func (p *plan) findFollowUps(host string) (followUps []string) {
+func (p *plan) findFollowUps() (followUps []string) {
 	secrets := slices.Concat(p.keptSecrets, p.snapshots())
 	if p.look(rookDir).kind != kindAbsent {
 		secrets = append(secrets, rookDir)
 	}
 	names := p.places()
 	for _, manager := range managers {
-		if p.removesPart(part(manager)) || !strings.Contains(p.endpoint, manager) {
+		if p.removes[part(manager)] || !strings.Contains(p.endpoint, manager) {
 			continue
 		}
 		for _, dir := range expand(runtimes[manager].secrets, names) {
@@ -297,10 +292,10 @@ func (p *plan) findFollowUps(host string) (followUps []string) {
 	}
 	if len(secrets) > 0 {
 		followUps = append(followUps, fmt.Sprintf("Before %s leaves your control, wipe these paths on it, which may hold secrets: %s",
-			host, text.Line(text.Some(outermost(secrets), 50))))
+			p.Host, text.Line(text.Some(outermost(secrets), 50))))
 	}
 	if slices.Contains(p.facts.devices, "cilium_host") || p.look(ciliumBPFDir).kind != kindAbsent {
-		followUps = append(followUps, fmt.Sprintf("Reboot %s, to unload Cilium's BPF programs.", host))
+		followUps = append(followUps, fmt.Sprintf("Reboot %s, to unload Cilium's BPF programs.", p.Host))
 	}
 	return followUps
 }

@@ -21,50 +21,41 @@ func (p *plan) sparedAfter(s stage) []string {
 }
 
 func inside(dir string, paths []string) []string {
-	var found []string
-	for _, p := range paths {
-		if isBelow(p, dir) {
-			found = append(found, p)
+	return where(paths, func(p string) bool { return isBelow(p, dir) })
+}
+
+// where returns the items that pass the test, in a new slice.
+func where[T any](items []T, test func(T) bool) (passed []T) {
+	for _, item := range items {
+		if test(item) {
+			passed = append(passed, item)
 		}
 	}
-	return found
+	return passed
 }
 
 // work is what a stage deletes: its own targets, then earlier ones that had to stay to hold them.
 // What goes with a directory around it is left out.
 func (p *plan) work(s stage) []target {
 	own := p.targetsOf(s)
-	all := slices.Clone(own)
-	for _, t := range p.targets {
-		if t.stage < s && slices.ContainsFunc(own, func(o target) bool {
-			return len(inside(t.real, append(p.names(o.path), o.real))) > 0
-		}) {
-			all = append(all, t)
-		}
+	holdsOwn := func(t target) bool {
+		return slices.ContainsFunc(own, func(o target) bool { return len(inside(t.real, append(p.names(o.path), o.real))) > 0 })
 	}
-	var work []target
-	for _, t := range all {
-		if !slices.ContainsFunc(all, func(o target) bool { return isBelow(t.real, o.real) }) {
-			work = append(work, t)
-		}
-	}
+	all := slices.Concat(own, where(p.targets, func(t target) bool { return t.stage < s && holdsOwn(t) }))
+	dirs := reals(all)
+	work := where(all, func(t target) bool { return !isBelowAny(t.real, dirs) })
 	// A directory takes the turn of the first target in it, so that the order of the table holds.
 	rank := func(t target) int {
-		return slices.IndexFunc(all, func(o target) bool { return isInside(o.real, t.real) })
+		return slices.IndexFunc(dirs, func(dir string) bool { return isInside(dir, t.real) })
 	}
 	slices.SortStableFunc(work, func(a, b target) int { return rank(a) - rank(b) })
 	return slices.CompactFunc(work, func(a, b target) bool { return a.real == b.real })
 }
 
 // remaining are the paths in which a stage has something to delete.
-func (p *plan) remaining(s stage) (paths []string) {
+func (p *plan) remaining(s stage) []string {
 	spared := p.sparedAfter(s)
-	for _, t := range p.targetsOf(s) {
-		if p.remains(t, spared) {
-			paths = append(paths, t.real)
-		}
-	}
-	return paths
+	return reals(where(p.targetsOf(s), func(t target) bool { return p.remains(t, spared) }))
 }
 
 // guards fail unless the targets are free of mounts and no kubelet could mount another.
@@ -87,7 +78,7 @@ func guards(targets []target, spared []string) []call {
 func (p *plan) deleteCalls(s stage) []call {
 	work, spared := p.work(s), p.sparedAfter(s)
 	calls := guards(work, spared)
-	if s == stageData && p.removesPart(partEtcd) && len(p.etcd.dirs) > 0 {
+	if s == stageData && p.removes[partEtcd] && len(p.etcd.dirs) > 0 {
 		closed := call{"require_closed"}
 		for _, dir := range p.etcd.dirs {
 			if !isInsideAny(dir, p.kept) {
@@ -96,7 +87,7 @@ func (p *plan) deleteCalls(s stage) []call {
 		}
 		calls = append(calls, closed)
 	}
-	if ca := p.facts.clusterCA(); s == stageCA && ca != "" && !p.removesPart(partFormerCA) {
+	if ca := p.facts.clusterCA(); s == stageCA && ca != "" && !p.removes[partFormerCA] {
 		calls = append(calls, call{"keep_ca", formerCA, ca})
 	}
 	writeOut, written := call{"write_out"}, map[*mount]bool{}

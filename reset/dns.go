@@ -40,7 +40,7 @@ var sharedFiles = []struct {
 type edit struct{ path, before, after string }
 
 func (p *plan) findEdits() []edit {
-	if !p.removesPart(partDNS) {
+	if !p.removes[partDNS] {
 		return nil
 	}
 	var edits []edit
@@ -52,12 +52,12 @@ func (p *plan) findEdits() []edit {
 		case e.after == e.before || isInsideAny(file.path, p.kept) || isInsideAny(e.path, p.kept):
 		case slices.Contains(edits, e): // one of the files is a link to another
 		case holder.readOnly:
-			p.note(codeReadOnly, e.path, "remove them from the source of the file",
+			p.note("read-only", e.path, "remove them from the source of the file",
 				"the cluster's lines are left in %s, because %s is mounted read-only", e.path, holder.point)
 		default:
 			edits = append(edits, e)
 			if file.path == resolvConf && !nameServer.MatchString(e.after) {
-				p.note(codeNoNameServer, resolvConf, "add one after the reset, unless DHCP does",
+				p.note("no-name-server", resolvConf, "add one after the reset, unless DHCP does",
 					"%s lists only the cluster's DNS servers, so the host will have no name server", resolvConf)
 			}
 		}

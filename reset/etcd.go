@@ -5,8 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 )
 
 const (
@@ -56,7 +54,7 @@ func (p *plan) findEtcd() etcdOnHost {
 		e.podStays = e.podStays || file.isManifest()
 		e.needsRuntime = e.podStays || p.layout.ContainerManager == docker
 		p.keepCertsOf(file, &e)
-		if !p.wipeEtcd {
+		if !p.WipeEtcd {
 			e.needsCerts, e.needsKubeadmCerts = true, true
 		}
 	}
@@ -64,13 +62,13 @@ func (p *plan) findEtcd() etcdOnHost {
 
 	// An inventory that names an unusual directory is a setting too.
 	for _, dir := range []string{p.layout.EtcdDataDir, p.layout.EtcdEventsDataDir} {
-		if dir = path.Clean(dir); p.wipeEtcd && dir != usualEtcdDir && dir != usualEtcdEventsDir {
+		if dir = path.Clean(dir); p.WipeEtcd && dir != usualEtcdDir && dir != usualEtcdEventsDir {
 			e.dirs = append(e.dirs, dir)
 		}
 	}
 	for _, dir := range []string{usualEtcdDir, usualEtcdEventsDir, path.Clean(p.layout.EtcdDataDir),
 		path.Clean(p.layout.EtcdEventsDataDir)} {
-		entries := slices.DeleteFunc(slices.Clone(p.list(dir)), func(name string) bool { return name == lostAndFound })
+		entries := where(p.list(dir), func(name string) bool { return name != lostAndFound })
 		resolved := p.look(dir).real()
 		if len(entries) > 0 && !slices.ContainsFunc(e.dirs, func(ours string) bool { return isInside(p.look(ours).real(), resolved) }) {
 			e.keptPaths = append(e.keptPaths, dir)
@@ -86,7 +84,7 @@ func (p *plan) sortEtcdUnits(e *etcdOnHost) {
 		readsEnv := slices.ContainsFunc(f.settings[topicEtcdUnit], func(file settingsFile) bool {
 			return strings.Contains(file.path, "/"+unit) && strings.Contains(file.text, env)
 		})
-		if p.wipeEtcd && readsEnv && !slices.Contains(e.keptPaths, env) {
+		if p.WipeEtcd && readsEnv && !slices.Contains(e.keptPaths, env) {
 			e.units = append(e.units, unit)
 		}
 	}
@@ -128,7 +126,7 @@ func etcdDirs(file settingsFile) []string {
 func etcdPaths(file settingsFile, variable *regexp.Regexp, flags string) []string {
 	paths := file.values(variable)
 	if file.isManifest() {
-		paths, _ = podPaths(file.text, flags) // checkEtcdManifest reports the error
+		paths = podPaths(file.text, flags)
 	}
 	paths = plain(paths)
 	for i, at := range paths {
@@ -149,59 +147,4 @@ func (p *plan) snapshots() []string {
 		}
 	}
 	return dirs
-}
-
-// podPaths returns where the paths in a static pod's flags lie on the host. After a restore from a
-// snapshot, etcd's data is often not at the path that the container sees.
-func podPaths(manifest, flags string) ([]string, error) {
-	var pod struct {
-		Spec struct {
-			Containers []struct {
-				Command, Args []string
-				VolumeMounts  []struct {
-					Name      string
-					MountPath string `yaml:"mountPath"`
-					SubPath   string `yaml:"subPath"`
-				} `yaml:"volumeMounts"`
-			}
-			Volumes []struct {
-				Name     string
-				HostPath struct{ Path string } `yaml:"hostPath"`
-			}
-		}
-	}
-	if err := yaml.Unmarshal([]byte(manifest), &pod); err != nil {
-		return nil, err
-	}
-	hostPaths := map[string]string{}
-	for _, volume := range pod.Spec.Volumes {
-		hostPaths[volume.Name] = volume.HostPath.Path
-	}
-	var dirs []string
-	for _, container := range pod.Spec.Containers {
-		words := slices.Concat(container.Command, container.Args)
-		for i, word := range words {
-			flag, dir, joined := strings.Cut(word, "=")
-			if !matchesAny(flag, flags) {
-				continue
-			}
-			if !joined && i+1 < len(words) {
-				dir = words[i+1]
-			}
-			dir = path.Clean(dir)
-			deepest, onHost := "", ""
-			for _, m := range container.VolumeMounts {
-				if at := path.Clean(m.MountPath); isInside(dir, at) && len(at) > len(deepest) {
-					deepest, onHost = at, ""
-					if hostPath := hostPaths[m.Name]; hostPath != "" {
-						onHost = path.Join(hostPath, m.SubPath, strings.TrimPrefix(dir, at))
-					}
-				}
-			}
-			if onHost != "" {
-				dirs = append(dirs, onHost)
-			}
-		}
-	}
-	return dirs, nil
 }

@@ -12,16 +12,16 @@ import (
 
 // clusterEtcds picks the settings of the cluster's own etcds from those of all the host's.
 func (p *plan) clusterEtcds(all []settingsFile) []settingsFile {
-	if !p.wipeEtcd {
+	if !p.WipeEtcd {
 		return nil
 	}
-	installed := slices.DeleteFunc(slices.Clone(all), func(file settingsFile) bool { return !p.setUpByInstaller(file) })
-	if len(p.etcdCAs) > 0 {
-		return slices.DeleteFunc(installed, func(file settingsFile) bool {
+	installed := where(all, p.setUpByInstaller)
+	if len(p.EtcdCAs) > 0 {
+		return where(installed, func(file settingsFile) bool {
 			if cert := p.serverCertificate(file); cert != nil {
-				return !issuedByAny(cert, p.etcdCAs)
+				return issuedByAny(cert, p.EtcdCAs)
 			}
-			return !p.isErased(file)
+			return p.isErased(file)
 		})
 	}
 	if len(installed) > 1 && p.haveDifferentIssuers(installed) {
@@ -51,12 +51,11 @@ func (p *plan) serverCertificate(file settingsFile) *x509.Certificate {
 	if len(paths) == 0 {
 		return nil
 	}
-	at := paths[len(paths)-1] // the last setting wins
-	cert, known := p.facts.certificates[at]
-	if !known { // it is read once, because the reset deletes it
-		p.consult(false, call{"certificate", at})
+	at := paths[len(paths)-1]                           // the last setting wins
+	if cert, known := p.facts.certificates[at]; known { // it is read once, because the reset deletes it
+		return cert
 	}
-	return cert
+	return ask(p, p.facts.certificates, "certificate", at)
 }
 
 // isErased reports whether an etcd's data is gone. Without its certificate too, its settings are

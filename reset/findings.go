@@ -9,29 +9,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 )
 
-// The codes of findings. The scripts give a few more, and docs/findings.md lists them all.
-const (
-	codeAddressStays     = "address-stays"
-	codeCNIStays         = "cni-stays"
-	codeCredentialStays  = "credential-stays"
-	codeEtcdSnapshot     = "etcd-snapshot"
-	codeEtcdStays        = "etcd-stays"
-	codeForeignFiles     = "foreign-files"
-	codeKubeadmSkipped   = "kubeadm-skipped"
-	codeKubeconfigEdited = "kubeconfig-edited"
-	codeNoCRIClient      = "no-cri-client"
-	codeNoNameServer     = "no-name-server"
-	codeNotChecked       = "not-checked"
-	codePackagedFiles    = "packaged-files"
-	codeReadOnly         = "read-only"
-	codeRulesStay        = "rules-stay"
-	codeRuntimeStays     = "runtime-stays"
-	codeTagsOverridden   = "tags-overridden"
-	codeUnexpectedFile   = "unexpected-file"
-	codeVolumeHolds      = "volume-holds-cluster-files"
-	codeVolumeKept       = "volume-kept"
-)
-
+// note adds a finding. Package finding has the table of codes.
 func (p *plan) note(code, object, remedy, format string, args ...any) {
 	p.findings = append(p.findings, Finding{Code: code, Object: object, Message: fmt.Sprintf(format, args...), Remedy: remedy})
 }
@@ -39,39 +17,39 @@ func (p *plan) note(code, object, remedy, format string, args ...any) {
 // noteWhatIsKept names what stays on purpose, and what is done in another way than usual.
 func (p *plan) noteWhatIsKept() {
 	if keptItems := p.etcd.keptItems(); len(keptItems) > 0 {
-		p.note(codeEtcdStays, "", "if it was this cluster's and is no longer a member, stop it and delete its data yourself",
+		p.note("etcd-stays", "", "if it was this cluster's and is no longer a member, stop it and delete its data yourself",
 			"etcd is kept, because nothing shows that it is a former member of this cluster: %s", text.Some(keptItems, 5))
 	}
 	if snapshots := p.snapshots(); len(snapshots) > 0 {
-		p.note(codeEtcdSnapshot, p.layout.EtcdBackupDir, "move or delete them before the host leaves your control",
+		p.note("etcd-snapshot", p.layout.EtcdBackupDir, "move or delete them before the host leaves your control",
 			"these etcd snapshots are kept, and they contain every Secret of the cluster: %s", text.Some(snapshots, 5))
 	}
 	if p.runtimeUser != "" {
-		p.note(codeRuntimeStays, p.layout.ContainerManager, "set reset_keep_runtime=true to confirm this, or remove the runtime yourself",
+		p.note("runtime-stays", p.layout.ContainerManager, "set reset_keep_runtime=true to confirm this, or remove the runtime yourself",
 			"the container runtime is kept, because %s", p.runtimeUser)
 	}
-	if p.cniUser != "" && p.removesPart(partInstall) {
-		p.note(codeCNIStays, "", "", "the CNI plugins and their settings are kept, because %s needs them", p.cniUser)
+	if p.cniUser != "" && p.removes[partInstall] {
+		p.note("cni-stays", "", "", "the CNI plugins and their settings are kept, because %s needs them", p.cniUser)
 	}
 	_, obstacle := p.kubeadmTargets()
 	if p.hasKubeadm() && obstacle != "" {
-		p.note(codeKubeadmSkipped, "", "",
+		p.note("kubeadm-skipped", "", "",
 			"kubeadm reset is skipped, because it would delete %s; the reset does the same cleanup without it", obstacle)
 	}
 	if p.facts.tools["crictl"] == "" && (!p.hasKubeadm() || obstacle != "") && !p.stopsRuntime() && len(p.facts.containers) > 0 {
-		p.note(codeNoCRIClient, "", "remove them later with crictl rmp --all",
+		p.note("no-cri-client", "", "remove them later with crictl rmp --all",
 			"the runtime keeps its records of the stopped pods, because the host has no crictl and kubeadm reset is skipped")
 	}
-	if !p.options.chosen(tagServices) {
-		p.note(codeTagsOverridden, "", "", "the kubelet and its pods are stopped regardless of the tags")
+	if !p.Options.chosen(tagServices) {
+		p.note("tags-overridden", "", "", "the kubelet and its pods are stopped regardless of the tags")
 	}
 	for _, t := range p.strangers {
-		p.note(codeUnexpectedFile, t.path, "",
+		p.note("unexpected-file", t.path, "",
 			"%s is kept, because it is a link, a mounted file, or not the kind of file that a cluster creates there", t.path)
 	}
 	_, needed := p.facts.heldAddresses()
 	for _, a := range needed {
-		p.note(codeAddressStays, a.prefix.Addr().String(), "check after the reset that the host no longer has it",
+		p.note("address-stays", a.prefix.Addr().String(), "check after the reset that the host no longer has it",
 			"the reset does not delete the virtual address %s from %s, because it may be the host's own address", a.prefix, a.device)
 	}
 	p.noteFirewall()
@@ -83,23 +61,23 @@ func (p *plan) noteFirewall() {
 	fw := p.facts.firewall
 	for _, t := range fw.tables() {
 		switch {
-		case !p.options.chosen(t.tag) || p.flushes() && t.canFlush:
+		case !p.Options.chosen(t.tag) || p.flushes() && t.canFlush:
 			continue
 		case t.guardsLogin():
-			p.note(codeRulesStay, t.shownBy, "give the host a firewall of its own that allows SSH, then reboot it",
+			p.note("rules-stay", t.shownBy, "give the host a firewall of its own that allows SSH, then reboot it",
 				"Calico's rules are kept in %s, because they protect the host itself, and SSH access may depend on them", t.shownBy)
 		case p.flushes():
-			p.note(codeRulesStay, t.shownBy, "flush it with nft if you do not need its other rules",
+			p.note("rules-stay", t.shownBy, "flush it with nft if you do not need its other rules",
 				"%s is not flushed, because the host's iptables cannot read it; only the cluster's rules are removed from it", t.shownBy)
 		}
 		_, _, lookalikes := t.ofCluster()
 		for _, chain := range lookalikes {
-			p.note(codeRulesStay, chain, "delete it yourself if it is not the host's own",
+			p.note("rules-stay", chain, "delete it yourself if it is not the host's own",
 				"the firewall chain %s is kept, because no component of the cluster is known to create it", chain)
 		}
 	}
 	if len(fw.unread) > 0 && p.changesAnyFirewall() {
-		p.note(codeNotChecked, "firewall", "install nftables before the reset, or reboot the host after it",
+		p.note("not-checked", "firewall", "install nftables before the reset, or reboot the host after it",
 			"the cluster's firewall rules may remain, because the host cannot list all rules with %s", text.Some(fw.unread, 3))
 	}
 }
@@ -107,17 +85,17 @@ func (p *plan) noteFirewall() {
 func (p *plan) noteUnknowns() {
 	f := p.facts
 	for _, dir := range f.unclearDataDirs() {
-		p.note(codeNotChecked, dir, "delete it yourself",
+		p.note("not-checked", dir, "delete it yourself",
 			"the host's settings name the data directory %q, which is kept, because it is not a plain, absolute path", dir)
 	}
 	for _, manager := range []string{containerd, crio} {
-		if _, unreadable := f.runtimeRoots(manager); len(unreadable) > 0 && p.removesPart(part(manager)) {
-			p.note(codeNotChecked, unreadable[0], "correct the file, or delete those directories yourself",
+		if _, unreadable := f.tomlRoots(manager); len(unreadable) > 0 && p.removes[part(manager)] {
+			p.note("not-checked", unreadable[0], "correct the file, or delete those directories yourself",
 				"%s is not valid TOML, so any directories that it names are kept", unreadable[0])
 		}
 	}
 	if f.packagesUnread {
-		p.note(codeNotChecked, "packages", "repair the package database, or add the packages' files to reset_keep_paths",
+		p.note("not-checked", "packages", "repair the package database, or add the packages' files to reset_keep_paths",
 			"the host's package database could not be read, so a file that a package owns may be deleted")
 	}
 }
@@ -142,16 +120,11 @@ func shortened(findings []Finding) []Finding {
 	return short
 }
 
-// findingList collects the findings of a host. What is said of one object is said once.
-type findingList struct {
-	node string
-	all  []Finding
-}
-
-func (l *findingList) add(findings ...Finding) {
-	for _, f := range finding.Add(nil, l.node, findings...) {
-		if !slices.ContainsFunc(l.all, func(o Finding) bool { return o.Code == f.Code && o.Object == f.Object }) {
-			l.all = append(l.all, f)
+// report collects the findings of a host. What is said of one object is said once.
+func (h *host) report(findings ...Finding) {
+	for _, f := range finding.Add(nil, h.req.Host, findings...) {
+		if !slices.ContainsFunc(h.findings, func(o Finding) bool { return o.Code == f.Code && o.Object == f.Object }) {
+			h.findings = append(h.findings, f)
 		}
 	}
 }

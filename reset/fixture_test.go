@@ -229,9 +229,9 @@ func wantMention(t *testing.T, lines []string, words string) {
 }
 
 func (p *plan) warnings() []string {
-	var list findingList
-	list.add(p.findings...)
-	return text.Strings(list.all)
+	var h host
+	h.report(p.findings...)
+	return text.Strings(h.findings)
 }
 
 // pods is what the survey prints for processes that are each "PID PARENT NAME POD-UID CONTAINER-DIGIT".

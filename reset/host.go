@@ -37,12 +37,8 @@ type host struct {
 	facts    *facts
 	// plan is made anew whenever the paths have been read again.
 	plan     *plan
-	findings findingList
+	findings []Finding
 	deleted  []string
-}
-
-func newHost(req Request) *host {
-	return &host{req: req, facts: newFacts(), findings: findingList{node: req.Host}}
 }
 
 // run is the only place where a command is sent. Whatever the script reads becomes a fact.
@@ -63,7 +59,7 @@ func (h *host) run(ctx context.Context, s script) error {
 	for _, r := range records {
 		switch r.kind {
 		case "warning":
-			h.findings.add(Finding{Code: r.field(0), Object: r.field(1), Message: r.field(2), Remedy: r.field(3)})
+			h.report(Finding{Code: r.field(0), Object: r.field(1), Message: r.field(2), Remedy: r.field(3)})
 		case "end":
 			ended++
 		}
@@ -145,16 +141,16 @@ func (p *plan) settledQueries() []call {
 // stateQueries ask for the facts that a reset changes, apart from those about paths.
 func (p *plan) stateQueries() []call {
 	units := slices.Concat(call{"show_units", kubeletUnit}, etcdUnits, installedUnits, runtimes[p.layout.ContainerManager].units)
-	if p.options.kubespray() {
-		units = slices.Concat(units, networkUnits, switchUnits, call{"docker.service"})
+	if p.Options.kubespray() {
+		units = slices.Concat(units, networkUnits, call{switchUnit, "docker.service"})
 	}
 	calls := []call{units, {"show_daemons"}, {"show_pods"}, {"show_devices"}, {"show_addresses"}, {"show_firewall"}}
-	if p.removesPart(partDNS) {
+	if p.removes[partDNS] {
 		for _, file := range sharedFiles {
 			calls = append(calls, call{"text", file.path, file.pattern})
 		}
 	}
-	if p.removesPart(partDocker) {
+	if p.removes[partDocker] {
 		calls = append(calls, call{"show_docker_packages"})
 	}
 	return calls

@@ -52,12 +52,12 @@ type verdict struct {
 
 func (p *plan) newJudge() judge {
 	j := judge{found: p.facts.found, caFiles: clusterCAs(p.layout), kubeCA: poolOf(p.facts.clusterCA())}
-	j.issuers = append([]*x509.CertPool{j.kubeCA}, p.etcdCAs...)
+	j.issuers = append([]*x509.CertPool{j.kubeCA}, p.EtcdCAs...)
 	for file, part := range map[string]part{
 		path.Join(p.layout.EtcdCertDir, "ca.pem"):            partEtcdCerts,
 		path.Join(p.layout.KubeConfigDir, "pki/etcd/ca.crt"): partKubeadmEtcdCerts,
 	} {
-		if len(p.etcdCAs) == 0 && p.removesPart(part) {
+		if len(p.EtcdCAs) == 0 && p.removes[part] {
 			j.issuers = append(j.issuers, poolOf(j.found[p.look(file).real()].text))
 		}
 	}

@@ -35,13 +35,8 @@ func (p *plan) findLeftovers(upTo stage) []string {
 	if mounts := points(f.mounts.under(append(dirs, reals(p.targets)...), p.kept)); len(mounts) > 0 {
 		left = append(left, "mounts: "+text.Some(mounts, 3))
 	}
-	var paths []string
 	spared := p.sparedAfter(upTo)
-	for _, t := range p.targets {
-		if t.stage <= upTo && p.remains(t, spared) {
-			paths = append(paths, t.real)
-		}
-	}
+	paths := reals(where(p.targets, func(t target) bool { return t.stage <= upTo && p.remains(t, spared) }))
 	left = append(left, outermost(paths)...)
 	for _, name := range p.packages() {
 		left = append(left, "package "+name)

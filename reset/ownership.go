@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -49,7 +50,7 @@ func (p *plan) spareForeign() {
 			}
 		}
 		if len(foreign) > 0 {
-			p.note(codeForeignFiles, t.real, "delete them yourself if you do not need them",
+			p.note("foreign-files", t.real, "delete them yourself if you do not need them",
 				"only the cluster's files are deleted from %s, and these are kept: %s", t.real, text.Some(foreign, 5))
 		}
 	}
@@ -60,7 +61,7 @@ func (p *plan) spareForeign() {
 func (p *plan) sparePackaged() {
 	var files, owners []string
 	for _, owned := range p.facts.packaged {
-		if path.Base(owned.path) == packagePlaceholder || p.removesPart(partDocker) && slices.Contains(dockerPackages, owned.owner) {
+		if path.Base(owned.path) == packagePlaceholder || p.removes[partDocker] && slices.Contains(dockerPackages, owned.owner) {
 			continue
 		}
 		for i, t := range p.targets {
@@ -76,7 +77,7 @@ func (p *plan) sparePackaged() {
 	p.spare(files...)
 	if len(files) > 0 {
 		slices.Sort(owners)
-		p.note(codePackagedFiles, "", "remove the packages if you do not need them: "+text.Some(slices.Compact(owners), 5),
+		p.note("packaged-files", "", "remove the packages if you do not need them: "+text.Some(slices.Compact(owners), 5),
 			"these files are kept, because a package owns them: %s", text.Some(outermost(files), 5))
 	}
 }
@@ -98,27 +99,23 @@ func (p *plan) spareHolders() {
 // spareReadOnly keeps what cannot be deleted. A read-only mount in a target is unmounted like any other.
 func (p *plan) spareReadOnly() {
 	all := reals(p.targets)
-	var points []string
 	paths := map[string][]string{}
 	for _, t := range p.targets {
 		holder := p.facts.mounts.holder(t.real)
 		if t.present && holder.readOnly && !isBelowAny(holder.point, all) {
-			if paths[holder.point] == nil {
-				points = append(points, holder.point)
-			}
 			paths[holder.point] = append(paths[holder.point], t.real)
 		}
 	}
-	for _, point := range points {
+	for _, point := range slices.Sorted(maps.Keys(paths)) {
 		p.spare(paths[point]...)
-		p.note(codeReadOnly, point, "to have them deleted, make the file system writable before the reset",
+		p.note("read-only", point, "to have them deleted, make the file system writable before the reset",
 			"these paths are kept, because %s is mounted read-only: %s", point, text.Some(outermost(paths[point]), 5))
 	}
 }
 
 // findRuntimeUser says what else than the cluster needs the container runtime, if anything does.
 func (p *plan) findRuntimeUser() string {
-	if !p.options.kubespray() || p.options.KeepRuntime {
+	if !p.Options.kubespray() || p.Options.KeepRuntime {
 		return ""
 	}
 	f, manager := p.facts, p.layout.ContainerManager
@@ -145,10 +142,8 @@ func (p *plan) findRuntimeUser() string {
 }
 
 func (p *plan) otherDockerContainers() (names []string) {
-	for _, root := range outermost(append(p.facts.dockerRoots(), usualDockerDir)) {
-		found, known := p.facts.dockerContainers[root]
-		p.consult(known, call{"docker_containers", root})
-		names = append(names, found...)
+	for _, root := range outermost(append(p.facts.runtimeRoots(docker), usualDockerDir)) {
+		names = append(names, ask(p, p.facts.dockerContainers, "docker_containers", root)...)
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return matchesAny(name, "k8s_* etcd etcd[0-9]* etcd-events etcd*-events") })
 }
@@ -157,7 +152,7 @@ func (p *plan) otherDockerContainers() (names []string) {
 // the directory of their namespace is left.
 func (p *plan) otherContainerdTasks() []string {
 	var tasks []string
-	for _, root := range append(p.facts.containerdRoots(), "/run/containerd", p.layout.ContainerdStorageDir) {
+	for _, root := range append(p.facts.runtimeRoots(containerd), "/run/containerd", p.layout.ContainerdStorageDir) {
 		dir := path.Join(root, "io.containerd.runtime.v2.task")
 		for _, namespace := range p.list(dir) {
 			if namespace == "k8s.io" || namespace == "moby" && p.layout.ContainerManager == docker {

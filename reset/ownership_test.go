@@ -1,7 +1,9 @@
 package reset
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -76,12 +78,19 @@ func TestAPackagedEtcdServiceKeepsRunningBesideAStackedEtcd(t *testing.T) {
 
 func TestTheManualExplainsEveryCode(t *testing.T) {
 	manual, errManual := os.ReadFile("../docs/findings.md")
-	source, errSource := os.ReadFile("findings.go")
-	if errManual != nil || errSource != nil {
-		t.Fatal(errManual, errSource)
+	sources, errSources := filepath.Glob("*.go")
+	shellSources, errScripts := filepath.Glob("scripts/*.sh")
+	if err := errors.Join(errManual, errSources, errScripts); err != nil {
+		t.Fatal(err)
 	}
-	all := string(source) + library("services.sh") + library("network.sh") + library("delete.sh") + library("edit.sh") + library("credentials.sh")
-	codes := regexp.MustCompile(`(?:code\w+ += "|\bwarn )([a-z-]+)`).FindAllStringSubmatch(all, -1)
+	var codes [][]string
+	for _, file := range append(sources, shellSources...) {
+		source, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		codes = append(codes, regexp.MustCompile(`(?:\.note\("|\bwarn )([a-z-]+)`).FindAllStringSubmatch(string(source), -1)...)
+	}
 	for _, code := range codes {
 		if !strings.Contains(string(manual), "| `"+code[1]+"` |") {
 			t.Errorf("docs/findings.md lacks %s", code[1])

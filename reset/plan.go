@@ -2,7 +2,6 @@ package reset
 
 import (
 	"cmp"
-	"crypto/x509"
 	"path"
 	"slices"
 	"strings"
@@ -10,6 +9,7 @@ import (
 
 const (
 	kubeletUnit = "kubelet.service"
+	switchUnit  = "ovs-vswitchd.service"
 	// podDevices match names that nothing but a pod network uses. Flannel's number is its VNI.
 	podDevices = `cni0 kube-ipvs0 nodelocaldns kube-bridge kube-dummy-if flannel.[0-9]* flannel-v6.[0-9]* flannel-wg flannel-wg-v6
 		vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali cilium_host cilium_net cilium_vxlan cilium_geneve cilium_wg0`
@@ -20,8 +20,6 @@ var (
 	installedUnits = []string{"k8s-certs-renew.timer", "k8s-certs-renew.service", "cri-dockerd.socket", "cri-dockerd.service"}
 	networkUnits   = strings.Fields(`NetworkManager.service systemd-networkd.service networking.service network.service
 		systemd-resolved.service`)
-
-	switchUnits = []string{"ovs-vswitchd.service"}
 
 	// dockerPackages are those that Kubespray installs, and those that come with them.
 	dockerPackages = strings.Fields(`containerd.io docker-ce docker-ce-cli docker-ce-rootless-extras docker-buildx-plugin
@@ -50,17 +48,15 @@ var (
 
 // plan is what a request means for a host with certain facts. Making one asks the host nothing.
 type plan struct {
-	options   Options
-	layout    Layout
-	wipeEtcd  bool
-	etcdCAs   []*x509.CertPool
-	nodeAlive bool
-	volumes   []Volume
-	facts     *facts
+	Request
+	// layout is the request's, with its defaults.
+	layout Layout
+	facts  *facts
 
 	etcd etcdOnHost
 	// runtimeUser and cniUser say what else than the cluster needs the runtime and the CNI plugins.
 	runtimeUser, cniUser string
+	removes              map[part]bool
 	targets              []target
 	locations            map[string]location
 	// strangers are at a target's path, but are not what a cluster puts there.
@@ -88,66 +84,54 @@ type plan struct {
 // newPlan counts as leftovers what the stages up to the given one take away.
 func newPlan(req Request, f *facts, upTo stage) *plan {
 	p := &plan{
-		options: req.Options, layout: req.Options.Layout.WithDefaults(), wipeEtcd: req.WipeEtcd, nodeAlive: req.NodeAlive,
-		etcdCAs: req.EtcdCAs, volumes: req.Volumes, facts: f, locations: map[string]location{}, asked: map[[2]string]bool{},
+		Request: req, layout: req.Options.Layout.WithDefaults(), facts: f,
+		locations: map[string]location{}, asked: map[[2]string]bool{},
 	}
 	p.etcd = p.findEtcd()
 	p.runtimeUser = p.findRuntimeUser()
 	p.cniUser = p.findCNIUser()
+	p.removes = p.chooseParts()
 	p.chooseTargets()
 	p.findSystemPaths()
 	p.endpoint = p.findEndpoint()
 	p.edits = p.findEdits()
 	p.leftovers = p.findLeftovers(upTo)
 	p.noteWhatIsKept()
-	p.followUps = p.findFollowUps(req.Host)
+	p.followUps = p.findFollowUps()
 	for s := stageData; s <= stageCA; s++ {
 		p.deleteCalls(s) // for the directories that they need listed
 	}
 	return p
 }
 
-// removesPart reports whether a part of the table goes.
-func (p *plan) removesPart(part part) bool {
-	o := p.options
-	files, installed := o.chosen(tagFiles), o.chosen(tagFiles) && o.kubespray()
-	switch part {
-	case partNode:
-		return files
-	case partCNIState:
-		return files && p.cniUser == ""
-	case partEtcd:
-		return files && p.wipeEtcd
-	case partEtcdCerts:
-		return files && !p.etcd.needsCerts
-	case partKubeadmEtcdCerts:
-		return files && !p.etcd.needsKubeadmCerts
-	case partEtcdInstall:
-		return installed && p.wipeEtcd
-	case partEtcdPrograms:
-		return installed && p.wipeEtcd && len(p.etcd.others) == 0
-	case partInstall:
-		return installed
-	case partControlPlane:
-		return installed && p.hasAny(controlPlaneSigns)
-	case partHelm:
-		return p.removesPart(partControlPlane) && p.layout.HelmEnabled
-	case partCalico:
-		return installed && (p.layout.NetworkPlugin == string(part) || p.hasAny("{bin}/calicoctl.sh") && p.layout.NetworkPlugin == "")
-	case partCilium, partFlannel:
-		return installed && p.layout.NetworkPlugin == string(part)
-	case partCRIDockerd:
-		return installed && p.layout.ContainerManager == docker
-	case partFormerCA:
-		return installed && p.removesRuntime() && len(o.KeepPaths) == 0
-	case partCNI:
-		return installed && p.cniUser == ""
-	case partOVN:
-		return installed && p.layout.NetworkPlugin == "kube-ovn" && len(p.known(switchUnits)) == 0
-	case partDNS:
-		return o.kubespray() && o.chosen(tagFiles, tagDNS)
+// chooseParts says which parts of the table go.
+func (p *plan) chooseParts() map[part]bool {
+	o, plugin, manager := p.Options, p.layout.NetworkPlugin, p.layout.ContainerManager
+	files := o.chosen(tagFiles)
+	installed := files && o.kubespray()
+	controlPlane := installed && p.hasAny(controlPlaneSigns) // Kubespray gives a worker no kubectl
+	runtime := p.mayRemoveRuntime() && o.chosen(tagFiles, manager)
+	return map[part]bool{
+		partNode:             files,
+		partCNIState:         files && p.cniUser == "",
+		partEtcd:             files && p.WipeEtcd,
+		partEtcdCerts:        files && !p.etcd.needsCerts,
+		partKubeadmEtcdCerts: files && !p.etcd.needsKubeadmCerts,
+		partInstall:          installed,
+		partEtcdInstall:      installed && p.WipeEtcd,
+		partEtcdPrograms:     installed && p.WipeEtcd && len(p.etcd.others) == 0,
+		partControlPlane:     controlPlane,
+		partHelm:             controlPlane && p.layout.HelmEnabled,
+		partCNI:              installed && p.cniUser == "",
+		partCalico:           installed && (plugin == "calico" || p.hasAny("{bin}/calicoctl.sh") && plugin == ""),
+		partCilium:           installed && plugin == "cilium",
+		partFlannel:          installed && plugin == "flannel",
+		partOVN:              installed && plugin == "kube-ovn" && len(p.known([]string{switchUnit})) == 0,
+		partCRIDockerd:       installed && manager == docker,
+		partFormerCA:         installed && runtime && len(o.KeepPaths) == 0, // nothing is left for a deeper reset
+		partDNS:              o.kubespray() && o.chosen(tagFiles, tagDNS),
+		part(manager):        runtime,
 	}
-	return string(part) == p.layout.ContainerManager && p.mayRemoveRuntime() && o.chosen(tagFiles, string(part))
 }
 
 // controlPlaneSigns are deleted in a later stage than what they prove.
@@ -161,20 +145,20 @@ func (p *plan) hasAny(cell string) (found bool) {
 	return found
 }
 
-func (p *plan) removesRuntime() bool { return p.removesPart(part(p.layout.ContainerManager)) }
+func (p *plan) removesRuntime() bool { return p.removes[part(p.layout.ContainerManager)] }
 
 func (p *plan) mayRemoveRuntime() bool {
-	return p.options.kubespray() && !p.options.KeepRuntime && p.runtimeUser == ""
+	return p.Options.kubespray() && !p.Options.KeepRuntime && p.runtimeUser == ""
 }
 
 // Whatever the tags, a service stops before its files go.
 
 func (p *plan) stopsRuntime() bool {
-	return p.removesRuntime() || p.mayRemoveRuntime() && p.options.chosen(tagServices, p.layout.ContainerManager)
+	return p.removesRuntime() || p.mayRemoveRuntime() && p.Options.chosen(tagServices, p.layout.ContainerManager)
 }
 
 func (p *plan) etcdUnitsToStop() []string {
-	if p.removesPart(partEtcd) || p.wipeEtcd && p.options.chosen(tagServices) {
+	if p.removes[partEtcd] || p.WipeEtcd && p.Options.chosen(tagServices) {
 		return p.known(p.etcd.units)
 	}
 	return nil
@@ -182,7 +166,7 @@ func (p *plan) etcdUnitsToStop() []string {
 
 func (p *plan) otherUnitsToStop() []string {
 	var units []string
-	if p.removesPart(partInstall) || p.options.kubespray() && p.options.chosen(tagServices) {
+	if p.removes[partInstall] || p.Options.kubespray() && p.Options.chosen(tagServices) {
 		units = slices.DeleteFunc(slices.Clone(installedUnits), func(name string) bool {
 			return p.facts.units[name].packaged() || strings.HasPrefix(name, "cri-dockerd") && p.layout.ContainerManager != docker
 		})
@@ -194,16 +178,16 @@ func (p *plan) otherUnitsToStop() []string {
 }
 
 func (p *plan) known(units []string) []string {
-	return slices.DeleteFunc(slices.Clone(units), func(name string) bool {
+	return where(units, func(name string) bool {
 		unit := p.facts.units[name]
-		return !unit.loaded && !unit.running && !unit.enabled
+		return unit.loaded || unit.running || unit.enabled
 	})
 }
 
 // findEndpoint names the runtime's socket, so that no tool has to choose between two.
 func (p *plan) findEndpoint() string {
 	socket := runtimes[p.layout.ContainerManager].socket
-	if p.options.Layout.ContainerManager == "" {
+	if p.Options.Layout.ContainerManager == "" {
 		for _, manager := range slices.Backward(managers) {
 			if other := runtimes[manager].socket; p.look(other).kind != kindAbsent {
 				socket = other
@@ -217,7 +201,7 @@ func (p *plan) findEndpoint() string {
 // paths whose mounts stay.
 func (p *plan) volumeDirs() (dirs, spared []string) {
 	dirs = reals(p.targetsOf(stageData, stageFiles))
-	if p.options.chosen(tagMounts) {
+	if p.Options.chosen(tagMounts) {
 		for _, dir := range append(p.facts.movedKubeletRoots(), kubeletDir) {
 			if dir = path.Clean(dir); isInsideAny(dir, p.kept) {
 				continue
@@ -254,37 +238,33 @@ func (p *plan) kubeadmTargets() (targets []target, obstacle string) {
 	return targets, ""
 }
 
-func (p *plan) hasKubeadm() bool { return p.removesPart(partNode) && p.facts.tools["kubeadm"] != "" }
+func (p *plan) hasKubeadm() bool { return p.removes[partNode] && p.facts.tools["kubeadm"] != "" }
 
-func (p *plan) flushes() bool { return p.options.kubespray() && p.options.FlushFirewall }
+func (p *plan) flushes() bool { return p.Options.kubespray() && p.Options.FlushFirewall }
 
 func (p *plan) changesAnyFirewall() bool {
-	return p.options.chosen(tagIPTables) || p.options.chosen(tagIP6Tables)
+	return p.Options.chosen(tagIPTables) || p.Options.chosen(tagIP6Tables)
 }
 
-func (p *plan) usesCalico() bool { return p.options.kubespray() && p.layout.NetworkPlugin == "calico" }
+func (p *plan) usesCalico() bool { return p.Options.kubespray() && p.layout.NetworkPlugin == "calico" }
 
 func (p *plan) devices() []string {
-	if !p.options.chosen(tagNetwork) {
+	if !p.Options.chosen(tagNetwork) {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(p.facts.devices), func(name string) bool { return !matchesAny(name, podDevices) })
+	return where(p.facts.devices, func(name string) bool { return matchesAny(name, podDevices) })
 }
 
 func (p *plan) packages() []string {
-	if !p.removesPart(partDocker) {
+	if !p.removes[partDocker] {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(p.facts.packages), func(name string) bool { return !slices.Contains(dockerPackages, name) })
+	return where(p.facts.packages, func(name string) bool { return slices.Contains(dockerPackages, name) })
 }
 
 // anchors are the copies of the cluster's CAs in the host's trust store that go.
 func (p *plan) anchors() []string {
-	var files []string
-	for _, t := range p.targets {
-		if (slices.Contains(etcdAnchors, t.path) || slices.Contains(kubeAnchors, t.path)) && p.look(t.path).kind == kindFile {
-			files = append(files, t.real)
-		}
-	}
-	return files
+	return reals(where(p.targets, func(t target) bool {
+		return (slices.Contains(etcdAnchors, t.path) || slices.Contains(kubeAnchors, t.path)) && p.look(t.path).kind == kindFile
+	}))
 }

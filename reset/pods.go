@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"go.yaml.in/yaml/v3"
 )
 
 const (
@@ -137,7 +135,7 @@ func (p *plan) stopPodsCalls() (calls []call, longest time.Duration) {
 			early = append(early, c.id)
 		}
 	}
-	grace := p.options.gracePeriod()
+	grace := p.Options.gracePeriod()
 	for w, grace := range []time.Duration{
 		waveAddress: max(grace, addressGrace), waveOrdinary: grace, waveAPIServer: min(grace, apiServerGrace), waveAgents: grace,
 	} {
@@ -164,17 +162,8 @@ func (p *plan) stopPodsCalls() (calls []call, longest time.Duration) {
 func (f *facts) virtualAddresses() []netip.Addr {
 	words := f.values(topicKubeVIPEnv, kubeVIPVariable)
 	for _, file := range f.settings[topicKubeVIPPod] {
-		var pod struct {
-			Spec struct {
-				Containers []struct {
-					Env []struct{ Name, Value string }
-				}
-			}
-		}
-		if yaml.Unmarshal([]byte(file.text), &pod) != nil {
-			continue // the kubelet cannot have run it either
-		}
-		for _, c := range pod.Spec.Containers {
+		pod, _ := parsePod(file.text) // the kubelet cannot have run a broken manifest either
+		for _, c := range pod.Containers {
 			for _, variable := range c.Env {
 				if variable.Name == "address" || variable.Name == "vip_address" {
 					words = append(words, listed(variable.Value)...)

@@ -80,10 +80,7 @@ func (s script) String() string {
 
 func (s section) body() string {
 	var b strings.Builder
-	if s.file != "" {
-		b.WriteString(library(s.file))
-	}
-	b.WriteString("# calls\n")
+	b.WriteString(library(s.file) + "# calls\n")
 	for _, c := range s.calls {
 		b.WriteString(c.String() + "\n")
 	}

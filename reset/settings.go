@@ -121,9 +121,17 @@ func (file settingsFile) values(pattern *regexp.Regexp) []string {
 	return values
 }
 
-// runtimeRoots returns the directories that the TOML files of containerd or CRI-O name, and the
-// files that are not TOML.
-func (f *facts) runtimeRoots(manager string) (roots, unreadable []string) {
+// runtimeRoots returns the directories that a runtime's settings name.
+func (f *facts) runtimeRoots(manager string) []string {
+	if manager == docker {
+		return plain(f.values(docker, dockerRoot))
+	}
+	roots, _ := f.tomlRoots(manager)
+	return roots
+}
+
+// tomlRoots is runtimeRoots for containerd and CRI-O. It also returns the files that are not TOML.
+func (f *facts) tomlRoots(manager string) (roots, unreadable []string) {
 	for _, file := range f.settings[manager] {
 		var config struct {
 			Root, State string
@@ -153,18 +161,6 @@ func (f *facts) unclearDataDirs() []string {
 	dirs := append(f.values(topicEtcdEnv, etcdDirVariable), f.values(topicKubelet, kubeletRootFlag)...)
 	return slices.DeleteFunc(dirs, func(p string) bool { return !unclear(p) })
 }
-
-func (f *facts) containerdRoots() []string {
-	roots, _ := f.runtimeRoots(containerd)
-	return roots
-}
-
-func (f *facts) crioRoots() []string {
-	roots, _ := f.runtimeRoots(crio)
-	return roots
-}
-
-func (f *facts) dockerRoots() []string { return plain(f.values(docker, dockerRoot)) }
 
 func (f *facts) movedKubeletRoots() []string {
 	return slices.DeleteFunc(plain(f.values(topicKubelet, kubeletRootFlag)), func(p string) bool { return path.Clean(p) == kubeletDir })
@@ -211,7 +207,7 @@ func (f *facts) clusterCA() string {
 }
 
 func (f *facts) copiesAmong(paths []string) []string {
-	return slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return !slices.Contains(f.copies, p) })
+	return where(paths, func(p string) bool { return slices.Contains(f.copies, p) })
 }
 
 // ownSysctlFile is Kubespray's sysctl file, if nobody else has written to it.

@@ -15,6 +15,9 @@ spec:
 
 func TestPathsAreReadFromTheHostsSettings(t *testing.T) {
 	etcd := func(f *facts) []string { return newPlan(everything, f, stageCA).etcd.dirs }
+	roots := func(manager string) func(*facts) []string {
+		return func(f *facts) []string { return f.runtimeRoots(manager) }
+	}
 	kubelet := (*facts).movedKubeletRoots
 	for _, tc := range []struct {
 		topic, text string
@@ -29,11 +32,11 @@ func TestPathsAreReadFromTheHostsSettings(t *testing.T) {
 		{topicKubelet, `ARGS="--v=2 --root-dir=/srv/kubelet"` + "\n#--root-dir=/old\nExecStart=kubelet --root-dir /srv/other \\", kubelet, []string{"/srv/kubelet", "/srv/other"}},
 		{topicKubelet, `--root-dir=/var/lib/kubelet/ --root-dir=$ROOT`, kubelet, nil},
 		{topicKubelet, `--root-dir=/srv/${NAME} --root-dir=/srv/%H`, kubelet, nil},
-		{containerd, "root = \"/srv/c\"\nstate = '/run/c'\n[plugins.x]\n  root = \"/other\"", (*facts).containerdRoots, []string{"/srv/c", "/run/c"}},
-		{crio, "[crio]\nroot = \"/srv/c\"\n[crio.runtime]\nroot = \"/other\"", (*facts).crioRoots, []string{"/srv/c"}},
-		{docker, `{"data-root" : "/srv/a b",` + "\n--data-root=/srv/d \\", (*facts).dockerRoots, []string{"/srv/a b", "/srv/d"}},
-		{containerd, "'root' = \"\"\"/srv/\\u0063\"\"\"\nnote = '''\nstate = \"/other\"\n'''", (*facts).containerdRoots, []string{"/srv/c"}},
-		{containerd, "root = \"/srv/c\"\n[broken", (*facts).containerdRoots, nil},
+		{containerd, "root = \"/srv/c\"\nstate = '/run/c'\n[plugins.x]\n  root = \"/other\"", roots(containerd), []string{"/srv/c", "/run/c"}},
+		{crio, "[crio]\nroot = \"/srv/c\"\n[crio.runtime]\nroot = \"/other\"", roots(crio), []string{"/srv/c"}},
+		{docker, `{"data-root" : "/srv/a b",` + "\n--data-root=/srv/d \\", roots(docker), []string{"/srv/a b", "/srv/d"}},
+		{containerd, "'root' = \"\"\"/srv/\\u0063\"\"\"\nnote = '''\nstate = \"/other\"\n'''", roots(containerd), []string{"/srv/c"}},
+		{containerd, "root = \"/srv/c\"\n[broken", roots(containerd), nil},
 		{topicSysctl, "net.ipv4.ip_forward=1\nkernel.panic=10", (*facts).ownSysctlFile, []string{"file"}},
 		{topicSysctl, "net.ipv4.ip_forward=1\nvm.swappiness=1", (*facts).ownSysctlFile, nil},
 	} {

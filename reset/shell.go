@@ -21,15 +21,14 @@ func New() *Shell { return &Shell{} }
 
 // Inspect implements [Resetter]. It usually takes one round trip.
 func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
-	h := newHost(req)
-	h.readOnly = true
+	h := &host{req: req, facts: newFacts(), readOnly: true}
 	err := h.inspect(ctx)
 	inspection := Inspection{FormerMember: len(h.facts.settings[topicCA]) == 0 && holdsCA(req.ClusterCA, h.facts.clusterCA())}
 	if err != nil {
 		return inspection, err
 	}
 	p := h.plan
-	inspection.Paths, inspection.HostPaths, inspection.Findings = p.paths(), p.hostPaths(), h.findings.all
+	inspection.Paths, inspection.HostPaths, inspection.Findings = p.paths(), p.hostPaths(), h.findings
 	for _, a := range p.actions() {
 		inspection.Actions = append(inspection.Actions, a.name)
 	}
@@ -42,13 +41,13 @@ func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
 // Reset implements [Resetter]. Its error is a refusal, or else an
 // [*ActionError]. It ends by inspecting the whole host again.
 func (*Shell) Reset(ctx context.Context, req Request) (Result, error) {
-	h := newHost(req)
+	h := &host{req: req, facts: newFacts()}
 	if err := h.inspect(ctx); err != nil {
 		return Result{}, err
 	}
 	result := Result{FollowUps: h.plan.followUps}
 	err := h.act(ctx)
-	result.Findings, result.Deleted = h.findings.all, outermost(h.deleted)
+	result.Findings, result.Deleted = h.findings, outermost(h.deleted)
 	return result, err
 }
 
@@ -81,7 +80,7 @@ func (h *host) inspect(ctx context.Context) error {
 	if err := h.survey(ctx, script{}, append(h.plan.settledQueries(), h.plan.stateQueries()...), stageCA); err != nil {
 		return &ActionError{Action: inspectAction, Err: err}
 	}
-	h.findings.add(h.plan.findings...)
+	h.report(h.plan.findings...)
 	if at := h.plan.unconfirmed(h.req.ConfirmedPaths); at != "" && len(h.req.ConfirmedPaths) > 0 {
 		return refuse(at, "the host has changed, and %s would now be deleted too, which the plan did not show: "+
 			"run the same command again", at)

@@ -167,29 +167,29 @@ var kubeadmDeletes = strings.Fields(`
 	/etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf
 	/etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf`)
 
-// part says what a path belongs to, and so what must be shown before it is deleted.
+// part says what a path belongs to, and so what must be shown before it is deleted: see chooseParts.
 type part string
 
 const (
-	partNode             part = "node"               // both profiles
-	partCNIState         part = "cni state"          // both profiles, unless another tool uses CNI
-	partEtcd             part = "etcd"               // both profiles, with WipeEtcd
-	partEtcdCerts        part = "etcd certs"         // both profiles, unless an etcd that stays may use them
-	partKubeadmEtcdCerts part = "kubeadm etcd certs" // the same, for those that kubeadm makes
-	partEtcdInstall      part = "etcd install"       // the kubespray profile, with WipeEtcd
-	partEtcdPrograms     part = "etcd programs"      // the same, unless an etcd stays
-	partInstall          part = "install"            // the kubespray profile
-	partControlPlane     part = "control plane"      // the same, on a control plane: Kubespray gives a worker no kubectl
-	partHelm             part = "helm"               // the same, with helm_enabled
-	partCalico           part = "calico"             // the kubespray profile, with this kube_network_plugin
+	partNode             part = "node"
+	partCNIState         part = "cni state"
+	partEtcd             part = "etcd"
+	partEtcdCerts        part = "etcd certs"
+	partKubeadmEtcdCerts part = "kubeadm etcd certs"
+	partEtcdInstall      part = "etcd install"
+	partEtcdPrograms     part = "etcd programs"
+	partInstall          part = "install"
+	partControlPlane     part = "control plane"
+	partHelm             part = "helm"
+	partCalico           part = "calico"
 	partCilium           part = "cilium"
 	partFlannel          part = "flannel"
-	partCRIDockerd       part = "cri-dockerd" // the kubespray profile, with Docker as the container_manager
-	partFormerCA         part = "former ca"   // a reset that leaves nothing for a deeper one
-	partCNI              part = "cni"         // the kubespray profile, unless another tool uses CNI
-	partOVN              part = "ovn"         // the kubespray profile with Kube-OVN, unless the host runs Open vSwitch
-	partDNS              part = "dns"         // the kubespray profile
-	partContainerd       part = containerd    // the kubespray profile, unless the runtime is kept
+	partCRIDockerd       part = "cri-dockerd"
+	partFormerCA         part = "former ca"
+	partCNI              part = "cni"
+	partOVN              part = "ovn"
+	partDNS              part = "dns"
+	partContainerd       part = containerd
 	partCRIO             part = crio
 	partDocker           part = docker
 )
@@ -229,7 +229,7 @@ func (p *plan) places() map[string][]string {
 		etcdUnitFiles = append(etcdUnitFiles, "/etc/systemd/system/"+unit)
 	}
 	var sysctlFile []string
-	if p.options.kubespray() && p.look(path.Clean(l.SysctlFile)).kind == kindFile &&
+	if p.Options.kubespray() && p.look(path.Clean(l.SysctlFile)).kind == kindFile &&
 		!slices.ContainsFunc(f.packaged, func(owned packagedPath) bool { return owned.path == path.Clean(l.SysctlFile) }) {
 		sysctlFile = f.ownSysctlFile()
 	}
@@ -246,9 +246,9 @@ func (p *plan) places() map[string][]string {
 		"etcd_units":         etcdUnitFiles,
 		"etcd_ca_copies":     f.copiesAmong(etcdAnchors),
 		"kube_ca_copies":     f.copiesAmong(kubeAnchors),
-		"containerd_storage": append(f.containerdRoots(), l.ContainerdStorageDir),
-		"crio_storage":       append(f.crioRoots(), usualCRIODir),
-		"docker_storage":     append(f.dockerRoots(), usualDockerDir),
+		"containerd_storage": append(f.runtimeRoots(containerd), l.ContainerdStorageDir),
+		"crio_storage":       append(f.runtimeRoots(crio), usualCRIODir),
+		"docker_storage":     append(f.runtimeRoots(docker), usualDockerDir),
 		"moved_kubelet_root": f.movedKubeletRoots(),
 		"api_proxy_dir":      proxyDir,
 		"api_proxy_file":     proxyFile,
@@ -259,11 +259,11 @@ func (p *plan) places() map[string][]string {
 // once saves a round trip, and finds the packages that own them.
 func (p *plan) likelyPlaces() []string {
 	likely := slices.Concat(etcdAnchors, kubeAnchors)
-	if p.wipeEtcd {
+	if p.WipeEtcd {
 		likely = append(likely, etcdEnv, etcdEventsEnv, path.Join(p.layout.KubeConfigDir, "manifests/etcd.yaml"),
 			"/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd-events.service")
 	}
-	if p.options.kubespray() {
+	if p.Options.kubespray() {
 		likely = append(likely, path.Clean(p.layout.NginxConfigDir), path.Clean(p.layout.SysctlFile))
 		for _, row := range table {
 			if row.part == partControlPlane || row.part == partHelm || row.part == partCalico {

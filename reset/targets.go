@@ -22,40 +22,29 @@ type target struct {
 	present  bool
 }
 
-// look returns what the host has at a path. If the survey has not said, the plan notes the question.
+// ask returns the survey's answer to a query about a path. If there is none yet, the plan notes the question.
+func ask[Answer any](p *plan, answers map[string]Answer, query, at string) Answer {
+	answer, known := answers[at]
+	if key := [2]string{query, at}; !p.asked[key] {
+		p.asked[key] = true
+		p.consulted = append(p.consulted, call{query, at})
+		if !known {
+			p.questions = append(p.questions, call{query, at})
+		}
+	}
+	return answer
+}
+
+// look returns what the host has at a path.
 func (p *plan) look(at string) pathFacts {
-	found, known := p.facts.paths[at]
-	if p.consult(known, call{"look", at}); !known {
-		return pathFacts{kind: kindAbsent, place: at}
-	}
-	return found
+	return cmp.Or(ask(p, p.facts.paths, "look", at), pathFacts{kind: kindAbsent, place: at})
 }
 
-// list is look for a directory's entries.
-func (p *plan) list(dir string) []string {
-	entries, known := p.facts.entries[dir]
-	p.consult(known, call{"list", dir})
-	return entries
-}
+// list returns a directory's entries.
+func (p *plan) list(dir string) []string { return ask(p, p.facts.entries, "list", dir) }
 
-// trace is look for every link on the way to a path.
-func (p *plan) trace(at string) trace {
-	found, known := p.facts.traces[at]
-	p.consult(known, call{"trace", at})
-	return found
-}
-
-func (p *plan) consult(known bool, question call) {
-	key := [2]string(question)
-	if p.asked[key] {
-		return
-	}
-	p.asked[key] = true
-	p.consulted = append(p.consulted, question)
-	if !known {
-		p.questions = append(p.questions, question)
-	}
-}
+// trace returns every link on the way to a path.
+func (p *plan) trace(at string) trace { return ask(p, p.facts.traces, "trace", at) }
 
 // real is where the path leads.
 func (f pathFacts) real() string { return cmp.Or(f.destination, f.place) }
@@ -76,7 +65,7 @@ func (p *plan) names(at string) []string {
 // chooseTargets goes through the table, and sorts its paths into those that go and those that
 // must stay even if they lie in one that goes.
 func (p *plan) chooseTargets() {
-	for _, kept := range slices.Concat(p.options.KeepPaths, p.etcd.keptPaths) {
+	for _, kept := range slices.Concat(p.Options.KeepPaths, p.etcd.keptPaths) {
 		p.kept = append(p.kept, p.names(path.Clean(kept))...)
 	}
 	for _, at := range p.likelyPlaces() {
@@ -87,7 +76,7 @@ func (p *plan) chooseTargets() {
 	for _, row := range table {
 		for _, at := range expand(row.paths, places) {
 			switch {
-			case p.removesPart(row.part):
+			case p.removes[row.part]:
 				p.addTarget(at, row)
 			case (row.part == partEtcdCerts || row.part == partKubeadmEtcdCerts) && p.look(at).kind != kindAbsent,
 				row.stage == stageRuntime && !p.removesRuntime() && p.look(at).kind != kindAbsent:
@@ -158,7 +147,7 @@ func (p *plan) spareKept() {
 		return isInsideAny(t.path, p.kept) || isInsideAny(t.real, p.kept) || slices.ContainsFunc(locations, mounts.locate(t.real).isInside)
 	})
 	p.kept = append(p.kept, p.aliases(locations)...)
-	for _, kept := range p.options.KeepPaths {
+	for _, kept := range p.Options.KeepPaths {
 		p.spare(p.trace(path.Clean(kept)).links...)
 	}
 	for _, t := range p.strangers {
@@ -226,7 +215,7 @@ func reals(targets []target) []string {
 }
 
 func (p *plan) targetsOf(stages ...stage) []target {
-	return slices.DeleteFunc(slices.Clone(p.targets), func(t target) bool { return !slices.Contains(stages, t.stage) })
+	return where(p.targets, func(t target) bool { return slices.Contains(stages, t.stage) })
 }
 
 // toDelete returns the entries of a target that go, when spared paths lie in it, and the directories
@@ -284,7 +273,7 @@ func (p *plan) paths() []string {
 // host's settings name them, a link leads to them, or they were found to be credentials.
 func (p *plan) hostPaths() []string {
 	f := p.facts
-	named := slices.Concat(f.movedKubeletRoots(), p.etcd.dirs, f.containerdRoots(), f.crioRoots(), f.dockerRoots())
+	named := slices.Concat(f.movedKubeletRoots(), p.etcd.dirs, f.runtimeRoots(containerd), f.runtimeRoots(crio), f.runtimeRoots(docker))
 	for _, c := range p.credentials {
 		if !slices.ContainsFunc(p.targets, func(t target) bool { return t.real == c.path && t.stage != stageCredentials }) {
 			named = append(named, c.path)

@@ -16,7 +16,7 @@ const longestVolumePath = 4095
 // plan says so.
 func (p *plan) spareVolumes() {
 	var spared []string
-	for _, v := range p.volumes {
+	for _, v := range p.Volumes {
 		if v.Path == "" || len(v.Path) > longestVolumePath || strings.Contains(v.Path, "\x00") {
 			continue
 		}
@@ -26,8 +26,8 @@ func (p *plan) spareVolumes() {
 			continue
 		}
 		inside, holds := p.placeVolume(found.real)
-		links := slices.DeleteFunc(slices.Clone(found.links), func(link string) bool {
-			return !slices.ContainsFunc(p.targets, func(t target) bool { return isInside(link, t.real) })
+		links := where(found.links, func(link string) bool {
+			return slices.ContainsFunc(p.targets, func(t target) bool { return isInside(link, t.real) })
 		})
 		spared = append(append(spared, inside...), links...)
 		if holds == "" {
@@ -35,14 +35,14 @@ func (p *plan) spareVolumes() {
 		}
 		switch {
 		case found.silent:
-			p.note(codeNotChecked, v.Name, "if a link there points into a directory that the reset deletes, "+
+			p.note("not-checked", v.Name, "if a link there points into a directory that the reset deletes, "+
 				"add its target to reset_keep_paths",
 				"the path %s of %s could not be followed, because the mount at %s does not answer", v.Path, v, found.real)
 		case len(inside)+len(links) > 0:
-			p.note(codeVolumeKept, v.Name, "delete it yourself when you no longer need the volume's data",
+			p.note("volume-kept", v.Name, "delete it yourself when you no longer need the volume's data",
 				"%s is kept, because %s needs it", slices.Concat(inside, links)[0], v)
 		case holds != "" && !v.OfPod:
-			p.note(codeVolumeHolds, v.Name, "add any of them that you need to reset_keep_paths",
+			p.note("volume-holds-cluster-files", v.Name, "add any of them that you need to reset_keep_paths",
 				"%s uses %s, which contains directories of the cluster such as %s, and only the cluster's own files are deleted from it",
 				v, v.Path, holds)
 		}
