@@ -85,11 +85,7 @@ func (h *host) delete(ctx context.Context, s script, of stage) error {
 }
 
 func callEach(function string, arguments []string) []call {
-	calls := make([]call, len(arguments))
-	for i, argument := range arguments {
-		calls[i] = call{function, argument}
-	}
-	return calls
+	return convert(arguments, func(argument string) call { return call{function, argument} })
 }
 
 // stopKubeletCalls ends with the pods, because the kubelet can start one until it has stopped.
@@ -111,10 +107,7 @@ func stopPods(ctx context.Context, h *host) error {
 	if len(held) == 0 {
 		return nil
 	}
-	calls = nil
-	for _, address := range held {
-		calls = append(calls, call{"delete_address", address.prefix.String(), address.device})
-	}
+	calls = convert(held, func(a hostAddress) call { return call{"delete_address", a.prefix.String(), a.device} })
 	return h.run(ctx, plainScript("network.sh", calls...))
 }
 
@@ -172,11 +165,7 @@ func (p *plan) removePackagesCalls() []call {
 }
 
 func (p *plan) editCalls() []call {
-	var calls []call
-	for _, e := range p.edits {
-		calls = append(calls, call{"rewrite", e.path, e.before, e.after})
-	}
-	return calls
+	return convert(p.edits, func(e edit) call { return call{"rewrite", e.path, e.before, e.after} })
 }
 
 func (p *plan) distrustCalls() []call {
@@ -255,47 +244,6 @@ func (p *plan) podNetworkCalls() []call {
 		calls = append(calls, call{"delete_dummy_device"}, call{"delete_bird_routes"})
 	}
 	return calls
-}
-
-func (p *plan) firewallAction() string {
-	if p.flushes() {
-		return "flush the firewall"
-	}
-	return "remove the cluster's firewall rules"
-}
-
-// firewallCalls works from the rules as they were when the pods had stopped.
-func (p *plan) firewallCalls() []call {
-	var calls []call
-	if p.Options.chosen(tagIPTables) && p.facts.firewall.guardsLoopback() {
-		calls = append(calls, call{"close_loopback"})
-	}
-	changes, _ := p.firewallChanges(p.flushes())
-	return append(append(calls, changes...), call{"delete_ipsets"})
-}
-
-// firewallChanges returns the calls that have something to remove, and names what that is.
-func (p *plan) firewallChanges(flush bool) (calls []call, removed []string) {
-	add := func(tag, what string, c call) {
-		if p.Options.chosen(tag) && !slices.Contains(c, "") {
-			calls, removed = append(calls, c), append(removed, what)
-		}
-	}
-	fw := p.facts.firewall
-	for _, set := range fw.rulesets {
-		restore := call{"restore_rules", set.tool, set.withoutCluster(), "--noflush"}
-		if flush {
-			restore = call{"restore_rules", set.tool, set.flushed()}
-		}
-		add(set.tag(), "the cluster's rules in "+set.tool, restore)
-	}
-	for _, t := range fw.nftOnly {
-		add(t.tag(), "the cluster's rules in "+t.String(), call{"apply_nft", t.withoutCluster()})
-	}
-	for _, t := range fw.nftables {
-		add(t.tag(), t.String(), call{"delete_nftable", t.family, t.name})
-	}
-	return calls, removed
 }
 
 func (p *plan) restartCalls() []call {

@@ -115,10 +115,7 @@ func (p *plan) checkNotShared(t target) error {
 
 // findSystemPaths adds this host's homes, and where its system directories really are.
 func (p *plan) findSystemPaths() {
-	p.systemPaths = slices.Concat(systemPaths, systemTrees)
-	for _, home := range p.facts.homes {
-		p.systemPaths = append(p.systemPaths, path.Clean(home))
-	}
+	p.systemPaths = slices.Concat(systemPaths, systemTrees, convert(p.facts.homes, path.Clean))
 	for _, dir := range movableSystemPaths {
 		p.systemPaths = append(p.systemPaths, p.names(dir)...)
 	}

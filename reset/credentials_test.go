@@ -372,7 +372,9 @@ func TestACopyOfItsManifestDoesNotCostAnEtcdThatStaysItsKey(t *testing.T) {
 	const key, manifest = "/srv/etcd/peer.key", "/etc/kubernetes/manifests/etcd.yaml"
 	pod := staticPod("--peer-key-file", key)
 	for _, cert := range [][]byte{nil, admin.Cert} {
-		m := member(map[string]string{key: string(admin.Key), "/etc/kubernetes/peer.crt": string(cert), manifest: pod, manifest + ".bak": pod})
+		m := member(map[string]string{
+			key: string(admin.Key), "/etc/kubernetes/peer.crt": string(cert), manifest: pod, manifest + ".bak": pod,
+		})
 		wantErased(t, m.plan(t, Request{}), false, key)
 	}
 }

@@ -27,23 +27,6 @@ var systemTrees = strings.Fields(`/boot /dev /proc /sys /etc/ssh /lib /lib64 /us
 // movableSystemPaths are often links to another disk, so the host is asked where they lead.
 var movableSystemPaths = strings.Fields(`/home /opt /root /usr/local /var/lib /var/log`)
 
-// isInside reports whether p is dir or lies below it. Both are clean and absolute.
-func isInside(p, dir string) bool {
-	return p == dir || isBelow(p, dir)
-}
-
-func isBelow(p, dir string) bool {
-	return p != dir && (dir == "/" || strings.HasPrefix(p, dir) && p[len(dir)] == '/')
-}
-
-func isInsideAny(p string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return isInside(p, dir) })
-}
-
-func isBelowAny(p string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return isBelow(p, dir) })
-}
-
 // checkSpelling accepts a path that means the same wherever it is read. After a link, ".." does not.
 func checkSpelling(name, p string) error {
 	switch {

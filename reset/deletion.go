@@ -20,20 +20,6 @@ func (p *plan) sparedAfter(s stage) []string {
 	return slices.Compact(spared)
 }
 
-func inside(dir string, paths []string) []string {
-	return where(paths, func(p string) bool { return isBelow(p, dir) })
-}
-
-// where returns the items that pass the test, in a new slice.
-func where[T any](items []T, test func(T) bool) (passed []T) {
-	for _, item := range items {
-		if test(item) {
-			passed = append(passed, item)
-		}
-	}
-	return passed
-}
-
 // work is what a stage deletes: its own targets, then earlier ones that had to stay to hold them.
 // What goes with a directory around it is left out.
 func (p *plan) work(s stage) []target {

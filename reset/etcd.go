@@ -88,7 +88,7 @@ func (p *plan) sortEtcdUnits(e *etcdOnHost) {
 			e.units = append(e.units, unit)
 		}
 	}
-	for _, unit := range slices.Concat(p.known(etcdUnits), baseNames(f.etcdUnitFiles)) {
+	for _, unit := range slices.Concat(p.known(etcdUnits), convert(f.etcdUnitFiles, path.Base)) {
 		if !slices.Contains(e.units, unit) && !slices.Contains(e.others, unit) {
 			e.others = append(e.others, unit)
 		}
@@ -128,11 +128,7 @@ func etcdPaths(file settingsFile, variable *regexp.Regexp, flags string) []strin
 	if file.isManifest() {
 		paths = podPaths(file.text, flags)
 	}
-	paths = plain(paths)
-	for i, at := range paths {
-		paths[i] = path.Clean(at)
-	}
-	return paths
+	return convert(plain(paths), path.Clean)
 }
 
 // keptItems names the etcds that the reset leaves alone.

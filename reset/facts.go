@@ -120,7 +120,7 @@ func (f *facts) add(records []record) error {
 			}
 			f.paths[first] = found
 		case "entries":
-			f.entries[first] = baseNames(r.from(1))
+			f.entries[first] = convert(r.from(1), path.Base)
 		case "unmatched": // a pattern that matches nothing stands for itself
 			f.entries[first] = slices.DeleteFunc(f.entries[first], func(name string) bool { return name == r.field(1) })
 		case "settings":
@@ -142,7 +142,7 @@ func (f *facts) add(records []record) error {
 		case "homes":
 			f.homes = plain(strings.Split(first, "\n"))
 		case "devices":
-			f.devices = baseNames(r.fields)
+			f.devices = convert(r.fields, path.Base)
 		case "packages":
 			f.packages = strings.Fields(first)
 		case "trace":
@@ -215,11 +215,3 @@ func (f *facts) addUnits(shown string) {
 
 // packaged reports whether the unit came with the system, since Kubespray writes its own to /etc.
 func (u unitFacts) packaged() bool { return u.file != "" && !isInside(u.file, "/etc") }
-
-func baseNames(paths []string) []string {
-	names := make([]string, len(paths))
-	for i, p := range paths {
-		names[i] = path.Base(p)
-	}
-	return names
-}

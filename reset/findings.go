@@ -2,7 +2,6 @@ package reset
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -57,31 +56,6 @@ func (p *plan) noteWhatIsKept() {
 	p.findings = shortened(p.findings)
 }
 
-func (p *plan) noteFirewall() {
-	fw := p.facts.firewall
-	for _, t := range fw.tables() {
-		switch {
-		case !p.Options.chosen(t.tag) || p.flushes() && t.canFlush:
-			continue
-		case t.guardsLogin():
-			p.note("rules-stay", t.shownBy, "give the host a firewall of its own that allows SSH, then reboot it",
-				"Calico's rules are kept in %s, because they protect the host itself, and SSH access may depend on them", t.shownBy)
-		case p.flushes():
-			p.note("rules-stay", t.shownBy, "flush it with nft if you do not need its other rules",
-				"%s is not flushed, because the host's iptables cannot read it; only the cluster's rules are removed from it", t.shownBy)
-		}
-		_, _, lookalikes := t.ofCluster()
-		for _, chain := range lookalikes {
-			p.note("rules-stay", chain, "delete it yourself if it is not the host's own",
-				"the firewall chain %s is kept, because no component of the cluster is known to create it", chain)
-		}
-	}
-	if len(fw.unread) > 0 && p.changesAnyFirewall() {
-		p.note("not-checked", "firewall", "install nftables before the reset, or reboot the host after it",
-			"the cluster's firewall rules may remain, because the host cannot list all rules with %s", text.Some(fw.unread, 3))
-	}
-}
-
 func (p *plan) noteUnknowns() {
 	f := p.facts
 	for _, dir := range f.unclearDataDirs() {
@@ -104,17 +78,10 @@ func (p *plan) noteUnknowns() {
 func shortened(findings []Finding) []Finding {
 	const mostNamed = 20
 	var short []Finding
-	count := map[string]int{}
-	for _, f := range findings {
-		count[f.Code]++
-		if count[f.Code] <= mostNamed {
-			short = append(short, f)
-		}
-	}
-	for _, code := range slices.Sorted(maps.Keys(count)) {
-		if more := count[code] - mostNamed; more > 0 {
-			short = append(short, Finding{Code: code, Message: fmt.Sprintf("the finding %s applies to %d more volumes or files",
-				code, more)})
+	for _, group := range finding.ByCode(findings) {
+		short = append(short, group[:min(len(group), mostNamed)]...)
+		if code, more := group[0].Code, len(group)-mostNamed; more > 0 {
+			short = append(short, finding.New(code, "the finding %s applies to %d more volumes or files", code, more))
 		}
 	}
 	return short

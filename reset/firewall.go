@@ -31,34 +31,24 @@ type firewall struct {
 	rulesets []ruleset
 	// nftables are the cluster's own tables. The host's are never touched.
 	nftables []nftable
-	// nftOnly are tables of iptables that no iptables on the host can read.
-	nftOnly []nftOnlyTable
+	// nftOnly are tables of iptables that no iptables on the host can read. A pod with a newer iptables
+	// than the host's can write rules that the host's calls incompatible.
+	nftOnly []*ruleTable
 	// unread are the tools whose rules could not be read at all.
 	unread []string
 }
 
-// tables are iptables' tables, each with the tool or the nftables table that shows it.
-func (fw *firewall) tables() (all []shownTable) {
+// tables are all of iptables' tables, whichever tool has shown them.
+func (fw *firewall) tables() (all []*ruleTable) {
 	for _, set := range fw.rulesets {
-		for _, t := range set.tables {
-			all = append(all, shownTable{t, set.tag(), set.tool, true})
-		}
+		all = append(all, set.tables...)
 	}
-	for _, t := range fw.nftOnly {
-		all = append(all, shownTable{&t.content, t.tag(), t.String(), false})
-	}
-	return all
-}
-
-type shownTable struct {
-	*ruleTable
-	tag, shownBy string
-	canFlush     bool
+	return append(all, fw.nftOnly...)
 }
 
 // guardsLoopback reports whether the host has the chain that keeps the network away from 127.0.0.1.
 func (fw *firewall) guardsLoopback() bool {
-	return slices.ContainsFunc(fw.tables(), func(t shownTable) bool { return slices.Contains(t.chains, "KUBE-FIREWALL") })
+	return slices.ContainsFunc(fw.tables(), func(t *ruleTable) bool { return slices.Contains(t.chains, "KUBE-FIREWALL") })
 }
 
 type nftable struct{ family, name string }
@@ -87,7 +77,9 @@ type ruleset struct {
 }
 
 type ruleTable struct {
-	name    string
+	nftable
+	// tool has saved the table. It is empty if only nft can list it.
+	tool    string
 	builtIn []string
 	chains  []string
 	rules   []rule
@@ -117,11 +109,14 @@ func parseRule(saved string) rule {
 
 func parseRuleset(tool, saved string) ruleset {
 	set := ruleset{tool: tool}
-	table := &ruleTable{}
+	table, family := &ruleTable{}, "ip"
+	if set.tag() == tagIP6Tables {
+		family = "ip6"
+	}
 	for line := range strings.SplitSeq(saved, "\n") {
 		switch fields := strings.Fields(line); {
 		case strings.HasPrefix(line, "*"):
-			table = &ruleTable{name: line[1:]}
+			table = &ruleTable{nftable: nftable{family, line[1:]}, tool: tool}
 			set.tables = append(set.tables, table)
 		case len(fields) < 2:
 		case strings.HasPrefix(line, "-A "):

@@ -13,28 +13,21 @@ var (
 	nftHandle  = regexp.MustCompile(` # handle (\d+)$`)
 )
 
-// nftOnlyTable is one of iptables' tables as nft lists it. A pod with a newer iptables than the
-// host's can write rules that the host's calls incompatible.
-type nftOnlyTable struct {
-	nftable
-	content ruleTable
-}
-
 // addNFTRules reads nft -a list ruleset, and keeps the tables that iptables has not shown.
 func (fw *firewall) addNFTRules(family, listing string) {
-	var tables []nftOnlyTable
+	var tables []*ruleTable
 	chain := ""
 	for line := range strings.Lines(listing) {
 		line = strings.TrimSpace(line)
 		words := strings.Fields(line)
 		if len(words) > 3 && words[0] == "table" {
-			tables = append(tables, nftOnlyTable{nftable: nftable{family, words[2]}})
+			tables = append(tables, &ruleTable{nftable: nftable{family, words[2]}})
 			continue
 		}
 		if len(tables) == 0 || len(words) < 2 {
 			continue
 		}
-		t := &tables[len(tables)-1].content
+		t := tables[len(tables)-1]
 		if words[0] == "chain" {
 			chain, t.chains = words[1], append(t.chains, words[1])
 		} else if handle := firstGroup(nftHandle, line); handle != "" {
@@ -46,7 +39,10 @@ func (fw *firewall) addNFTRules(family, listing string) {
 		}
 	}
 	for _, t := range tables {
-		if slices.Contains(flushedTables, t.name) && !fw.shows(t.nftable) {
+		isSame := func(shown *ruleTable) bool {
+			return shown.nftable == t.nftable && !strings.HasSuffix(shown.tool, "-legacy")
+		}
+		if slices.Contains(flushedTables, t.name) && !slices.ContainsFunc(fw.tables(), isSame) {
 			fw.nftOnly = append(fw.nftOnly, t)
 		}
 	}
@@ -59,16 +55,9 @@ func firstGroup(pattern *regexp.Regexp, text string) string {
 	return ""
 }
 
-func (fw *firewall) shows(t nftable) bool {
-	return slices.ContainsFunc(fw.rulesets, func(set ruleset) bool {
-		return set.tag() == t.tag() && !strings.HasSuffix(set.tool, "-legacy") &&
-			slices.ContainsFunc(set.tables, func(shown *ruleTable) bool { return shown.name == t.name })
-	})
-}
-
 // withoutCluster is input for nft that deletes only what is the cluster's.
-func (t nftOnlyTable) withoutCluster() string {
-	chains, rules, _ := t.content.ofCluster()
+func (t *ruleTable) withoutCluster() string {
+	chains, rules, _ := t.ofCluster()
 	table := " " + t.family + " " + t.name + " "
 	return each("delete rule"+table, rules, "") + each("flush chain"+table, chains, "") + each("delete chain"+table, chains, "")
 }

@@ -113,10 +113,7 @@ func (l location) isInside(dir location) bool {
 // under returns the mounts below any of the directories, by this path or by another that a bind
 // mount gives it. Those within a spared path are left out.
 func (t *mountTable) under(dirs, spared []string) []*mount {
-	toDelete, kept := make([]location, len(dirs)), t.locateAll(spared)
-	for i, dir := range dirs {
-		toDelete[i] = t.locate(dir)
-	}
+	toDelete, kept := convert(dirs, t.locate), t.locateAll(spared)
 	var found []*mount
 	var visit func(m *mount, inside bool)
 	visit = func(parent *mount, inside bool) {
@@ -157,10 +154,7 @@ func (t *mountTable) releaseCalls(mounts []*mount) []call {
 }
 
 func points(mounts []*mount) []string {
-	var points []string
-	for _, m := range mounts {
-		points = append(points, m.point)
-	}
+	points := convert(mounts, func(m *mount) string { return m.point })
 	slices.Sort(points)
 	return slices.Compact(points)
 }

@@ -101,6 +101,15 @@ func (o Options) gracePeriod() time.Duration {
 	return DefaultGracePeriod
 }
 
+// Timeout is a deadline for one call of Reset with these options.
+func (o Options) Timeout() time.Duration {
+	const usual, podGroups = 30 * time.Minute, 3 // each group of pods may use up the grace period
+	if o.GracePeriod == nil {
+		return usual
+	}
+	return usual + podGroups*o.gracePeriod()
+}
+
 // WithDefaults fills in the empty fields with Kubespray's values.
 func (l Layout) WithDefaults() Layout {
 	l.BinDir = cmp.Or(l.BinDir, "/usr/local/bin")

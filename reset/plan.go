@@ -240,12 +240,6 @@ func (p *plan) kubeadmTargets() (targets []target, obstacle string) {
 
 func (p *plan) hasKubeadm() bool { return p.removes[partNode] && p.facts.tools["kubeadm"] != "" }
 
-func (p *plan) flushes() bool { return p.Options.kubespray() && p.Options.FlushFirewall }
-
-func (p *plan) changesAnyFirewall() bool {
-	return p.Options.chosen(tagIPTables) || p.Options.chosen(tagIP6Tables)
-}
-
 func (p *plan) usesCalico() bool { return p.Options.kubespray() && p.layout.NetworkPlugin == "calico" }
 
 func (p *plan) devices() []string {

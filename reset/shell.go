@@ -29,12 +29,8 @@ func (*Shell) Inspect(ctx context.Context, req Request) (Inspection, error) {
 	}
 	p := h.plan
 	inspection.Paths, inspection.HostPaths, inspection.Findings = p.paths(), p.hostPaths(), h.findings
-	for _, a := range p.actions() {
-		inspection.Actions = append(inspection.Actions, a.name)
-	}
-	for _, leftover := range p.leftovers {
-		inspection.Leftovers = append(inspection.Leftovers, text.Line(leftover))
-	}
+	inspection.Actions = convert(p.actions(), func(a action) string { return a.name })
+	inspection.Leftovers = convert(p.leftovers, text.Line)
 	return inspection, nil
 }
 

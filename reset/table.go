@@ -221,13 +221,11 @@ const (
 func (p *plan) places() map[string][]string {
 	l, f := p.layout, p.facts
 	proxyDir, proxyFile := f.apiProxy(path.Clean(l.NginxConfigDir))
-	var flatcarBin, etcdUnitFiles []string
+	var flatcarBin []string
 	if f.flatcar() {
 		flatcarBin = []string{"/opt/bin"}
 	}
-	for _, unit := range p.etcd.units {
-		etcdUnitFiles = append(etcdUnitFiles, "/etc/systemd/system/"+unit)
-	}
+	etcdUnitFiles := convert(p.etcd.units, func(unit string) string { return "/etc/systemd/system/" + unit })
 	var sysctlFile []string
 	if p.Options.kubespray() && p.look(path.Clean(l.SysctlFile)).kind == kindFile &&
 		!slices.ContainsFunc(f.packaged, func(owned packagedPath) bool { return owned.path == path.Clean(l.SysctlFile) }) {
@@ -272,16 +270,6 @@ func (p *plan) likelyPlaces() []string {
 		}
 	}
 	return likely
-}
-
-// matchesAny reports whether a name matches one of the patterns, which blanks separate.
-func matchesAny(name, patterns string) bool {
-	for pattern := range strings.FieldsSeq(patterns) {
-		if matched, _ := path.Match(pattern, name); matched { // the patterns are constants
-			return true
-		}
-	}
-	return false
 }
 
 // expand turns one cell of the table into paths.

@@ -207,11 +207,7 @@ func (p *plan) findOwnMounts() {
 }
 
 func reals(targets []target) []string {
-	paths := make([]string, len(targets))
-	for i, t := range targets {
-		paths[i] = t.real
-	}
-	return paths
+	return convert(targets, func(t target) string { return t.real })
 }
 
 func (p *plan) targetsOf(stages ...stage) []target {
@@ -282,25 +278,12 @@ func (p *plan) hostPaths() []string {
 	expected := []string{
 		p.layout.EtcdDataDir, p.layout.EtcdEventsDataDir, p.layout.ContainerdStorageDir, "/run/containerd", usualCRIODir, usualDockerDir,
 	}
-	is := func(at string) func(string) bool { return func(dir string) bool { return path.Clean(dir) == at } }
+	named, expected = convert(named, path.Clean), convert(expected, path.Clean)
 	return slices.DeleteFunc(p.paths(), func(at string) bool {
-		if slices.ContainsFunc(named, is(at)) {
-			return slices.ContainsFunc(expected, is(at))
+		if slices.Contains(named, at) {
+			return slices.Contains(expected, at)
 		}
 		return slices.ContainsFunc(p.targets, func(t target) bool { return t.path == at }) ||
 			!slices.ContainsFunc(p.targets, func(t target) bool { return t.real == at && t.present && t.shape != shapeFile })
-	})
-}
-
-// outermost sorts paths, and drops those that another one holds.
-func outermost(paths []string) []string {
-	sorted := slices.Compact(slices.Sorted(slices.Values(paths)))
-	return slices.DeleteFunc(slices.Clone(sorted), func(p string) bool {
-		for ; p != path.Dir(p); p = path.Dir(p) {
-			if _, found := slices.BinarySearch(sorted, path.Dir(p)); found {
-				return true
-			}
-		}
-		return false
 	})
 }
