@@ -29,9 +29,6 @@ const (
 	// resetTries lets a reset outlast a network restart or a short reboot.
 	resetTries     = 5
 	reconnectPause = 5 * time.Second
-	resetTimeout   = 30 * time.Minute
-	// podGroups is how many grace periods a reset may wait for, one after another.
-	podGroups = 3
 )
 
 func resetRights(v *survey) []kube.Right {
@@ -67,14 +64,6 @@ func (c *config) resetOptions(layout reset.Layout) reset.Options {
 		opts.Tags = resetTagsAmong(c.tags)
 	}
 	return opts
-}
-
-func (p *parts) volumePaths(ctx context.Context) (clusterfacts.Volumes, error) {
-	volumes, err := wait.Within(ctx, wait.CallTimeout, clusterfacts.VolumePaths, p.session.Client)
-	if err != nil {
-		return nil, fmt.Errorf("reading the PersistentVolumes, whose directories the reset must keep: %w", err)
-	}
-	return volumes, nil
 }
 
 func (s *resetStep) decide() (Status, string) {
@@ -268,7 +257,8 @@ func (s *resetStep) resetOnce(ctx context.Context) error {
 	if err := s.identifyHost(ctx); err != nil {
 		return err
 	}
-	volumes, err := s.volumePaths(ctx) // a volume may have been made during the drain
+	// A volume may have been made during the drain.
+	volumes, err := wait.Within(ctx, wait.CallTimeout, clusterfacts.VolumePaths, s.session.Client)
 	if err != nil {
 		return err
 	}
@@ -281,8 +271,7 @@ func (s *resetStep) resetOnce(ctx context.Context) error {
 		s.mayHaveActed = true
 		s.progress("%s", action)
 	}
-	grace := s.cfg.Time(option.ResetGracePeriod)
-	result, err := wait.Within(ctx, resetTimeout+podGroups*grace, s.resetter.Reset, req)
+	result, err := wait.Within(ctx, req.Options.Timeout(), s.resetter.Reset, req)
 	s.mayHaveActed = s.mayHaveActed || !errors.Is(err, reset.ErrRefused)
 	s.warn(result.Findings...)
 	s.result.Deleted, s.result.FollowUps = append(s.result.Deleted, result.Deleted...), result.FollowUps

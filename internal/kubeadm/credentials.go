@@ -53,13 +53,10 @@ func (h *Host) EtcdOwner(ours *x509.CertPool) Owner {
 // EtcdCA returns the CA that the settings of the host's member with these peer URLs name, or else the
 // only etcd CA that the host holds. It is nil if there is neither.
 func (h *Host) EtcdCA(isMember func(peerURLs []string) bool) *x509.CertPool {
-	for _, member := range [][2]string{
-		{h.Etcd["initial-advertise-peer-urls"], h.Etcd["trusted-ca-file"]},
-		{h.env(etcdEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), h.env(etcdEnv, "ETCD_TRUSTED_CA_FILE")},
-		{h.env(etcdEventsEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS"), h.env(etcdEventsEnv, "ETCD_TRUSTED_CA_FILE")},
-	} {
-		if member[1] != "" && isMember(SplitList(member[0])) {
-			pool, _ := cert.NewPoolFromBytes([]byte(h.files[member[1]]))
+	peerURLs := h.etcdValues("initial-advertise-peer-urls")
+	for i, ca := range h.etcdValues("trusted-ca-file") {
+		if ca != "" && isMember(SplitList(peerURLs[i])) {
+			pool, _ := cert.NewPoolFromBytes([]byte(h.files[ca]))
 			return pool
 		}
 	}
@@ -92,19 +89,14 @@ func (h *Host) owner(paths []string, ours *x509.CertPool) Owner {
 	return owner
 }
 
+// hasAnyOf wants a certificate itself in the pool: a company's root may have signed other clusters' CAs too.
 func hasAnyOf(bundle string, pool *x509.CertPool) bool {
 	certs, _ := cert.ParseCertsPEM([]byte(bundle))
-	return slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return isIn(pool, c) })
-}
-
-// isIn wants c itself in the pool: a company's root may have signed other clusters' CAs too.
-func isIn(pool *x509.CertPool, c *x509.Certificate) bool {
-	if pool == nil {
-		return false
-	}
-	with := pool.Clone()
-	with.AddCert(c)
-	return with.Equal(pool)
+	return pool != nil && slices.ContainsFunc(certs, func(c *x509.Certificate) bool {
+		with := pool.Clone()
+		with.AddCert(c)
+		return with.Equal(pool)
+	})
 }
 
 // AdminConfig returns the credentials in admin.conf. It takes embedded ones only: a path or a

@@ -10,14 +10,12 @@ func (h *Host) etcdTraces() []string {
 	return append(h.etcdState(), "/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd-events.service")
 }
 
-func (h *Host) etcdState() []string { return append(h.etcdSettings(), h.etcdData()...) }
+func (h *Host) etcdState() []string {
+	return append(h.etcdSettings(), path.Join(h.layout.EtcdDataDir, "member"), path.Join(h.layout.EtcdEventsDataDir, "member"))
+}
 
 func (h *Host) etcdSettings() []string {
 	return []string{etcdEnv, etcdEventsEnv, h.manifest(etcdManifest)}
-}
-
-func (h *Host) etcdData() []string {
-	return []string{path.Join(h.layout.EtcdDataDir, "member"), path.Join(h.layout.EtcdEventsDataDir, "member")}
 }
 
 // HasEtcdState is HasEtcd without the units, which a reset in the kubeadm profile keeps.
@@ -28,11 +26,8 @@ func (h *Host) HasEtcdSettings() bool { return slices.ContainsFunc(h.etcdSetting
 
 // EtcdInitialPeers are the peer URLs of the cluster that its members were set up to join.
 func (h *Host) EtcdInitialPeers() (urls []string) {
-	const variable = "ETCD_INITIAL_CLUSTER"
-	for _, peers := range []string{h.Etcd["initial-cluster"], h.env(etcdEnv, variable), h.env(etcdEventsEnv, variable)} {
-		for _, peer := range SplitList(peers) {
-			urls = append(urls, peer[strings.IndexByte(peer, '=')+1:])
-		}
+	for _, peer := range SplitList(strings.Join(h.etcdValues("initial-cluster"), ",")) {
+		urls = append(urls, peer[strings.IndexByte(peer, '=')+1:])
 	}
 	return urls
 }
@@ -42,18 +37,19 @@ func (h *Host) HasEtcd() bool { return slices.ContainsFunc(h.etcdTraces(), h.has
 
 // EtcdPeerURLs are those that its members advertise.
 func (h *Host) EtcdPeerURLs() []string {
-	return slices.Concat(
-		SplitList(h.Etcd["initial-advertise-peer-urls"]),
-		SplitList(h.env(etcdEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS")),
-		SplitList(h.env(etcdEventsEnv, "ETCD_INITIAL_ADVERTISE_PEER_URLS")))
+	return SplitList(strings.Join(h.etcdValues("initial-advertise-peer-urls"), ","))
 }
 
 // EtcdClientURLs are those of its member of the main cluster, and of the events cluster.
 func (h *Host) EtcdClientURLs() (main, events []string) {
-	main = slices.Concat(
-		SplitList(h.Etcd["advertise-client-urls"]),
-		SplitList(h.env(etcdEnv, "ETCD_ADVERTISE_CLIENT_URLS")))
-	return main, SplitList(h.env(etcdEventsEnv, "ETCD_ADVERTISE_CLIENT_URLS"))
+	urls := h.etcdValues("advertise-client-urls")
+	return SplitList(urls[0] + "," + urls[1]), SplitList(urls[2])
+}
+
+// etcdValues returns what a flag is set to for the static pod, the main service and the events service, in this order.
+func (h *Host) etcdValues(flag string) []string {
+	variable := "ETCD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+	return []string{h.Etcd[flag], h.env(etcdEnv, variable), h.env(etcdEventsEnv, variable)}
 }
 
 // env reads a variable from a systemd environment file, where the last setting wins.

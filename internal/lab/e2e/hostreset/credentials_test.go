@@ -127,7 +127,8 @@ iptables -N KUBE-FIREWALL; iptables -I INPUT -j KUBE-FIREWALL; echo 1 >/proc/sys
 		w.sh(`iptables -N KUBE-ADMIN-ALLOW; iptables -A KUBE-ADMIN-ALLOW -s 192.0.2.0/24 -j ACCEPT; iptables -A KUBE-ADMIN-ALLOW -j DROP
 iptables -A INPUT -p tcp --dport 22 -j KUBE-ADMIN-ALLOW; iptables -S >/tmp/own
 for chain in KUBE-SERVICES KUBE-SVC-NPX46M4PTMTKRN6Y; do iptables -N $chain; done
-iptables -A KUBE-SERVICES -j KUBE-SVC-NPX46M4PTMTKRN6Y; iptables -I INPUT -j KUBE-SERVICES; iptables -I KUBE-ADMIN-ALLOW -j KUBE-SERVICES
+iptables -A KUBE-SERVICES -j KUBE-SVC-NPX46M4PTMTKRN6Y
+iptables -I INPUT -j KUBE-SERVICES; iptables -I KUBE-ADMIN-ALLOW -j KUBE-SERVICES
 for set in KUBE-{ADMINS,CLUSTER-IP,6-NODE-PORT-LOCAL-TCP,SRC-NPX46M4PTMTKRN6Y}; do ipset create $set hash:ip; done`)
 		warnings := w.reset(w.request(kubeadm))
 		w.sh(`iptables -S | diff - /tmp/own; test "$(ipset list -n)" = KUBE-ADMINS`)
