@@ -19,9 +19,9 @@ import (
 // concurrent requests, and take turns where their nodes share a workload.
 type Client struct {
 	cluster     *pods.Cluster
-	budgets     api.Pool[*pods.Budget]
-	attachments api.Pool[attachment]
-	replicas    api.Pool[*pods.Replica]
+	budgets     *api.Pool[*pods.Budget]
+	attachments *api.Pool[attachment]
+	replicas    *api.Pool[*pods.Replica]
 
 	mu         sync.Mutex
 	surgeTurns map[pods.Controller]api.Lock
@@ -32,9 +32,11 @@ var _ Drainer = (*Client)(nil)
 
 // New returns a Client. The rate limits of client apply to it.
 func New(client kubernetes.Interface) *Client {
+	cluster := &pods.Cluster{Client: api.New(client)}
 	return &Client{
-		cluster:    &pods.Cluster{Client: api.New(client)},
-		surgeTurns: map[pods.Controller]api.Lock{}, lastOut: map[pods.Controller]lastOut{},
+		cluster: cluster, budgets: api.NewPool(cluster.BudgetsIn), replicas: api.NewPool(cluster.ReplicasIn),
+		attachments: api.NewPool(func(string) api.Source[attachment] { return attachmentsOf(cluster) }),
+		surgeTurns:  map[pods.Controller]api.Lock{}, lastOut: map[pods.Controller]lastOut{},
 	}
 }
 

@@ -98,6 +98,8 @@ type Request struct {
 	// Progress, if set, is called when the things that are waited for change. Calls
 	// never overlap, and changes that follow each other closely are merged.
 	Progress func(Progress)
+	// Warn, if set, gets the notices of [Client.WaitForReplacements] before that returns.
+	Warn func(...Finding)
 }
 
 // Progress is the state of a wait.

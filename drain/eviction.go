@@ -25,12 +25,12 @@ type eviction struct {
 	req    Request
 	found  nodeSurvey
 
-	view     *api.View
-	node     *api.Mirror[*corev1.Node]
-	pods     *api.Mirror[*corev1.Pod]
-	budgets  map[string]*api.Mirror[*pods.Budget] // by namespace
-	surges   map[pods.Controller]*surge.Surge
-	recovery *recovery // of the StatefulSets that take turns
+	view    *api.View
+	node    *api.Mirror[*corev1.Node]
+	pods    *api.Mirror[*corev1.Pod]
+	budgets map[string]*api.Mirror[*pods.Budget] // by namespace
+	surges  map[pods.Controller]*surge.Surge
+	turns   []*recovery // the StatefulSets whose pods take turns
 
 	all, waiting []*departure
 	inFlight     int
@@ -49,12 +49,14 @@ type reply struct {
 func (c *Client) newEviction(ctx context.Context, req Request, found nodeSurvey, plan surge.Plan, ranks ranking) *eviction {
 	e := &eviction{
 		client: c, req: req, found: found, view: api.NewView(), replies: make(chan reply, api.MaxInFlight),
-		surges: map[pods.Controller]*surge.Surge{},
+		budgets: map[string]*api.Mirror[*pods.Budget]{}, surges: map[pods.Controller]*surge.Surge{},
 	}
 	e.node = c.nodeSource(req.Node.Name).Watch(ctx, e.view, nil)
 	e.pods = c.cluster.OnNode(req.Node.Name).Watch(ctx, e.view, found.Listing)
-	e.budgets = c.budgets.Share(ctx, e.view, c.cluster.BudgetsIn, api.Scopes(pods.NamespacesOf(found.Leaving))...)
-	e.recovery = c.newRecovery(ctx, e.view, e.takingTurns())
+	for _, scope := range api.Scopes(pods.NamespacesOf(found.Leaving)) {
+		e.budgets[scope] = c.budgets.Share(ctx, e.view, scope)
+	}
+	e.turns = c.newRecoveries(ctx, e.view, e.takingTurns())
 	for owner, record := range plan.Deployments {
 		e.surges[owner] = &surge.Surge{
 			Cluster: c.cluster, Owner: owner, Record: record, Pods: sets.New[Pod](), Insists: req.Surge,

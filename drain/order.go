@@ -95,8 +95,8 @@ func (e *eviction) takingTurns() []Workload {
 
 // takeTurn returns nothing if the pod may go now, and otherwise what its StatefulSet lacks.
 func (e *eviction) takeTurn(ctx context.Context, d *departure) string {
-	w, takesTurns := e.recovery.workloads[d.Owner]
-	if !takesTurns || len(d.budgets) > 0 || !pods.IsServing(d.Pod.Pod) {
+	w := recoveryOf(e.turns, d.Owner)
+	if w == nil || len(d.budgets) > 0 || !pods.IsServing(d.Pod.Pod) {
 		return ""
 	}
 	c := e.client
@@ -108,7 +108,7 @@ func (e *eviction) takeTurn(ctx context.Context, d *departure) string {
 	}
 	w.Ready = max(w.Ready, last.ready)
 	// The watch may not show yet that the last pod is leaving.
-	lacks := e.recovery.lacks(ctx, w, func(r *pods.Replica) bool { return r.Name != last.pod || time.Since(last.at) > 2*time.Minute })
+	lacks := w.lacks(ctx, func(r *pods.Replica) bool { return r.Name != last.pod || time.Since(last.at) > 2*time.Minute })
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if lacks != "" || c.lastOut[d.Owner] != last {

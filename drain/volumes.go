@@ -32,7 +32,7 @@ func (c *Client) stillAttached(ctx context.Context, req Request) ([]Blocker, err
 	if err != nil {
 		return nil, err
 	}
-	all, err := c.attachmentSource("").All(ctx)
+	all, err := attachmentsOf(c.cluster).All(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 	defer v.Close()
 	nodes := c.nodeSource(req.Node.Name).Watch(ctx, v, nil)
 	// The API cannot select attachments by node, so all waits share one watch of them all.
-	all := c.attachments.Share(ctx, v, c.attachmentSource, "")[""]
+	all := c.attachments.Share(ctx, v, "")
 
 	var staying sets.Set[string]
 	return await(ctx, req, v, func() ([]Blocker, error) {
@@ -86,9 +86,8 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 // attachment is what matters of a VolumeAttachment.
 type attachment struct{ name, node, volume, detail string }
 
-func (c *Client) attachmentSource(string) api.Source[attachment] {
-	attachments := c.cluster.StorageV1().VolumeAttachments()
-	return api.NewSource(c.cluster.Client, attachments, func(va *storagev1.VolumeAttachment) (attachment, bool) {
+func attachmentsOf(c *pods.Cluster) api.Source[attachment] {
+	return api.NewSource(c.Client, c.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) (attachment, bool) {
 		detail := fmt.Sprintf("still attached by %s (VolumeAttachment %s)", va.Spec.Attacher, va.Name)
 		if va.Status.DetachError != nil {
 			detail += ", which fails to detach it: " + va.Status.DetachError.Message

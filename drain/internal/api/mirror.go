@@ -24,13 +24,13 @@ type Mirror[V any] struct {
 	stop   func()
 	relist Signal
 
-	mu        sync.Mutex
-	listing   *Listing[V]
-	started   bool  // it has been listed, and a watch has been asked for
-	stale     bool  // the latest list has failed
-	watching  bool  // changes arrive as they happen
-	err       error // why it is out of date
-	listeners map[Signal]bool
+	mu       sync.Mutex
+	listing  *Listing[V]
+	started  bool  // it has been listed, and a watch has been asked for
+	stale    bool  // the latest list has failed
+	watching bool  // changes arrive as they happen
+	err      error // why it is out of date
+	views    map[*View]bool
 }
 
 // Signal says that something has changed since it was last received.
@@ -49,7 +49,7 @@ func (s Source[V]) follow(ctx context.Context, first *Listing[V]) *Mirror[V] {
 	ctx, cancel := context.WithCancel(quiet(context.WithoutCancel(ctx)))
 	var running sync.WaitGroup
 	m := &Mirror[V]{
-		source: s, relist: make(Signal, 1), listing: &Listing[V]{}, listeners: map[Signal]bool{},
+		source: s, relist: make(Signal, 1), listing: &Listing[V]{}, views: map[*View]bool{},
 		stop: func() { cancel(); running.Wait() },
 	}
 	running.Go(func() {
@@ -117,9 +117,25 @@ func (m *Mirror[V]) update(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change()
-	for listener := range m.listeners {
-		listener.Raise()
+	for v := range m.views {
+		v.Changed.Raise()
 	}
+}
+
+// join adds the mirror to a view, unless it is there. Closing the view calls leave.
+func (m *Mirror[V]) join(v *View, leave func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.views[v] {
+		m.views[v] = true
+		v.states, v.closers = append(v.states, m.State), append(v.closers, leave)
+	}
+}
+
+func (m *Mirror[V]) isUsed() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.views) > 0
 }
 
 // Get returns the zero value for an object that is not there.
@@ -213,8 +229,7 @@ func (v *View) Close() {
 // Watch adds a mirror to the view, which starts from first if that is not nil.
 func (s Source[V]) Watch(ctx context.Context, v *View, first *Listing[V]) *Mirror[V] {
 	m := s.follow(ctx, first)
-	m.update(func() { m.listeners[v.Changed] = true })
-	v.states, v.closers = append(v.states, m.State), append(v.closers, m.stop)
+	m.join(v, m.stop)
 	return m
 }
 

@@ -6,20 +6,21 @@ import (
 	"time"
 )
 
-// lingerTime is how long a held pool keeps a mirror that nothing uses.
+// lingerTime is how long a held pool keeps mirrors that nothing uses, after the last wait has ended.
 const lingerTime = 10 * time.Second
 
 // Pool shares mirrors among the waits that run at the same time.
 type Pool[V any] struct {
+	sourceIn func(namespace string) Source[V]
+
 	mu      sync.Mutex
-	mirrors map[string]*pooled[V]
-	held    bool
+	mirrors map[string]*Mirror[V]
+	expiry  *time.Timer // nil unless it is held
 }
 
-type pooled[V any] struct {
-	*Mirror[V]
-	users  int
-	expiry *time.Timer
+// NewPool returns an empty Pool.
+func NewPool[V any](sourceIn func(namespace string) Source[V]) *Pool[V] {
+	return &Pool[V]{sourceIn: sourceIn, mirrors: map[string]*Mirror[V]{}}
 }
 
 // Hold lets mirrors outlive their users for a moment, so that a wait which follows another need not
@@ -27,45 +28,35 @@ type pooled[V any] struct {
 func (p *Pool[V]) Hold() (release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.held = true
+	expiry := time.AfterFunc(lingerTime, p.endUnused)
+	p.expiry = expiry
 	return func() {
 		p.mu.Lock()
-		p.held = false
+		p.expiry = nil
 		p.mu.Unlock()
+		expiry.Stop()
 		p.endUnused()
 	}
 }
 
-// Share adds the pool's mirror of each namespace to a view.
-func (p *Pool[V]) Share(ctx context.Context, v *View, sourceIn func(string) Source[V], namespaces ...string) map[string]*Mirror[V] {
+// Share adds the pool's mirror of a namespace to a view.
+func (p *Pool[V]) Share(ctx context.Context, v *View, namespace string) *Mirror[V] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.mirrors == nil {
-		p.mirrors = map[string]*pooled[V]{}
+	if p.mirrors[namespace] == nil {
+		p.mirrors[namespace] = p.sourceIn(namespace).follow(ctx, nil)
 	}
-	shared := map[string]*Mirror[V]{}
-	for _, namespace := range namespaces {
-		if p.mirrors[namespace] == nil {
-			p.mirrors[namespace] = &pooled[V]{Mirror: sourceIn(namespace).follow(ctx, nil)}
-		}
-		m := p.mirrors[namespace]
-		m.users++
-		m.update(func() { m.listeners[v.Changed] = true })
-		v.states, v.closers = append(v.states, m.State), append(v.closers, func() { p.leave(m, v) })
-		shared[namespace] = m.Mirror
-	}
-	return shared
+	m := p.mirrors[namespace]
+	m.join(v, func() { p.leave(m, v) })
+	return m
 }
 
-func (p *Pool[V]) leave(m *pooled[V], v *View) {
-	m.update(func() { delete(m.listeners, v.Changed) })
+func (p *Pool[V]) leave(m *Mirror[V], v *View) {
+	m.update(func() { delete(m.views, v) })
 	p.mu.Lock()
-	m.users--
-	lingers := p.held && m.IsCurrent()
-	if lingers && m.expiry == nil {
-		m.expiry = time.AfterFunc(lingerTime, p.endUnused)
-	} else if lingers {
-		m.expiry.Reset(lingerTime)
+	lingers := p.expiry != nil && m.IsCurrent()
+	if lingers {
+		p.expiry.Reset(lingerTime)
 	}
 	p.mu.Unlock()
 	if !lingers {
@@ -74,19 +65,12 @@ func (p *Pool[V]) leave(m *pooled[V], v *View) {
 }
 
 func (p *Pool[V]) endUnused() {
-	var unused []*pooled[V]
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	for namespace, m := range p.mirrors {
-		if m.users == 0 {
-			unused = append(unused, m)
+		if !m.isUsed() {
+			m.stop()
 			delete(p.mirrors, namespace)
 		}
-	}
-	p.mu.Unlock()
-	for _, m := range unused {
-		if m.expiry != nil {
-			m.expiry.Stop()
-		}
-		m.stop()
 	}
 }

@@ -3,7 +3,6 @@
 package pods
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/klog/v2"
 	"k8s.io/kubectl/pkg/util/podutils"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/fit"
 )
@@ -39,6 +39,7 @@ const HashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 // The kinds of controller that a drain treats in their own way.
 const (
 	Deployment  = "Deployment"
+	ReplicaSet  = "ReplicaSet"
 	StatefulSet = "StatefulSet"
 	DaemonSet   = "DaemonSet"
 	Job         = "Job"
@@ -59,15 +60,26 @@ func ControllerOf(pod *corev1.Pod) Controller {
 	if owner == nil {
 		return Controller{}
 	}
-	if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[HashLabel]); ok && owner.Kind == "ReplicaSet" {
+	if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[HashLabel]); ok && owner.Kind == ReplicaSet {
 		return Controller{Deployment, pod.Namespace, name}
 	}
 	return Controller{owner.Kind, pod.Namespace, owner.Name}
 }
 
+// AppsAPI is the API of Deployments, ReplicaSets and Kubernetes' own StatefulSets.
+const AppsAPI = "apps/v1"
+
+// OwnerAPI returns the API version of the pod's controller.
+func OwnerAPI(pod *corev1.Pod) string {
+	if RecordOn(pod) != nil {
+		return AppsAPI
+	}
+	return ptr.Deref(metav1.GetControllerOfNoCopy(pod), metav1.OwnerReference{}).APIVersion
+}
+
 // ownerGroup returns the API group of the pod's controller.
 func ownerGroup(pod *corev1.Pod) string {
-	group, _, _ := strings.Cut(cmp.Or(metav1.GetControllerOfNoCopy(pod), &metav1.OwnerReference{}).APIVersion, "/")
+	group, _, _ := strings.Cut(OwnerAPI(pod), "/")
 	return group
 }
 
