@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,7 +25,7 @@ type Client struct {
 	replicas    *api.Pool[*pods.Replica]
 
 	mu         sync.Mutex
-	surgeTurns map[pods.Controller]api.Lock
+	surgeTurns map[pods.Controller]*semaphore.Weighted
 	lastOut    map[pods.Controller]lastOut
 }
 
@@ -36,7 +37,7 @@ func New(client kubernetes.Interface) *Client {
 	return &Client{
 		cluster: cluster, budgets: api.NewPool(cluster.BudgetsIn), replicas: api.NewPool(cluster.ReplicasIn),
 		attachments: api.NewPool(func(string) api.Source[attachment] { return attachmentsOf(cluster) }),
-		surgeTurns:  map[pods.Controller]api.Lock{}, lastOut: map[pods.Controller]lastOut{},
+		surgeTurns:  map[pods.Controller]*semaphore.Weighted{}, lastOut: map[pods.Controller]lastOut{},
 	}
 }
 

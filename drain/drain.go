@@ -14,6 +14,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/surge"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/fit"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
@@ -149,7 +150,7 @@ func (t *try) nextPods(ctx context.Context, round int) (nodeSurvey, error) {
 	// Evicting a pod that was bound to the node by name would only bring the next one. A pod that the
 	// scheduler placed just before the cordon can show up late, so the second round still takes those.
 	returned := func(p pods.Pod) bool {
-		return !t.taken.Has(p.ID()) && (round > 1 || round == 1 && pods.ToleratesCordon(p.Pod))
+		return !t.taken.Has(p.ID()) && (round > 1 || round == 1 && fit.ToleratesCordon(p.Pod))
 	}
 	t.result.Returned = pods.Names(pods.Where(found.Leaving, returned))
 	found.Leaving = slices.DeleteFunc(found.Leaving, returned)

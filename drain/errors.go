@@ -37,9 +37,14 @@ type BlockedError struct {
 // Error is one line that names each pod or volume and its cause. It is safe to
 // print on a terminal.
 func (e *BlockedError) Error() string {
-	var reasons groups
+	var reasons []string // in the order first seen
+	subjects := map[string][]string{}
 	for _, b := range e.Blockers {
-		reasons.add(fmt.Sprintf("%s: %s", b.Cause, b.Detail), b.subject())
+		reason := fmt.Sprintf("%s: %s", b.Cause, b.Detail)
+		if subjects[reason] == nil {
+			reasons = append(reasons, reason)
+		}
+		subjects[reason] = append(subjects[reason], b.subject())
 	}
 	message := e.Node + " is not drained"
 	if len(e.Blockers) > 0 && e.Blockers[0].Workload != "" {
@@ -48,12 +53,10 @@ func (e *BlockedError) Error() string {
 	if e.Err != nil {
 		message += " (" + e.Err.Error() + ")"
 	}
-	var parts []string
-	for _, reason := range reasons.keys {
-		parts = append(parts, fmt.Sprintf("%s [%s]", strings.Join(reasons.members[reason], ", "), reason))
-	}
-	if len(parts) > 0 {
-		message += ": " + strings.Join(parts, "; ")
+	separator := ": "
+	for _, reason := range reasons {
+		message += fmt.Sprintf("%s%s [%s]", separator, strings.Join(subjects[reason], ", "), reason)
+		separator = "; "
 	}
 	return text.Line(message)
 }
@@ -67,19 +70,3 @@ func (b Blocker) String() string {
 }
 
 func (b Blocker) subject() string { return cmp.Or(b.Volume, b.Workload, b.Pod.String()) }
-
-// groups gathers names under what they have in common, in the order first seen.
-type groups struct {
-	keys    []string
-	members map[string][]string
-}
-
-func (g *groups) add(key, member string) {
-	if g.members == nil {
-		g.members = map[string][]string{}
-	}
-	if g.members[key] == nil {
-		g.keys = append(g.keys, key)
-	}
-	g.members[key] = append(g.members[key], member)
-}

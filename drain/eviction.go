@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -64,7 +65,7 @@ func (c *Client) newEviction(ctx context.Context, req Request, found nodeSurvey,
 		}
 	}
 	for _, pod := range found.Leaving {
-		d := &departure{Pod: pod, wasFinished: pods.IsFinished(pod.Pod), rank: ranks.of(pod), mounts: ranks.isClient(pod)}
+		d := &departure{Pod: pod, wasFinished: pods.IsFinished(pod.Pod), rank: ranks.of(pod), mounts: ranks.mounts.Clients.Has(pod.ID())}
 		if plan.Pods.Has(pod.ID()) {
 			d.surge = e.surges[pod.Owner]
 			d.surge.Pods.Insert(pod.ID())
@@ -75,11 +76,11 @@ func (c *Client) newEviction(ctx context.Context, req Request, found nodeSurvey,
 	return e
 }
 
-func (c *Client) surgeTurn(deployment pods.Controller) api.Lock {
+func (c *Client) surgeTurn(deployment pods.Controller) *semaphore.Weighted {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.surgeTurns[deployment] == nil {
-		c.surgeTurns[deployment] = make(api.Lock, 1)
+		c.surgeTurns[deployment] = semaphore.NewWeighted(1)
 	}
 	return c.surgeTurns[deployment]
 }

@@ -24,28 +24,19 @@ const (
 // ranking is who depends on which pod.
 type ranking struct {
 	hooks  []pods.Webhook
-	mounts map[Pod][]Pod // the clients of each server
+	mounts pods.Mounts
 }
 
 func (r ranking) of(pod pods.Pod) rank {
 	switch {
 	case slices.ContainsFunc(r.hooks, func(h pods.Webhook) bool { return h.IsServedBy(pod) }):
 		return webhookPod
-	case len(r.mounts[pod.ID()]) > 0:
+	case r.mounts.Servers.Has(pod.ID()):
 		return volumeServer
 	case pod.IsCritical():
 		return criticalPod
 	}
 	return ordinaryPod
-}
-
-func (r ranking) isClient(pod pods.Pod) bool {
-	for _, clients := range r.mounts {
-		if slices.Contains(clients, pod.ID()) {
-			return true
-		}
-	}
-	return false
 }
 
 // order tells which ranks have to wait for other pods.

@@ -55,8 +55,8 @@ func (c *Client) Workloads(ctx context.Context, req Request) ([]Workload, error)
 	v := api.NewView()
 	defer v.Close()
 	recoveries := c.newRecoveries(ctx, v, req.expected(workloads))
-	if err := v.AwaitStart(ctx); err != nil {
-		return nil, err
+	if err := await(ctx, Request{}, v, func() ([]Blocker, error) { return nil, nil }); err != nil {
+		return nil, errors.Unwrap(err) // The pods could not be listed, and nothing is blocked.
 	}
 	going := sets.New(pods.Names(found.Leaving)...)
 	var counted []Workload

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
+	"github.com/kubenoderemove/kube-noderemove/internal/fit"
 )
 
 // Volumes returns the volumes that [Client.WaitForVolumes] would still wait
@@ -137,7 +138,7 @@ func (c *Client) stayingVolumes(ctx context.Context, req Request) (sets.Set[stri
 	leaving := pods.Names(found.Leaving)
 	for _, pod := range found.All {
 		// After a drain, a live pod that tolerates the cordon is one that has returned.
-		if !pods.IsLive(pod) || slices.Contains(leaving, pods.NameOf(pod)) && !pods.ToleratesCordon(pod) {
+		if !pods.IsLive(pod) || slices.Contains(leaving, pods.NameOf(pod)) && !fit.ToleratesCordon(pod) {
 			continue
 		}
 		volumes, err := c.cluster.VolumesOf(ctx, pod)

@@ -10,6 +10,8 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Slim returns only the requests and host ports of containers, which is all that [New] reads of them.
@@ -138,16 +140,17 @@ func (t *term) matches(pod *rules) bool {
 
 var cordon = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 
+// ToleratesCordon reports whether the pod can be scheduled on a cordoned node.
+func ToleratesCordon(pod *corev1.Pod) bool {
+	return schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &cordon, true)
+}
+
 // acceptorOf judges nodes by readiness, cordon, taints, node selector and node affinity.
 func acceptorOf(pod *corev1.Pod) func(*corev1.Node) bool {
-	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
-	toleratesCordon := schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &cordon, true)
+	affinity, toleratesCordon := nodeaffinity.GetRequiredNodeAffinity(pod), ToleratesCordon(pod)
 	repels := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
-	ready := func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	}
 	return func(node *corev1.Node) bool {
-		if !slices.ContainsFunc(node.Status.Conditions, ready) || node.Spec.Unschedulable && !toleratesCordon {
+		if kube.Readiness(node).Status != corev1.ConditionTrue || node.Spec.Unschedulable && !toleratesCordon {
 			return false
 		}
 		wanted, _ := affinity.Match(node) // An invalid term matches nothing, as in the scheduler.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/sync/semaphore"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -34,10 +35,9 @@ const (
 // Client is a clientset. Make each of its requests inside [Client.Send] or [Client.Retry].
 type Client struct {
 	kubernetes.Interface
-	fake    bool
-	watches openWatches
-	slots   chan struct{}
-	clock   atomic.Pointer[kube.Clock]
+	fake  bool
+	slots *semaphore.Weighted
+	clock atomic.Pointer[kube.Clock]
 
 	mu          sync.Mutex
 	pausedUntil time.Time
@@ -47,27 +47,23 @@ type Client struct {
 // New returns a Client.
 func New(client kubernetes.Interface) *Client {
 	if kube.Server(client) == "" {
-		return &Client{Interface: client, fake: true, slots: make(chan struct{}, 1)}
+		// A test's reactors need not be safe for concurrent use.
+		return &Client{Interface: client, fake: true, slots: semaphore.NewWeighted(1)}
 	}
-	return &Client{Interface: client, slots: make(chan struct{}, MaxInFlight)}
+	return &Client{Interface: client, slots: semaphore.NewWeighted(MaxInFlight)}
 }
 
 // Send makes one request, once it is its turn.
 func (c *Client) Send(ctx context.Context, request func(context.Context) error) error {
-	select {
-	case c.slots <- struct{}{}:
-		defer func() { <-c.slots }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := c.slots.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer c.slots.Release(1)
 	c.mu.Lock()
 	pause := time.Until(c.pausedUntil)
 	c.mu.Unlock()
 	if wait.Sleep(ctx, pause) != nil {
 		return ctx.Err()
-	}
-	if c.fake {
-		c.watches.catchUp()
 	}
 	limited, cancel := context.WithTimeout(quiet(ctx), requestTimeout)
 	defer cancel()
@@ -179,16 +175,3 @@ func quiet(ctx context.Context) context.Context {
 
 // Backoff is the pause of a wait that has been in vain so many times in a row: from 0.1 s to 3.2 s.
 func Backoff(times int) time.Duration { return 50 * time.Millisecond << min(times, 6) }
-
-// Lock is a mutex whose wait ends with a context. Make it with a capacity of 1.
-type Lock chan struct{}
-
-// Take waits for the lock, and returns the function that gives it back.
-func (l Lock) Take(ctx context.Context) (unlock func(), err error) {
-	select {
-	case l <- struct{}{}:
-		return sync.OnceFunc(func() { <-l }), nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}

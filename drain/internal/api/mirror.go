@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
-	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // watchLife is how long one watch is trusted. A proxy can hold one open and pass nothing on.
@@ -75,6 +74,11 @@ func (m *Mirror[V]) listAndWatch(ctx context.Context, current *Listing[V]) (err 
 		}
 	}
 	m.update(func() { m.listing, m.stale = current, false })
+	if client.fake {
+		// A fake's watch panics when it has a hundred unread events, so a fake is only listed.
+		m.update(func() { m.started = true })
+		return nil
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, watchLife)
 	defer cancel()
@@ -82,9 +86,7 @@ func (m *Mirror[V]) listAndWatch(ctx context.Context, current *Listing[V]) (err 
 	err = client.Send(ctx, func(context.Context) (err error) {
 		options := m.source.filter
 		options.ResourceVersion = current.version
-		if stream, err = m.source.watch(ctx, options); err == nil {
-			client.watches.add(stream)
-		}
+		stream, err = m.source.watch(ctx, options)
 		return err
 	})
 	// Even where watches fail, listing again and again lets a drain finish.
@@ -92,7 +94,7 @@ func (m *Mirror[V]) listAndWatch(ctx context.Context, current *Listing[V]) (err 
 	if err != nil {
 		return err
 	}
-	defer client.watches.stop(stream)
+	defer stream.Stop()
 	for err == nil {
 		select {
 		case <-ctx.Done():
@@ -199,24 +201,6 @@ func (v *View) State() (started bool, err error) {
 		}
 	}
 	return started, err
-}
-
-// AwaitStart returns once all mirrors can be read, or one is forbidden.
-func (v *View) AwaitStart(ctx context.Context) error {
-	for {
-		started, err := v.State()
-		if started {
-			return nil
-		}
-		if IsFinal(err) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return kube.Ended(ctx, err)
-		case <-v.Changed:
-		}
-	}
 }
 
 // Close ends the mirrors that no other view uses.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -134,22 +135,21 @@ func Scopes(namespaces []string) []string {
 // Cache lists each namespace of a source at most once. It is safe for concurrent use.
 type Cache[V any] struct {
 	sourceIn func(namespace string) Source[V]
-	lock     Lock
+	lock     *semaphore.Weighted
 	listings map[string]*Listing[V]
 }
 
 // NewCache returns an empty Cache.
 func NewCache[V any](sourceIn func(namespace string) Source[V]) *Cache[V] {
-	return &Cache[V]{sourceIn, make(Lock, 1), map[string]*Listing[V]{}}
+	return &Cache[V]{sourceIn, semaphore.NewWeighted(1), map[string]*Listing[V]{}}
 }
 
 // In returns the items of a namespace, or of all, by name.
 func (c *Cache[V]) In(ctx context.Context, namespace string) ([]V, error) {
-	unlock, err := c.lock.Take(ctx)
-	if err != nil {
+	if err := c.lock.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer c.lock.Release(1)
 	scope := namespace
 	if c.listings[scope] == nil && len(c.listings) >= fewNamespaces {
 		scope = metav1.NamespaceAll

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -30,7 +31,7 @@ type Budget struct {
 	spec      policyv1.PodDisruptionBudgetSpec
 	status    policyv1.PodDisruptionBudgetStatus
 	processed bool
-	turn      api.Lock // shared by all versions
+	turn      *semaphore.Weighted // shared by all versions
 
 	mu        sync.Mutex
 	claimed   int32
@@ -39,11 +40,11 @@ type Budget struct {
 
 // BudgetsIn yields the PodDisruptionBudgets of a namespace.
 func (c *Cluster) BudgetsIn(namespace string) api.Source[*Budget] {
-	turns := map[string]api.Lock{}
+	turns := map[string]*semaphore.Weighted{}
 	return api.NewSource(c.Client, c.PolicyV1().PodDisruptionBudgets(namespace), func(pdb *policyv1.PodDisruptionBudget) (*Budget, bool) {
 		name := pdb.Namespace + "/" + pdb.Name
 		if turns[name] == nil {
-			turns[name] = make(api.Lock, 1)
+			turns[name] = semaphore.NewWeighted(1)
 		}
 		return &Budget{
 			Name: name, Selector: SelectorOf(pdb.Spec.Selector), Seen: time.Now(), turn: turns[name],
@@ -60,10 +61,10 @@ const turnLength = 50 * time.Millisecond
 // each writes to the budget's status. The budget's controller writes there too, so some still conflict,
 // and the next one does not wait for those. Call done when the eviction has its answer.
 func (b *Budget) TakeTurn(ctx context.Context) (done func(), err error) {
-	pass, err := b.turn.Take(ctx)
-	if err != nil {
+	if err := b.turn.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
+	pass := sync.OnceFunc(func() { b.turn.Release(1) })
 	timer := time.AfterFunc(turnLength, pass)
 	return func() { timer.Stop(); pass() }, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
@@ -37,8 +38,11 @@ func (c *Cluster) VolumesOf(ctx context.Context, pod *corev1.Pod) (volumes []*co
 // longhornShare labels the NFS server of a Longhorn volume with that volume's name.
 const longhornShare = "longhorn.io/share-manager"
 
-// Mounts returns, for each of the pods that serves a volume to others of them, those others.
-func (r *Reader) Mounts(ctx context.Context, leaving []Pod) (map[Name][]Name, error) {
+// Mounts are the pods that serve a volume to other pods of their node, and those others.
+type Mounts struct{ Servers, Clients sets.Set[Name] }
+
+// Mounts finds the servers and the clients among the pods.
+func (r *Reader) Mounts(ctx context.Context, leaving []Pod) (Mounts, error) {
 	leaving = Where(leaving, func(p Pod) bool { return !IsFinished(p.Pod) })
 	mounted := make([][]string, len(leaving))
 	group, reading := errgroup.WithContext(ctx)
@@ -49,13 +53,13 @@ func (r *Reader) Mounts(ctx context.Context, leaving []Pod) (map[Name][]Name, er
 		})
 	}
 	if err := group.Wait(); err != nil || len(slices.Concat(mounted...)) == 0 {
-		return nil, err
+		return Mounts{}, err
 	}
-	clients := map[Name][]Name{}
+	mounts := Mounts{sets.New[Name](), sets.New[Name]()}
 	for _, server := range leaving {
 		services, err := r.ServicesOf(ctx, server.Pod)
 		if err != nil {
-			return nil, err
+			return Mounts{}, err
 		}
 		addresses := []string{server.Status.PodIP, longhornShare + "=" + server.Labels[longhornShare]}
 		for _, service := range services {
@@ -64,11 +68,12 @@ func (r *Reader) Mounts(ctx context.Context, leaving []Pod) (map[Name][]Name, er
 		isServer := func(address string) bool { return slices.Contains(addresses, address) }
 		for i, client := range leaving {
 			if client.Pod != server.Pod && slices.ContainsFunc(mounted[i], isServer) {
-				clients[server.ID()] = append(clients[server.ID()], client.ID())
+				mounts.Servers.Insert(server.ID())
+				mounts.Clients.Insert(client.ID())
 			}
 		}
 	}
-	return clients, nil
+	return mounts, nil
 }
 
 // serversOf returns the addresses from which a pod mounts volumes. A Service's DNS name is cut to NAME.NAMESPACE.

@@ -3,7 +3,6 @@
 package pods
 
 import (
-	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,13 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/storage/ephemeral"
-	"k8s.io/klog/v2"
 	"k8s.io/kubectl/pkg/util/podutils"
 	"k8s.io/utils/ptr"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/fit"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Name names a pod.
@@ -137,13 +135,6 @@ func IsLive(pod *corev1.Pod) bool { return !IsFinished(pod) && pod.DeletionTimes
 // IsServing reports whether the pod is ready and not terminating.
 func IsServing(pod *corev1.Pod) bool { return podutils.IsPodReady(pod) && pod.DeletionTimestamp == nil }
 
-var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
-
-// ToleratesCordon reports whether the pod can be scheduled on a cordoned node.
-func ToleratesCordon(pod *corev1.Pod) bool {
-	return schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &cordonTaint, true)
-}
-
 // ClaimsOf returns the names of the pod's PersistentVolumeClaims.
 func ClaimsOf(pod *corev1.Pod) (claims []string) {
 	for _, volume := range pod.Spec.Volumes {
@@ -158,11 +149,7 @@ func ClaimsOf(pod *corev1.Pod) (claims []string) {
 }
 
 // IsNodeReady is false for a Node that has gone.
-func IsNodeReady(node *corev1.Node) bool {
-	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
+func IsNodeReady(node *corev1.Node) bool { return kube.Readiness(node).Status == corev1.ConditionTrue }
 
 // SelectorOf selects nothing if the selector is nil or invalid, as the server does.
 func SelectorOf(selector *metav1.LabelSelector) labels.Selector {

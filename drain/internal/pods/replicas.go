@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
+	"github.com/kubenoderemove/kube-noderemove/internal/fit"
 )
 
 // Replica is what matters of a pod, on any node, that is neither finished nor terminating.
@@ -45,7 +45,7 @@ func newReplica(pod *corev1.Pod) (*Replica, bool) {
 	r := &Replica{
 		Name: NameOf(pod), Owner: ControllerOf(pod), Node: pod.Spec.NodeName, Labels: pod.Labels,
 		Created: pod.CreationTimestamp.Time, Release: ReleaseOf(pod), Cost: pod.Annotations[corev1.PodDeletionCost],
-		HasRun: pod.Status.Phase == corev1.PodRunning, IgnoresCordon: ToleratesCordon(pod), Trouble: "is not ready",
+		HasRun: pod.Status.Phase == corev1.PodRunning, IgnoresCordon: fit.ToleratesCordon(pod), Trouble: "is not ready",
 	}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		r.ControllerUID = owner.UID
@@ -86,9 +86,7 @@ const (
 // Covers returns the cover of each of the pods' controllers. It stops reading a namespace once all are in service.
 func (r *Reader) Covers(ctx context.Context, leaving []Pod) (map[Controller]Cover, error) {
 	leaving = Where(leaving, Pod.IsReplicated)
-	var mu sync.Mutex
-	all := map[Controller]Cover{}
-	err := InNamespacesOf(ctx, leaving, func(ctx context.Context, namespace string) error {
+	byNamespace, err := ByNamespace(ctx, leaving, func(ctx context.Context, namespace string) (map[Controller]Cover, error) {
 		covers := map[Controller]Cover{}
 		for _, p := range Where(leaving, func(p Pod) bool { return p.Namespace == namespace }) {
 			covers[p.Owner] = Uncovered
@@ -99,13 +97,14 @@ func (r *Reader) Covers(ctx context.Context, leaving []Pod) (map[Controller]Cove
 			nodeErr = r.improve(ctx, covers, page.Items)
 			return len(covers) > 0 && nodeErr == nil
 		})
-		mu.Lock()
-		defer mu.Unlock()
-		maps.Copy(all, covers)
-		return cmp.Or(err, nodeErr)
+		return covers, cmp.Or(err, nodeErr)
 	})
 	if err != nil {
 		return nil, err
+	}
+	all := map[Controller]Cover{}
+	for _, covers := range byNamespace {
+		maps.Copy(all, covers)
 	}
 	return all, nil
 }

@@ -136,14 +136,25 @@ func (r *Reader) leaves(ctx context.Context, pod *corev1.Pod, skip labels.Select
 	return kubectlEvicts(pod, exists)
 }
 
-// InNamespacesOf calls read for the namespace of each pod, a few at a time.
-func InNamespacesOf(ctx context.Context, all []Pod, read func(ctx context.Context, namespace string) error) error {
+// ByNamespace reads the namespace of each pod, a few at a time. With an error, it returns those that it has read.
+func ByNamespace[T any](ctx context.Context, all []Pod, read func(context.Context, string) (T, error)) (map[string]T, error) {
+	var mu sync.Mutex
+	results := map[string]T{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(api.MaxInFlight / 8) // Each holds a page in memory.
 	for _, namespace := range NamespacesOf(all) {
-		group.Go(func() error { return read(ctx, namespace) })
+		group.Go(func() error {
+			found, err := read(ctx, namespace)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			results[namespace] = found
+			return nil
+		})
 	}
-	return group.Wait()
+	return results, group.Wait()
 }
 
 // NamespacesOf returns each of the pods' namespaces once.

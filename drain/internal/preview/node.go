@@ -12,6 +12,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 const (
@@ -84,13 +85,11 @@ func checkNode(*facts, *optionalReads) func(*Target) {
 			return
 		}
 		object := "Node " + t.Node
-		for _, c := range t.Object.Status.Conditions {
-			if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue && !t.NoWait {
-				why := cmp.Or(c.Message, c.Reason, "no reason given")
-				t.add(finding.New(finding.NotReady, "%s is not Ready (%s), so its pods may never stop", object, why).About(object).
-					WithRemedy("fix its kubelet or container runtime, or set allow_ungraceful_removal=true " +
-						"to continue even if pods remain"))
-			}
+		if c := kube.Readiness(t.Object); c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue && !t.NoWait {
+			why := cmp.Or(c.Message, c.Reason, "no reason given")
+			t.add(finding.New(finding.NotReady, "%s is not Ready (%s), so its pods may never stop", object, why).About(object).
+				WithRemedy("fix its kubelet or container runtime, or set allow_ungraceful_removal=true " +
+					"to continue even if pods remain"))
 		}
 		// Those of k3s and RKE2 are always there, and one of them removes the etcd member.
 		finalizers := slices.DeleteFunc(slices.Clone(t.Object.Finalizers), func(name string) bool {

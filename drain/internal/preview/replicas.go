@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -26,18 +25,14 @@ func checkReplicas(f *facts, reads *optionalReads) func(*Target) {
 		return err
 	}, listPods)
 	// EndpointSlices show a Service's pods without the permission to read Services.
-	var mu sync.Mutex
-	endpoints := map[string][]pods.Endpoint{}
-	reads.start("the endpoints of Services", optionalTimeout, func(ctx context.Context) error {
-		return pods.InNamespacesOf(ctx, f.evicted(serves), func(ctx context.Context, namespace string) error {
-			found, err := f.Endpoints(ctx, namespace, "")
-			mu.Lock()
-			defer mu.Unlock()
-			if err == nil {
-				endpoints[namespace] = slices.DeleteFunc(found, func(e pods.Endpoint) bool { return !e.Ready })
-			}
-			return err
-		})
+	var endpoints map[string][]pods.Endpoint
+	readyIn := func(ctx context.Context, namespace string) ([]pods.Endpoint, error) {
+		found, err := f.Endpoints(ctx, namespace, "")
+		return slices.DeleteFunc(found, func(e pods.Endpoint) bool { return !e.Ready }), err
+	}
+	reads.start("the endpoints of Services", optionalTimeout, func(ctx context.Context) (err error) {
+		endpoints, err = pods.ByNamespace(ctx, f.evicted(serves), readyIn)
+		return err
 	}, listEndpointSlices)
 	return func(t *Target) {
 		for _, p := range pods.Where(t.Evicted, serves) {

@@ -85,20 +85,15 @@ func noRoom(misfit fit.Misfit) finding.Finding {
 // checkSpread reports replacements that a topology spread constraint keeps Pending.
 func checkSpread(f *facts, reads *optionalReads) func(*Target) {
 	spread := pods.Where(f.needingRoom(), func(p pods.Pod) bool { return fit.MustSpread(p.Pod) })
-	var mu sync.Mutex
-	peers := map[string][]fit.Peer{}
-	reads.start("the topology spread constraints", optionalTimeout, func(ctx context.Context) error {
-		return pods.InNamespacesOf(ctx, spread, func(ctx context.Context, namespace string) error {
-			found, err := api.NewSource(f.Client, f.CoreV1().Pods(namespace), func(pod *corev1.Pod) (fit.Peer, bool) {
-				return fit.Peer{Node: pod.Spec.NodeName, Labels: pod.Labels}, pods.IsLive(pod)
-			}).All(ctx)
-			mu.Lock()
-			defer mu.Unlock()
-			if err == nil {
-				peers[namespace] = found
-			}
-			return err
-		})
+	var peers map[string][]fit.Peer
+	peersIn := func(ctx context.Context, namespace string) ([]fit.Peer, error) {
+		return api.NewSource(f.Client, f.CoreV1().Pods(namespace), func(pod *corev1.Pod) (fit.Peer, bool) {
+			return fit.Peer{Node: pod.Spec.NodeName, Labels: pod.Labels}, pods.IsLive(pod)
+		}).All(ctx)
+	}
+	reads.start("the topology spread constraints", optionalTimeout, func(ctx context.Context) (err error) {
+		peers, err = pods.ByNamespace(ctx, spread, peersIn)
+		return err
 	}, listPods)
 	return func(t *Target) {
 		const remedy = "set nodeTaintsPolicy: Honor in the constraint, so that it ignores nodes that take no pods"

@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
+	"github.com/kubenoderemove/kube-noderemove/internal/fit"
 )
 
 // workload is a pod with its owners, which are nil if they have gone.
@@ -45,7 +46,7 @@ func (p *Planner) obstacle(ctx context.Context, w workload) (string, error) {
 		return "its Deployment has the strategy Recreate", nil
 	case pods.Percent(rolloutOf(w.deployment).MaxSurge) == 0:
 		return "its Deployment has maxSurge: 0", nil
-	case w.set.Spec.Template.Spec.NodeName != "" || pods.ToleratesCordon(w.pod.Pod):
+	case w.set.Spec.Template.Spec.NodeName != "" || fit.ToleratesCordon(w.pod.Pod):
 		return "a cordon does not keep its replacement off the node", nil
 	case slices.ContainsFunc(w.pod.Spec.Volumes, isDisk):
 		return "it mounts a disk that only one node can attach", nil

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -31,7 +32,7 @@ type Surge struct {
 	// Insists makes it wait, or fail, where it would otherwise give way to a plain eviction.
 	Insists bool
 	// Turn is shared with the Deployment's surges on other nodes, so that together they keep to maxSurge.
-	Turn api.Lock
+	Turn *semaphore.Weighted
 	// MayRelease reports whether the drain is about to evict the pod.
 	MayRelease func(pods.Name) bool
 	// Guard comes just before each release.
@@ -83,11 +84,10 @@ func (s *Surge) publish(state State) {
 
 // Run returns once none of the pods needs it, or when ctx ends.
 func (s *Surge) Run(ctx context.Context) {
-	done, err := s.Turn.Take(ctx)
-	if err != nil {
+	if s.Turn.Acquire(ctx, 1) != nil {
 		return
 	}
-	defer done()
+	defer s.Turn.Release(1)
 	source := s.Cluster.ReplicasIn(s.Owner.Namespace).WithLabels(s.Record.Selector)
 	v := api.NewView()
 	defer v.Close()
