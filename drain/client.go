@@ -35,9 +35,14 @@ var _ Drainer = (*Client)(nil)
 func New(client kubernetes.Interface) *Client {
 	cluster := &pods.Cluster{Client: api.New(client)}
 	return &Client{
-		cluster: cluster, budgets: api.NewPool(cluster.BudgetsIn), replicas: api.NewPool(cluster.ReplicasIn),
-		attachments: api.NewPool(func(string) api.Source[attachment] { return attachmentsOf(cluster) }),
-		surgeTurns:  map[pods.Controller]*semaphore.Weighted{}, lastOut: map[pods.Controller]lastOut{},
+		cluster: cluster, budgets: api.NewPool(cluster.BudgetsIn),
+		replicas: api.NewPool(func(namespace string) api.Source[*pods.Replica] {
+			return cluster.ReplicasIn(namespace).GroupedBy(func(r *pods.Replica) string { return r.Owner.String() })
+		}),
+		attachments: api.NewPool(func(string) api.Source[attachment] {
+			return attachmentsOf(cluster).GroupedBy(func(a attachment) string { return a.node })
+		}),
+		surgeTurns: map[pods.Controller]*semaphore.Weighted{}, lastOut: map[pods.Controller]lastOut{},
 	}
 }
 

@@ -168,7 +168,7 @@ func (e *eviction) observe(current func(namespace, name string) *corev1.Pod) {
 }
 
 func (e *eviction) budgetsOf(pod *corev1.Pod) pods.Budgets {
-	return pods.Governing(cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).In(pod.Namespace, nil), pod)
+	return pods.Governing(cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).In(pod.Namespace), pod)
 }
 
 // mayEvict classifies a pod as it is now. Unlike the departures, it is safe for any goroutine.

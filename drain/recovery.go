@@ -31,7 +31,7 @@ var errUnknownKind = errors.New("the drain cannot read its kind of controller")
 type recovery struct {
 	Workload
 	cluster *pods.Cluster
-	pods    *api.Mirror[*pods.Replica] // of its namespace
+	pods    *api.Mirror[*pods.Replica] // of its namespace, by controller
 
 	wanted   int // how many pods it was last seen to want
 	askedAt  time.Time
@@ -63,10 +63,7 @@ func recoveryOf(all []*recovery, owner pods.Controller) *recovery {
 	return nil
 }
 
-func (r *recovery) replicas() []*pods.Replica {
-	owner := r.controller()
-	return r.pods.In(r.Namespace, func(replica *pods.Replica) bool { return replica.Owner == owner })
-}
+func (r *recovery) replicas() []*pods.Replica { return r.pods.In(r.String()) }
 
 // lacks returns how the workload falls short of its ready pods, or nothing.
 func (r *recovery) lacks(ctx context.Context, counts func(*pods.Replica) bool) string {

@@ -107,3 +107,14 @@ func TestAStatefulSetThatMayBeOfAnotherAPIGroupIsNotTakenAsDeleted(t *testing.T)
 		w.blocked(w.drainer.WaitForReplacements(w.ctx(), w1, stored), context.DeadlineExceeded, "0 of 1 pods")
 	})
 }
+
+func TestAPodThatChangesItsControllerNoLongerCountsForTheFirst(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.addUnreplaced("apps/v1", "StatefulSet", "w1", "w2")
+		w.Add(statefulSet(2))
+		time.AfterFunc(time.Second, func() { w.Add(simapi.Pod("db-1", "w2", "other")) })
+		ctx, cancel := context.WithTimeout(w.Context(), 5*time.Second) // It ends before the pods are listed again.
+		defer cancel()
+		w.blocked(w.drainer.WaitForReplacements(ctx, w1, w.countsAndDrains(1)), context.DeadlineExceeded, "0 of 2 pods")
+	})
+}

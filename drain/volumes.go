@@ -67,7 +67,7 @@ func (c *Client) WaitForVolumes(ctx context.Context, req Request) error {
 		if err := req.Node.is(node); err != nil {
 			return nil, err
 		}
-		attachments := all.In("", func(a attachment) bool { return a.node == req.Node.Name })
+		attachments := all.In(req.Node.Name)
 		left := attached(node, attachments, staying)
 		if len(left) > 0 && staying == nil {
 			var err error

@@ -25,6 +25,8 @@ import (
 const (
 	// MaxInFlight bounds a Client's requests, over all its drains. An open watch does not count.
 	MaxInFlight = 32
+	// MaxNamespaces is how many namespaces are listed side by side. Each holds a page in memory.
+	MaxNamespaces = 4
 	// requestTimeout ends a request whose answer was lost. A webhook may take 30 s.
 	requestTimeout = 40 * time.Second
 	// startUp is how long after an outage a 403 is not believed: an API server that has just started

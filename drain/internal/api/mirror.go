@@ -2,6 +2,8 @@ package api
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -147,16 +149,11 @@ func (m *Mirror[V]) Get(namespace, name string) V {
 	return m.listing.items[namespace][name]
 }
 
-// In returns the items of a namespace that are wanted, or all if wanted is nil, in no order.
-func (m *Mirror[V]) In(namespace string, wanted func(V) bool) (found []V) {
+// In returns the items of a namespace, or of a group of [Source.GroupedBy], in no order.
+func (m *Mirror[V]) In(group string) []V {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, item := range m.listing.items[namespace] {
-		if wanted == nil || wanted(item) {
-			found = append(found, item)
-		}
-	}
-	return found
+	return slices.Collect(maps.Values(m.listing.items[group]))
 }
 
 // State reports whether the mirror can be read, and what keeps it from being up to date.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // lingerTime is how long a held pool keeps mirrors that nothing uses, after the last wait has ended.
@@ -12,6 +14,7 @@ const lingerTime = 10 * time.Second
 // Pool shares mirrors among the waits that run at the same time.
 type Pool[V any] struct {
 	sourceIn func(namespace string) Source[V]
+	turns    *semaphore.Weighted
 
 	mu      sync.Mutex
 	mirrors map[string]*Mirror[V]
@@ -20,7 +23,7 @@ type Pool[V any] struct {
 
 // NewPool returns an empty Pool.
 func NewPool[V any](sourceIn func(namespace string) Source[V]) *Pool[V] {
-	return &Pool[V]{sourceIn: sourceIn, mirrors: map[string]*Mirror[V]{}}
+	return &Pool[V]{sourceIn: sourceIn, turns: semaphore.NewWeighted(MaxNamespaces), mirrors: map[string]*Mirror[V]{}}
 }
 
 // Hold lets mirrors outlive their users for a moment, so that a wait which follows another need not
@@ -44,7 +47,9 @@ func (p *Pool[V]) Share(ctx context.Context, v *View, namespace string) *Mirror[
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.mirrors[namespace] == nil {
-		p.mirrors[namespace] = p.sourceIn(namespace).follow(ctx, nil)
+		source := p.sourceIn(namespace)
+		source.turns = p.turns
+		p.mirrors[namespace] = source.follow(ctx, nil)
 	}
 	m := p.mirrors[namespace]
 	m.join(v, func() { p.leave(m, v) })

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
@@ -18,11 +19,13 @@ import (
 
 // Source is a set of API objects, of each of which only a V is kept.
 type Source[V any] struct {
-	client *Client
-	list   kube.Lister[metav1.ListInterface]
-	watch  func(context.Context, metav1.ListOptions) (watch.Interface, error)
-	filter metav1.ListOptions
-	keep   func(runtime.Object) (V, bool)
+	client  *Client
+	list    kube.Lister[metav1.ListInterface]
+	watch   func(context.Context, metav1.ListOptions) (watch.Interface, error)
+	filter  metav1.ListOptions
+	keep    func(runtime.Object) (V, bool)
+	groupOf func(V) string      // nil groups the items by namespace
+	turns   *semaphore.Weighted // if not nil, limits how many sources are read at once
 }
 
 // ListWatcher is a typed client.
@@ -60,10 +63,17 @@ func (s Source[V]) WithLabels(selector string) Source[V] {
 	return s
 }
 
+// GroupedBy makes [Mirror.In] take something else than a namespace. The source must not span namespaces.
+func (s Source[V]) GroupedBy(groupOf func(V) string) Source[V] {
+	s.groupOf = groupOf
+	return s
+}
+
 // Listing is a source at one moment.
 type Listing[V any] struct {
 	version string
-	items   map[string]map[string]V // by namespace, then name
+	items   map[string]map[string]V // by group, then name
+	groups  map[types.NamespacedName]string
 }
 
 // Get returns the zero value for an object that is not listed.
@@ -90,22 +100,33 @@ func (s Source[V]) apply(l *Listing[V], obj runtime.Object, deleted bool) error 
 	if err != nil {
 		return err
 	}
-	namespace := named.GetNamespace()
+	id := types.NamespacedName{Namespace: named.GetNamespace(), Name: named.GetName()}
+	delete(l.items[l.groups[id]], id.Name)
+	delete(l.groups, id)
 	kept, ok := s.keep(obj)
 	if deleted || !ok {
-		delete(l.items[namespace], named.GetName())
 		return nil
 	}
-	if l.items[namespace] == nil {
-		l.items[namespace] = map[string]V{}
+	group := id.Namespace
+	if s.groupOf != nil {
+		group = s.groupOf(kept)
 	}
-	l.items[namespace][named.GetName()] = kept
+	if l.items[group] == nil {
+		l.items[group] = map[string]V{}
+	}
+	l.items[group][id.Name], l.groups[id] = kept, group
 	return nil
 }
 
 // Read lists the source as of now, and never from a stale cache.
 func (s Source[V]) Read(ctx context.Context) (*Listing[V], error) {
-	l := &Listing[V]{items: map[string]map[string]V{}}
+	l := &Listing[V]{items: map[string]map[string]V{}, groups: map[types.NamespacedName]string{}}
+	if s.turns != nil {
+		if err := s.turns.Acquire(ctx, 1); err != nil {
+			return l, err
+		}
+		defer s.turns.Release(1)
+	}
 	var malformed error
 	err := EachPage(ctx, s.client, s.list, s.filter, func(page metav1.ListInterface) bool {
 		l.version = page.GetResourceVersion()

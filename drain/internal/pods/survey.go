@@ -141,7 +141,7 @@ func ByNamespace[T any](ctx context.Context, all []Pod, read func(context.Contex
 	var mu sync.Mutex
 	results := map[string]T{}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(api.MaxInFlight / 8) // Each holds a page in memory.
+	group.SetLimit(api.MaxNamespaces)
 	for _, namespace := range NamespacesOf(all) {
 		group.Go(func() error {
 			found, err := read(ctx, namespace)
