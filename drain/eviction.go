@@ -29,7 +29,7 @@ type eviction struct {
 	view    *api.View
 	node    *api.Mirror[*corev1.Node]
 	pods    *api.Mirror[*corev1.Pod]
-	budgets map[string]*api.Mirror[*pods.Budget] // by namespace
+	budgets *api.Mirror[*pods.Budget]
 	surges  map[pods.Controller]*surge.Surge
 	turns   []*recovery // the StatefulSets whose pods take turns
 
@@ -50,13 +50,11 @@ type reply struct {
 func (c *Client) newEviction(ctx context.Context, req Request, found nodeSurvey, plan surge.Plan, ranks ranking) *eviction {
 	e := &eviction{
 		client: c, req: req, found: found, view: api.NewView(), replies: make(chan reply, api.MaxInFlight),
-		budgets: map[string]*api.Mirror[*pods.Budget]{}, surges: map[pods.Controller]*surge.Surge{},
+		surges: map[pods.Controller]*surge.Surge{},
 	}
 	e.node = c.nodeSource(req.Node.Name).Watch(ctx, e.view, nil)
 	e.pods = c.cluster.OnNode(req.Node.Name).Watch(ctx, e.view, found.Listing)
-	for _, scope := range api.Scopes(pods.NamespacesOf(found.Leaving)) {
-		e.budgets[scope] = c.budgets.Share(ctx, e.view, scope)
-	}
+	e.budgets = c.budgets.Share(ctx, e.view, metav1.NamespaceAll)
 	e.turns = c.newRecoveries(ctx, e.view, e.takingTurns())
 	for owner, record := range plan.Deployments {
 		e.surges[owner] = &surge.Surge{
@@ -168,7 +166,7 @@ func (e *eviction) observe(current func(namespace, name string) *corev1.Pod) {
 }
 
 func (e *eviction) budgetsOf(pod *corev1.Pod) pods.Budgets {
-	return pods.Governing(cmp.Or(e.budgets[pod.Namespace], e.budgets[metav1.NamespaceAll]).In(pod.Namespace), pod)
+	return pods.Governing(e.budgets.In(pod.Namespace), pod)
 }
 
 // mayEvict classifies a pod as it is now. Unlike the departures, it is safe for any goroutine.

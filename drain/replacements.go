@@ -125,28 +125,3 @@ func (c *Client) WaitForReplacements(ctx context.Context, req Request, workloads
 	}
 	return err
 }
-
-// HoldsLocalTraffic reports whether a Service with externalTrafficPolicy: Local may have ready pods on the node
-// and on no node that stays. Its load balancer then has no other node to send traffic to. It changes nothing.
-func (c *Client) HoldsLocalTraffic(ctx context.Context, req Request) (bool, error) {
-	found, err := c.survey(ctx, req)
-	if err != nil {
-		return false, err
-	}
-	servedElsewhere := func(e pods.Endpoint) bool { return e.Ready && !found.reader.Leaving.Has(e.Node) }
-	for _, pod := range pods.Where(found.Leaving, func(p pods.Pod) bool { return pods.IsServing(p.Pod) }) {
-		services, err := found.reader.ServicesOf(ctx, pod.Pod)
-		for _, service := range services {
-			if service.IsLocal {
-				endpoints, err := c.cluster.Endpoints(ctx, pod.Namespace, service.Name)
-				if err != nil || !slices.ContainsFunc(endpoints, servedElsewhere) {
-					return true, err
-				}
-			}
-		}
-		if err != nil {
-			return true, err
-		}
-	}
-	return false, nil
-}

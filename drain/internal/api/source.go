@@ -145,14 +145,6 @@ func (s Source[V]) All(ctx context.Context) ([]V, error) {
 // fewNamespaces is how many namespaces are asked one by one. For more, one request for all is cheaper.
 const fewNamespaces = 3
 
-// Scopes returns the namespaces to ask so as to cover these.
-func Scopes(namespaces []string) []string {
-	if len(namespaces) > fewNamespaces {
-		return []string{metav1.NamespaceAll}
-	}
-	return namespaces
-}
-
 // Cache lists each namespace of a source at most once. It is safe for concurrent use.
 type Cache[V any] struct {
 	sourceIn func(namespace string) Source[V]

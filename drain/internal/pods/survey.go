@@ -138,11 +138,15 @@ func (r *Reader) leaves(ctx context.Context, pod *corev1.Pod, skip labels.Select
 
 // ByNamespace reads the namespace of each pod, a few at a time. With an error, it returns those that it has read.
 func ByNamespace[T any](ctx context.Context, all []Pod, read func(context.Context, string) (T, error)) (map[string]T, error) {
+	namespaces := sets.New[string]()
+	for _, p := range all {
+		namespaces.Insert(p.Namespace)
+	}
 	var mu sync.Mutex
 	results := map[string]T{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(api.MaxNamespaces)
-	for _, namespace := range NamespacesOf(all) {
+	for namespace := range namespaces {
 		group.Go(func() error {
 			found, err := read(ctx, namespace)
 			if err != nil {
@@ -155,13 +159,4 @@ func ByNamespace[T any](ctx context.Context, all []Pod, read func(context.Contex
 		})
 	}
 	return results, group.Wait()
-}
-
-// NamespacesOf returns each of the pods' namespaces once.
-func NamespacesOf(all []Pod) []string {
-	namespaces := sets.New[string]()
-	for _, p := range all {
-		namespaces.Insert(p.Namespace)
-	}
-	return sets.List(namespaces)
 }
