@@ -66,8 +66,9 @@ func TestNoRemovalWaitsForAReplacementThatWillNotCome(t *testing.T) {
 			w.API.Add(d)
 		})
 		began := time.Now()
-		w.succeeds(w.plan("w2"))
+		report := w.succeeds(w.plan("w2"))
 		w.took(began, time.Minute, 70*time.Second)
+		w.mentions(fmt.Sprint(report.Findings), "Deployment default/dns is taken as scaled down", "was not checked")
 	})
 	simulate(t, "a StatefulSet is deleted between a drain and the removal", usual, func(w *world) {
 		w.API.Add(statefulPod("ledger-0", "w2"))
@@ -95,6 +96,7 @@ func TestAWorkloadWithNoPodIsNotTakenAsScaledDown(t *testing.T) {
 	simulate(t, "although its replicas cannot be read", usual, func(w *world) {
 		w.API.Add(statefulPod("ledger-0", "w2"))
 		w.API.Behave(simapi.Behavior{NoReplacements: true})
+		w.API.Deny(func(r authorizationv1.ResourceAttributes) bool { return r.Resource == "statefulsets" })
 		w.fails(w.plan("w2"), noderemove.ErrGaveUp, "StatefulSet default/ledger [replacement: 0 of 1")
 		w.whole("w2")
 	})

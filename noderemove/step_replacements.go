@@ -38,7 +38,7 @@ func (s *replacementsStep) act(ctx context.Context) (string, error) {
 	}
 	req := s.drainRequest()
 	req.RequireCordon = false // the tags may have chosen this step alone
-	req.NoWait, req.Progress = false, s.waitingFor("workload")
+	req.NoWait, req.Progress, req.Warn = false, s.waitingFor("workload"), s.warn
 	limited, cancel := context.WithTimeout(ctx, s.cfg.Time(option.DrainTimeout))
 	defer cancel()
 	err = s.pods.WaitForReplacements(limited, req, workloads)
