@@ -203,24 +203,6 @@ func (c cluster) create(ctx context.Context, saved *corev1.PersistentVolume) (*c
 	return pv, nil
 }
 
-// restore returns the volume, and creates it if a run was stopped while it replaced it.
-func (c cluster) restore(ctx context.Context, saved *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-	pv, err := c.volume(ctx, saved.Name)
-	switch {
-	case err != nil || pv != nil && pv.DeletionTimestamp == nil:
-		return pv, err
-	case pv != nil:
-		if hasAffinity(pv) { // The record may not know yet that it has moved.
-			saved = saved.DeepCopy()
-			saved.Spec.NodeAffinity, saved.Annotations = pv.Spec.NodeAffinity, pv.Annotations
-		}
-		if err := c.delete(ctx, pv); err != nil {
-			return nil, err
-		}
-	}
-	return c.create(ctx, saved)
-}
-
 // bind waits until the volume and its claim are bound, and then restores the reclaim policy. A volume
 // whose claim has been deleted keeps Retain.
 func (c cluster) bind(ctx context.Context, saved *corev1.PersistentVolume, node string) error {

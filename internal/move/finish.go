@@ -24,7 +24,7 @@ func (a *attempt) finish(ctx context.Context) error {
 			a.intent.Volumes[i] = relocated(saved, a.from, a.to)
 		}
 	}
-	if err := a.save(ctx, a, a.from); err != nil {
+	if err := a.save(ctx, a.intent); err != nil {
 		return err
 	}
 	for _, moved := range a.intent.Volumes {
@@ -43,7 +43,7 @@ func (a *attempt) finish(ctx context.Context) error {
 			return fmt.Errorf("the volumes have moved to %s, but their pods are not ready: %w", a.To, err)
 		}
 	}
-	return a.forget(ctx, a, a.from)
+	return a.forget(ctx)
 }
 
 func (a *attempt) awaitReady(ctx context.Context) error {
@@ -112,7 +112,7 @@ func (a *attempt) abandon(ctx context.Context) error {
 	if left != nil {
 		return left
 	}
-	return a.forget(ctx, a, a.from)
+	return a.forget(ctx)
 }
 
 func isUp(node *corev1.Node) bool { return kube.Readiness(node).Status == corev1.ConditionTrue }

@@ -7,13 +7,17 @@
 //   - It names the new Node: the copy is current, and nothing points it back.
 //
 // A run creates the third state only from the second, after it has seen that no pod has the volume and
-// that both sides are equal. Nothing writes to the original. On the new host, only a directory that has
-// this move's marker is written to, and the marker is put only into an empty one.
+// that both sides are equal. It notes that in the record first, because somebody may delete the new
+// volume by force. With that note, the first two states hold only if both sides are shown to be still equal.
+//
+// Nothing writes to the original. On the new host, only a directory that has this move's marker is
+// written to, and the marker is put only into an empty one.
 //
 // The caller holds the cluster's lock, so that no two runs work on one move.
 package move
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,7 +100,10 @@ func (m mover) Move(ctx context.Context, req Request) error {
 	if err != nil {
 		return err
 	}
-	if err := a.transfer(ctx); err != nil {
+	switch err := a.transfer(ctx); {
+	case errors.Is(err, errCopyMayBeNewer):
+		return err
+	case err != nil:
 		return a.retreat(ctx, err)
 	}
 	return a.finish(ctx)
@@ -113,13 +120,14 @@ func (m mover) Undo(ctx context.Context, req Request) error {
 	}
 	if len(unmoved) < len(a.intent.Volumes) && a.to != nil {
 		req.ReadyTimeout = 0
-		return m.Move(ctx, req)
+		if err := m.Move(ctx, req); err != nil {
+			return fmt.Errorf("a volume has moved to %s and does not move back, so the undo must finish the move: %w", a.To, err)
+		}
+		return nil
 	}
 	err = a.abandon(ctx)
 	if errors.Is(err, ErrCopyLeft) {
-		if err := a.forget(ctx, a, a.from); err != nil {
-			return err
-		}
+		return cmp.Or(a.forget(ctx), err)
 	}
 	return err
 }
@@ -176,19 +184,5 @@ func (a *attempt) begin(ctx context.Context) error {
 			a.Ready++
 		}
 	}
-	return a.save(ctx, a, a.from)
-}
-
-// restoreAll makes every volume exist, and returns those that have not left the old Node.
-func (a *attempt) restoreAll(ctx context.Context) (unmoved []*corev1.PersistentVolume, err error) {
-	for _, saved := range a.intent.Volumes {
-		pv, err := a.restore(ctx, saved)
-		if err != nil {
-			return nil, err
-		}
-		if !hasLeft(pv, a.from) {
-			unmoved = append(unmoved, saved)
-		}
-	}
-	return unmoved, nil
+	return a.save(ctx, a.intent)
 }

@@ -227,3 +227,18 @@ func TestUndoNeverPointsBackAtAStaleOriginal(t *testing.T) {
 		w.wantWords(w.volume("data").Spec.NodeAffinity, "w2")
 	})
 }
+
+func TestUndoThatHasLostTheLockKeepsTheRecord(t *testing.T) {
+	simulate(t, "", func(w *world) {
+		w.addApp("pg", "data")
+		ctx, cancel := context.WithCancel(w.Context())
+		defer cancel()
+		w.whenMissing(cancel)
+		request := w.request(w.wantPlan("[data]>w2").Groups[0])
+		w.wantWords(move.New(w.client).Move(ctx, request), "context canceled")
+
+		request.Guard = func(context.Context) error { return errors.New("lost the lock") }
+		w.wantWords(move.New(w.client).Undo(w.Context(), request), "lost the lock")
+		w.wantWords(w.Host("w1").Node().Annotations, "kube-noderemove/move-")
+	})
+}

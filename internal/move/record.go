@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
@@ -29,6 +28,8 @@ type intent struct {
 	// Volumes are what to create if a PersistentVolume is missing: the original until the moved one
 	// exists, and then that one. They have the user's reclaim policy.
 	Volumes []*corev1.PersistentVolume `json:"volumes"`
+	// Switched names the volumes that a run may have created for the new Node, where pods may have written since.
+	Switched []string `json:"switched,omitempty"`
 }
 
 func recordName(firstVolume string) string {
@@ -70,23 +71,25 @@ func Unfinished(node *corev1.Node) (groups [][]Volume, err error) {
 	return groups, err
 }
 
-func (r intent) save(ctx context.Context, client kubernetes.Interface, node *corev1.Node) error {
+func (a *attempt) save(ctx context.Context, r intent) error {
 	stored, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return r.store(ctx, client, node, new(string(stored)))
+	return a.store(ctx, new(string(stored)))
 }
 
-func (r intent) forget(ctx context.Context, client kubernetes.Interface, node *corev1.Node) error {
-	return r.store(ctx, client, node, nil)
-}
+func (a *attempt) forget(ctx context.Context) error { return a.store(ctx, nil) }
 
-func (r intent) store(ctx context.Context, client kubernetes.Interface, node *corev1.Node, value *string) error {
-	patch := annotationPatch(node.UID, map[string]*string{recordName(r.Volumes[0].Name): value})
+// store needs the lock, since the run that has taken it over depends on the record.
+func (a *attempt) store(ctx context.Context, value *string) error {
+	if err := a.Guard(ctx); err != nil {
+		return err
+	}
+	patch := annotationPatch(a.from.UID, map[string]*string{recordName(a.intent.Volumes[0].Name): value})
 	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
 	return kube.Retry(ctx, func(ctx context.Context) error {
-		_, err := client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, options)
+		_, err := a.CoreV1().Nodes().Patch(ctx, a.from.Name, types.MergePatchType, patch, options)
 		return err
 	})
 }

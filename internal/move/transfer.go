@@ -116,12 +116,18 @@ func (a *attempt) onCopy(ctx context.Context, pv *corev1.PersistentVolume, funct
 	return to.do(ctx, function)
 }
 
-func (a *attempt) prepare(ctx context.Context, saved *corev1.PersistentVolume) (c *copier, err error) {
+func (a *attempt) copier(ctx context.Context, saved *corev1.PersistentVolume) (c *copier, err error) {
 	c = &copier{settle: settleTime, equal: map[string][2]uint64{}, progress: func(s string) { a.Progress(claimOf(saved) + ": " + s) }}
 	if c.from, err = a.directory(ctx, a.from.Name, saved); err != nil {
 		return nil, err
 	}
-	if c.to, err = a.directory(ctx, a.To, saved); err != nil {
+	c.to, err = a.directory(ctx, a.To, saved)
+	return c, err
+}
+
+func (a *attempt) prepare(ctx context.Context, saved *corev1.PersistentVolume) (*copier, error) {
+	c, err := a.copier(ctx, saved)
+	if err != nil {
 		return nil, err
 	}
 	if _, err := a.hold(ctx, saved); err != nil {
@@ -139,6 +145,8 @@ func (a *attempt) placedUsers(ctx context.Context, volumes ...*corev1.Persistent
 	return slices.DeleteFunc(users, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }), err
 }
 
+func (a *attempt) isElsewhere(pod *corev1.Pod) bool { return pod.Spec.NodeName != a.from.Name }
+
 func (a *attempt) stopUsers(ctx context.Context, volumes []*corev1.PersistentVolume) error {
 	if err := a.checkNewNode(ctx); err != nil {
 		return err
@@ -147,7 +155,7 @@ func (a *attempt) stopUsers(ctx context.Context, volumes []*corev1.PersistentVol
 	if err != nil || len(users) == 0 {
 		return err
 	}
-	if i := slices.IndexFunc(users, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != a.from.Name }); i >= 0 {
+	if i := slices.IndexFunc(users, a.isElsewhere); i >= 0 {
 		return fmt.Errorf("the pod %s uses the volume on %s, which has other files; delete that pod",
 			nameOf(users[i]), users[i].Spec.NodeName)
 	}
@@ -171,6 +179,10 @@ func (a *attempt) repoint(ctx context.Context, saved *corev1.PersistentVolume, c
 			return err
 		}
 		if err := cmp.Or(a.checkUnused(ctx, saved), c.checkUnchanged(ctx), a.Guard(ctx)); err != nil {
+			return err
+		}
+		a.Switched = append(a.Switched, saved.Name)
+		if err := cmp.Or(a.save(ctx, a.intent), a.Guard(ctx)); err != nil {
 			return err
 		}
 		if pv, err := a.create(ctx, moved); err != nil || hasLeft(pv, a.from) {
