@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
@@ -91,18 +89,8 @@ func (v *survey) login(ctx context.Context, node string) (executor.Executor, err
 
 // planMoves decides for all the targets together, because their volumes compete for room.
 func (v *survey) planMoves(ctx context.Context, refusals *problems) {
-	planner := &move.Planner{
-		Client: v.session.Client, Login: v.login, Nodes: map[string]*corev1.Node{}, Leaving: sets.New[string](),
-		To: v.cfg.Selector(option.MoveVolumesTo), Skip: v.cfg.Selector(option.DrainSkipSelector),
-	}
-	for _, m := range v.facts.Machines {
-		if m.Node != nil {
-			planner.Nodes[m.Node.Name] = m.Node
-			if m.IsTarget {
-				planner.Leaving.Insert(m.Node.Name)
-			}
-		}
-	}
+	planner := move.NewPlanner(v.session.Client, v.login, v.facts.Machines)
+	planner.To, planner.Skip = v.cfg.Selector(option.MoveVolumesTo), v.cfg.Selector(option.DrainSkipSelector)
 	turn := make(chan struct{}, 1)
 	for _, t := range slices.SortedFunc(slices.Values(v.targets), func(a, b *target) int { return cmp.Compare(a.name, b.name) }) {
 		for _, step := range t.steps() {
@@ -125,15 +113,7 @@ func (s *moveStep) decide() (Status, string) {
 	case s.plan == nil:
 		return StatusPending, ""
 	case len(s.plan.Groups) > 0:
-		var volumes []string
-		for _, v := range slices.Concat(s.plan.Groups...) {
-			size := "copied already"
-			if v.Files > 0 {
-				size = move.Size(v.Bytes)
-			}
-			volumes = append(volumes, fmt.Sprintf("%s (%s) to %s:%s", v.Claim, size, v.To, v.Path))
-		}
-		return StatusPending, strings.Join(volumes, "; ")
+		return StatusPending, s.plan.String()
 	case len(s.plan.Moved) > 0:
 		return StatusAlreadyDone, "by an earlier run"
 	}
@@ -190,23 +170,18 @@ func (s *moveStep) act(ctx context.Context) (string, error) {
 	case <-ctx.Done():
 		return "", context.Cause(ctx)
 	}
-	moved := 0
+	before := len(s.plan.Moved)
 	for _, group := range s.plan.Groups {
 		if err := s.node.Refresh(ctx); err != nil {
 			return "", err
 		}
 		err := withoutPanic(func() error { return s.mover.Move(ctx, s.request(group)) })
 		// A move that has failed may still have moved its volumes.
-		arrived, readErr := move.Arrived(ctx, s.session.Client, group)
-		s.plan.Moved, moved = append(s.plan.Moved, arrived...), moved+len(arrived)
-		if err := cmp.Or(err, readErr); err != nil {
+		if err := cmp.Or(err, s.plan.ReadBack(ctx, s.session.Client, group)); err != nil {
 			return "", err
 		}
-		if len(arrived) < len(group) {
-			return "", fmt.Errorf("the mover reported success, but %s is not bound on %s", group[0].Claim, group[0].To)
-		}
 	}
-	return text.Count(moved, "volume") + " moved", nil
+	return text.Count(len(s.plan.Moved)-before, "volume") + " moved", nil
 }
 
 func (s *moveStep) summarize(out *summary) {

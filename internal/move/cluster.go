@@ -1,7 +1,6 @@
 package move
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -27,25 +26,6 @@ func Rights() (rights []kube.Right) {
 	}
 	return append(rights,
 		kube.Right{Verb: "get", Resource: "persistentvolumeclaims"}, kube.Right{Verb: "patch", Resource: "persistentvolumeclaims"})
-}
-
-// Arrived returns those of the volumes that are bound on their new Node, and not on their old one.
-func Arrived(ctx context.Context, client kubernetes.Interface, volumes []Volume) (arrived []Volume, err error) {
-	from, fromErr := find(ctx, client.CoreV1().Nodes().Get, volumes[0].From)
-	to, toErr := find(ctx, client.CoreV1().Nodes().Get, volumes[0].To)
-	if from == nil || to == nil {
-		return nil, cmp.Or(fromErr, toErr)
-	}
-	for _, v := range volumes {
-		pv, err := cluster{client}.volume(ctx, v.Name)
-		if err != nil {
-			return arrived, err
-		}
-		if pv != nil && pv.Status.Phase == corev1.VolumeBound && claimOf(pv) == v.Claim && admits(pv, to) && !admits(pv, from) {
-			arrived = append(arrived, v)
-		}
-	}
-	return arrived, nil
 }
 
 // cluster has the requests of a move. Each can be repeated.
@@ -115,8 +95,9 @@ func claimsOf(pod *corev1.Pod) (claims []string) {
 	return claims
 }
 
-func uses(pod *corev1.Pod, pv *corev1.PersistentVolume) bool {
-	return slices.Contains(claimsOf(pod), claimOf(pv))
+// uses reports whether the pod uses any of the volumes.
+func uses(pod *corev1.Pod, volumes ...*corev1.PersistentVolume) bool {
+	return slices.ContainsFunc(volumes, func(pv *corev1.PersistentVolume) bool { return slices.Contains(claimsOf(pod), claimOf(pv)) })
 }
 
 // bypassesClaim reports whether a pod mounts the volume's files as a hostPath, and so would not follow them.
@@ -129,9 +110,7 @@ func bypassesClaim(pod *corev1.Pod, pv *corev1.PersistentVolume) bool {
 // users returns the pods that use any of the volumes, which are of one namespace.
 func (c cluster) users(ctx context.Context, volumes []*corev1.PersistentVolume) ([]*corev1.Pod, error) {
 	pods, err := c.pods(ctx, volumes[0].Spec.ClaimRef.Namespace, metav1.ListOptions{})
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return !slices.ContainsFunc(volumes, func(pv *corev1.PersistentVolume) bool { return uses(pod, pv) })
-	}), err
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !uses(pod, volumes...) }), err
 }
 
 // edit changes the volume as it is now, if it exists and change returns true.

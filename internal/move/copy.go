@@ -151,7 +151,6 @@ func (c *copier) send(ctx context.Context, original listing, paths []string) err
 		size += original[path].stored + headerSize
 	}
 	meter := startMeter(c.progress, "copying", size)
-	defer meter.stop()
 	reader, writer := io.Pipe()
 	group, ctx := errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, func() { _ = reader.Close() })
@@ -186,7 +185,6 @@ func (c *copier) compare(ctx context.Context, original listing, sent []string) (
 		}
 	}
 	meter := startMeter(c.progress, "comparing", size)
-	defer meter.stop()
 	var want, got map[string]string
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {

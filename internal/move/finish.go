@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kubectl/pkg/util/podutils"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
@@ -117,11 +118,7 @@ func (a *attempt) abandon(ctx context.Context) error {
 
 func isUp(node *corev1.Node) bool { return kube.Readiness(node).Status == corev1.ConditionTrue }
 
-func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
+func isReady(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && podutils.IsPodReady(pod) }
 
 func whyNotReady(pod *corev1.Pod) string {
 	for _, container := range pod.Status.ContainerStatuses {

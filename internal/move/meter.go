@@ -2,41 +2,31 @@ package move
 
 import (
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 )
 
 const reportEvery = 5 * time.Second
 
-// meter reports bytes, rate and time left until it is stopped.
+// meter reports bytes, rate and time left as the work advances.
 type meter struct {
-	done atomic.Int64
-	stop func()
+	report          func(string)
+	activity        string
+	done, total     int64
+	start, reported time.Time
 }
 
 func startMeter(report func(string), activity string, total int64) *meter {
-	m, start, stopped := &meter{}, time.Now(), make(chan struct{})
-	report(activity + " " + Size(total))
-	var reporter sync.WaitGroup
-	reporter.Go(func() {
-		for {
-			select {
-			case <-stopped:
-				return
-			case <-time.After(reportEvery):
-				report(activity + " " + describeProgress(m.done.Load(), total, time.Since(start)))
-			}
-		}
-	})
-	m.stop = func() {
-		close(stopped)
-		reporter.Wait()
-	}
-	return m
+	report(activity + " " + formatSize(total))
+	return &meter{report: report, activity: activity, total: total, start: time.Now(), reported: time.Now()}
 }
 
-func (m *meter) add(bytes int64) { m.done.Add(bytes) }
+func (m *meter) add(bytes int64) {
+	m.done += bytes
+	if time.Since(m.reported) >= reportEvery {
+		m.report(m.activity + " " + describeProgress(m.done, m.total, time.Since(m.start)))
+		m.reported = time.Now()
+	}
+}
 
 func (m *meter) Write(p []byte) (int, error) {
 	m.add(int64(len(p)))
@@ -45,16 +35,16 @@ func (m *meter) Write(p []byte) (int, error) {
 
 func describeProgress(done, total int64, spent time.Duration) string {
 	if done == 0 {
-		return Size(total)
+		return formatSize(total)
 	}
 	total = max(total, done) // files may have grown
 	rate := float64(done) / spent.Seconds()
 	left := time.Duration(float64(total-done)/rate) * time.Second
-	return fmt.Sprintf("%s of %s, %s/s, %s left", Size(done), Size(total), Size(int64(rate)), left)
+	return fmt.Sprintf("%s of %s, %s/s, %s left", formatSize(done), formatSize(total), formatSize(int64(rate)), left)
 }
 
-// Size is like "1.5 GiB".
-func Size(bytes int64) string {
+// formatSize is like "1.5 GiB".
+func formatSize(bytes int64) string {
 	size, unit := float64(bytes), ""
 	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
 		if size >= 1024 {

@@ -300,7 +300,8 @@ func checkRoom(found inspection, needed usage) error {
 	}
 	switch {
 	case needed.bytes > free.bytes:
-		return fmt.Errorf("too little room: %s is needed, and %s is free%s", Size(needed.bytes), Size(max(free.bytes, 0)), note)
+		const message = "too little room: %s is needed, and %s is free%s"
+		return fmt.Errorf(message, formatSize(needed.bytes), formatSize(max(free.bytes, 0)), note)
 	case needed.inodes > free.inodes && found.total.inodes > 0: // some file systems have no limit
 		return fmt.Errorf("too little room: %d inodes are needed, and %d are free%s", needed.inodes, max(free.inodes, 0), note)
 	}

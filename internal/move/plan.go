@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
 // Planner decides where the volumes of a run's targets go. It changes nothing. Use one for all the
@@ -37,14 +39,16 @@ type Planner struct {
 	podLists map[[3]string][]*corev1.Pod
 }
 
-// Plan is what becomes of one Node's volumes.
-type Plan struct {
-	// Groups move one after the other. The volumes of a group have pods in common.
-	Groups [][]Volume
-	// Moved are the volumes whose move an earlier run has finished.
-	Moved []Volume
-	// Outcomes has, by a volume's name, nil if it moves, and otherwise the reason why it cannot.
-	Outcomes map[string]error
+// NewPlanner lets volumes go to the Node of any machine that is not a target.
+func NewPlanner(client kubernetes.Interface, login Login, machines topology.Machines) *Planner {
+	p := &Planner{Client: client, Login: login, Nodes: map[string]*corev1.Node{}, Leaving: sets.New[string]()}
+	for _, m := range machines.Where(func(m *topology.Machine) bool { return m.Node != nil }) {
+		p.Nodes[m.Node.Name] = m.Node
+		if m.IsTarget {
+			p.Leaving.Insert(m.Node.Name)
+		}
+	}
+	return p
 }
 
 // group is volumes that must be on one Node.
@@ -202,7 +206,7 @@ func (p *Planner) join(ctx context.Context, groups []*group, from *corev1.Node, 
 	}
 	slices.SortFunc(joined.volumes, func(a, b *corev1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
 	for _, pod := range pods {
-		if !slices.ContainsFunc(joined.volumes, func(pv *corev1.PersistentVolume) bool { return uses(pod, pv) }) {
+		if !uses(pod, joined.volumes...) {
 			continue
 		}
 		if isEphemeral(pod, pv) { // Its data is meant to end with the pod.

@@ -29,21 +29,13 @@ func (a *attempt) transfer(ctx context.Context) error {
 		}
 		copiers = append(copiers, c)
 	}
-	each := func(do func(*copier, context.Context) error) func(context.Context) error {
-		return func(ctx context.Context) error {
-			for _, c := range copiers {
-				if err := do(c, ctx); err != nil {
-					return err
-				}
-			}
-			return nil
-		}
-	}
 	// Much changes during a long pass, so another one shortens the pause.
 	for range 3 {
 		start := time.Now()
-		if err := each((*copier).copyLive)(ctx); err != nil {
-			return err
+		for _, c := range copiers {
+			if err := c.copyLive(ctx); err != nil {
+				return err
+			}
 		}
 		if time.Since(start) < time.Minute {
 			break
@@ -52,8 +44,10 @@ func (a *attempt) transfer(ctx context.Context) error {
 	if err := a.stopUsers(ctx, volumes); err != nil {
 		return err
 	}
-	if err := each((*copier).copyLast)(ctx); err != nil {
-		return err
+	for _, c := range copiers {
+		if err := c.copyLast(ctx); err != nil {
+			return err
+		}
 	}
 	a.Progress("pointing the volumes at " + a.To)
 	for i, saved := range volumes {
