@@ -16,10 +16,7 @@ import (
 // apiServerStep hands over a control plane's virtual addresses, and stops its API server gracefully.
 type apiServerStep struct {
 	baseStep
-	// isStopped is set from just before the server is stopped until it is started again.
-	isStopped bool
-	// restart has the shell commands that would offer the virtual addresses again.
-	restart []string
+	server handover.APIServer
 }
 
 // isAnnounced reports whether the target is an endpoint of the Service kubernetes.
@@ -55,60 +52,23 @@ func (s *apiServerStep) guard(ctx context.Context) error {
 }
 
 func (s *apiServerStep) act(ctx context.Context) (string, error) {
-	server, err := s.handover().APIServer(ctx)
-	if err != nil {
-		return "", err
-	}
-	if err := s.releaseAddresses(ctx, server); err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-		defer cancel()
-		return "", errors.Join(err, s.start(ctx, server))
-	}
-	s.isStopped = true
-	err = server.Stop(ctx)
-	// A kubelet that is stuck must not keep the host in the cluster: the reset stops the server in any case.
-	if errors.Is(err, ErrGaveUp) {
-		const message = "its API server did not leave the Service kubernetes, so clients may see requests fail: %v"
-		s.warn(finding.New("api-server-not-stopped", message, err))
-		return "it did not stop in time", nil
-	}
-	return "", err
-}
-
-func (s *apiServerStep) releaseAddresses(ctx context.Context, server handover.APIServer) error {
-	for _, endpoint := range s.remaining.VirtualEndpoints(server.Machine) {
-		restart, err := server.Release(ctx, endpoint)
-		s.restart = append(s.restart, restart...)
-		if err != nil {
-			return err
-		}
-	}
-	if len(s.restart) == 0 {
-		return nil
-	}
-	return cmp.Or(s.guardService(ctx), s.node.Refresh(ctx)) // that took time, in which another server may have failed
-}
-
-func (s *apiServerStep) start(ctx context.Context, server handover.APIServer) error {
-	err := server.Start(ctx)
-	if err == nil {
-		s.isStopped, s.restart = false, nil
-	}
-	return err
+	guard := func(ctx context.Context) error { return cmp.Or(s.guardService(ctx), s.node.Refresh(ctx)) }
+	return s.server.Stop(ctx, s.handover(), s.remaining, guard)
 }
 
 func (s *apiServerStep) summarize(out *summary) {
+	stopped, restart := s.server.MayBeStopped, s.server.Restart
 	out.say(s.holds(), "its API server is stopped")
-	out.say(s.isStopped && s.is(StatusFailed), "its API server may be stopped")
+	out.say(stopped && s.is(StatusFailed), "its API server may be stopped")
 	switch host := s.machine.Host; {
-	case s.did(wipesHost) && kubeadm.LeftAfterReset(s.name, s.restart) != "":
-		out.leave("%s", kubeadm.LeftAfterReset(s.name, s.restart))
-	case !s.isStopped && len(s.restart) > 0:
+	case s.did(wipesHost) && kubeadm.LeftAfterReset(s.name, restart) != "":
+		out.leave("%s", kubeadm.LeftAfterReset(s.name, restart))
+	case !stopped && len(restart) > 0:
 		out.leave("%s no longer has the API server's virtual address. To restore it, run on that host: %s",
-			s.name, strings.Join(s.restart, " && "))
-	case host != nil && (s.isStopped || host.APIServerStopped) && !s.isUndone() && s.checkCanUndo() == nil:
+			s.name, strings.Join(restart, " && "))
+	case host != nil && (stopped || host.APIServerStopped) && !s.isUndone() && s.checkCanUndo() == nil:
 		out.leave("The API server of %s is stopped. To start it again instead of finishing the removal, run on that host: %s",
-			s.name, strings.Join(append([]string{host.StartByHand()}, s.restart...), " && "))
+			s.name, strings.Join(append([]string{host.StartByHand()}, restart...), " && "))
 	}
 }
 
@@ -140,12 +100,5 @@ func (s *apiServerStep) undo(ctx context.Context) (string, error) {
 	if s.machine.Host == nil {
 		return "", errors.New("an earlier run has stopped its API server, and this one does not log in to the host")
 	}
-	server, err := s.handover().APIServer(ctx)
-	if err != nil {
-		return "", err
-	}
-	if err := s.start(ctx, server); err != nil {
-		return "", err
-	}
-	return "it is ready again", server.AwaitReady(ctx)
+	return "it is ready again", s.server.Start(ctx, s.handover())
 }

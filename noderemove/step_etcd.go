@@ -27,19 +27,10 @@ type etcdStep struct {
 func (s *etcdStep) applies() bool { return s.machine.Has(topology.Etcd) }
 
 func (s *etcdStep) decide() (Status, string) {
-	var actions []string
-	for _, c := range s.facts.Etcd {
-		switch m, found := s.machine.Members[c.Name]; {
-		case found && m.Leader:
-			actions = append(actions, "transfer leadership, remove member "+m.String())
-		case found:
-			actions = append(actions, "remove member "+m.String())
-		}
+	if work := s.handover().DescribeLeaving(); work != "" {
+		return StatusPending, work
 	}
-	if len(actions) == 0 {
-		return StatusAlreadyDone, "it is not a member"
-	}
-	return StatusPending, strings.Join(actions, "; ")
+	return StatusAlreadyDone, "it is not a member"
 }
 
 func (s *etcdStep) check(out *verdict) {
@@ -54,7 +45,7 @@ func (s *etcdStep) check(out *verdict) {
 }
 
 func (s *etcdStep) act(ctx context.Context) (_ string, err error) {
-	if s.references, err = s.editor().CorrectEtcdManifests(ctx); err != nil {
+	if err := s.editor().CorrectEtcdManifests(ctx); err != nil {
 		return "", err
 	}
 	s.mayHaveLeft, err = s.handover().LeaveEtcd(ctx, s.run.checkLock)

@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
-	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/remaining"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
 // Reference is a setting that points at a target.
@@ -23,7 +20,8 @@ type correctingStep struct {
 }
 
 func (s *correctingStep) editor() remaining.Editor {
-	return remaining.Editor{Cluster: s.remaining, Target: s.machine, Guard: s.run.checkLock, Progress: s.progress}
+	note := func(r Reference) { s.references = append(s.references, r) }
+	return remaining.Editor{Cluster: s.remaining, Target: s.machine, Guard: s.run.checkLock, Progress: s.progress, Note: note}
 }
 
 func (s *correctingStep) summarize(out *summary) {
@@ -53,37 +51,21 @@ func (s *redirectStep) act(ctx context.Context) (string, error) {
 		return "", err
 	}
 	s.findDependents(ctx)
-	references, successor, err := s.editor().Redirect(ctx)
-	s.references = references
-	return text.Count(len(references), "setting") + " now point to " + successor, err
+	return s.editor().Redirect(ctx)
 }
 
 // referencesStep finds what still points at the target, corrects what it may, and reports the rest.
 type referencesStep struct{ correctingStep }
 
-func referenceRights(v *survey) (rights []kube.Right) {
-	for _, s := range remaining.AlwaysCorrected {
-		if v.facts.Targets.Any((*topology.Machine).IsControlPlaneOrEtcd) {
-			rights = append(rights, kube.Right{Verb: "update", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
-		}
-	}
-	return rights
-}
+func referenceRights(v *survey) []kube.Right { return v.remaining.Rights() }
 
 func (s *referencesStep) applies() bool { return s.machine.IsControlPlaneOrEtcd() }
 
 func (s *referencesStep) decide() (Status, string) {
-	switch m := s.machine; {
-	case s.cfg.On(option.UpdateSurvivors):
-		return StatusPending, "correct the ConfigMaps and the remaining hosts" + s.remaining.DescribeRestarts(m)
-	case m.Node != nil || len(m.Members) > 0 || countCorrected(s.remaining.References(m, false)) > 0:
-		return StatusPending, "correct the ConfigMaps, report the rest"
+	if work := s.remaining.DescribeCorrections(s.machine); work != "" {
+		return StatusPending, work
 	}
 	return StatusAlreadyDone, ""
-}
-
-func countCorrected(references []Reference) int {
-	return len(slices.DeleteFunc(slices.Clone(references), func(r Reference) bool { return !r.Corrected }))
 }
 
 func (s *referencesStep) show(out *Target) {
@@ -92,10 +74,10 @@ func (s *referencesStep) show(out *Target) {
 	}
 }
 
-func (s *referencesStep) act(ctx context.Context) (_ string, err error) {
-	s.references, err = s.editor().CorrectAll(ctx)
-	corrected := countCorrected(s.references)
-	return fmt.Sprintf("%d corrected, %d left", corrected, len(s.references)-corrected), err
+func (s *referencesStep) act(ctx context.Context) (string, error) {
+	err := s.editor().CorrectAll(ctx)
+	left := slices.DeleteFunc(slices.Clone(s.references), func(r Reference) bool { return r.Corrected })
+	return fmt.Sprintf("%d corrected, %d left", len(s.references)-len(left), len(left)), err
 }
 
 func (s *referencesStep) summarize(out *summary) {

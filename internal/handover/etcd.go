@@ -3,6 +3,7 @@ package handover
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
@@ -61,6 +62,20 @@ func (t Target) repeat(ctx context.Context, try func(context.Context) error) err
 		}
 		return err
 	})
+}
+
+// DescribeLeaving says what LeaveEtcd would do, or returns "" if the target is not a member.
+func (t Target) DescribeLeaving() string {
+	var actions []string
+	for _, c := range t.Facts.Etcd {
+		switch m, found := t.Machine.Members[c.Name]; {
+		case found && m.Leader:
+			actions = append(actions, "transfer leadership, remove member "+m.String())
+		case found:
+			actions = append(actions, "remove member "+m.String())
+		}
+	}
+	return strings.Join(actions, "; ")
 }
 
 // LeaveEtcd looks, takes one action, and looks again, until the member lists are without the target. What an action

@@ -28,40 +28,38 @@ const (
 
 var errNamedAgain = errors.New("it refers to the target again, although it was corrected")
 
-// Editor removes the addresses of one target from the remaining cluster. Its methods return the
-// references that they have dealt with, also with an error.
+// Editor removes the addresses of one target from the remaining cluster.
 type Editor struct {
 	*Cluster
 	Target   *topology.Machine
 	Progress func(format string, args ...any)
 	// Guard is called just before each edit of a host.
 	Guard func(context.Context) error
+	// Note gets each reference that has been dealt with, whether or not it was corrected.
+	Note func(Reference)
 }
 
-// Redirect points the nodes that depend on the target at the successor, whose host:port it returns.
-func (ed Editor) Redirect(ctx context.Context) (refs []Reference, successor string, err error) {
+// Redirect points the nodes that depend on the target at the successor, and says what came of it.
+func (ed Editor) Redirect(ctx context.Context) (string, error) {
 	edits := ed.redirects(ed.Target)
 	for i, e := range edits {
 		// All the targets go at once, so that no file is left naming only another of them.
 		gone := ed.gone(e.host, ed.leaving.Where((*topology.Machine).IsControlPlane)...)
 		edits[i].change = redirect(e.File, gone, ed.successor)
 	}
-	refs, err = ed.apply(ctx, edits)
-	return refs, ed.successor, err
+	return text.Count(len(edits), "setting") + " now point to " + ed.successor, ed.apply(ctx, edits)
 }
 
 // CorrectEtcdManifests comes before the member leaves. An edit restarts another host's etcd, which three
 // members tolerate and the two that remain would not. A member with data ignores the setting.
-func (ed Editor) CorrectEtcdManifests(ctx context.Context) ([]Reference, error) {
-	isOther := func(e edit) bool { return e.Kind != kubeadm.EtcdManifest || !ed.corrects(e) }
-	return ed.apply(ctx, slices.DeleteFunc(ed.editsFor(ed.Target), isOther))
+func (ed Editor) CorrectEtcdManifests(ctx context.Context) error {
+	return ed.applyWhere(ctx, func(e edit) bool { return e.Kind == kubeadm.EtcdManifest && ed.corrects(e) })
 }
 
 // CorrectAll corrects what it may in the cluster, and then on the hosts as they are now.
-func (ed Editor) CorrectAll(ctx context.Context) ([]Reference, error) {
-	inCluster, err := ed.apply(ctx, slices.DeleteFunc(ed.editsFor(ed.Target), func(e edit) bool { return e.host != nil }))
-	if err != nil {
-		return inCluster, err
+func (ed Editor) CorrectAll(ctx context.Context) error {
+	if err := ed.applyWhere(ctx, func(e edit) bool { return e.host == nil }); err != nil {
+		return err
 	}
 	chosen := ed.session.HostsToRead(ed.facts, topology.Machines{ed.Target})
 	hosts := ed.hosts.Where(func(m *topology.Machine) bool { return chosen.Any(m.Is) || m.IsTarget && wasRead(m) })
@@ -73,8 +71,7 @@ func (ed Editor) CorrectAll(ctx context.Context) ([]Reference, error) {
 		unread.Host = nil
 		ed.remember(&unread)
 	}
-	onHosts, err := ed.apply(ctx, slices.DeleteFunc(ed.editsFor(ed.Target), func(e edit) bool { return e.host == nil }))
-	return append(inCluster, onHosts...), cmp.Or(err, ctx.Err())
+	return cmp.Or(ed.applyWhere(ctx, func(e edit) bool { return e.host != nil }), ctx.Err())
 }
 
 // LeftToSearch asks a person to search the hosts that could not be read, or returns "".
@@ -89,7 +86,11 @@ func (ed Editor) LeftToSearch() string {
 		text.Some(text.Strings(unread), 10), text.Some(ed.gone(nil, ed.Target), 3), kubeadm.Places)
 }
 
-func (ed Editor) apply(ctx context.Context, edits []edit) (refs []Reference, err error) {
+func (ed Editor) applyWhere(ctx context.Context, keep func(edit) bool) error {
+	return ed.apply(ctx, slices.DeleteFunc(ed.editsFor(ed.Target), func(e edit) bool { return !keep(e) }))
+}
+
+func (ed Editor) apply(ctx context.Context, edits []edit) (err error) {
 	for _, e := range edits {
 		corrected := false
 		switch {
@@ -102,12 +103,12 @@ func (ed Editor) apply(ctx context.Context, edits []edit) (refs []Reference, err
 		default:
 			corrected, err = ed.correctFile(ctx, e)
 		}
-		refs = append(refs, e.reference(ed.Target.Name, corrected))
+		ed.Note(e.reference(ed.Target.Name, corrected))
 		if err != nil {
-			return refs, fmt.Errorf("%s: %w", e, err)
+			return fmt.Errorf("%s: %w", e, err)
 		}
 	}
-	return refs, nil
+	return nil
 }
 
 // correctFile waits until the host is healthy with the new file, and puts the old one back if it is

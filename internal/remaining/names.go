@@ -68,7 +68,7 @@ func (c *Cluster) resolutions(name string, on *topology.Machine) (all [][]string
 }
 
 // addressesOf includes a target's addresses that its Node does not report, since nothing hands them over.
-func (c *Cluster) addressesOf(targets topology.Machines) (all address.Set) {
+func addressesOf(targets topology.Machines) (all address.Set) {
 	for _, t := range targets {
 		all = all.With(t.Own...).With(t.Unreported...)
 	}
@@ -78,7 +78,7 @@ func (c *Cluster) addressesOf(targets topology.Machines) (all address.Set) {
 // gone are the addresses of these targets, and the names that lead to them and to no host that
 // remains. Names are judged as one host resolves them, or as any host does if on is nil.
 func (c *Cluster) gone(on *topology.Machine, targets ...*topology.Machine) address.Set {
-	gone, ofAll := c.addressesOf(targets), c.addressesOf(c.leaving)
+	gone, ofAll := addressesOf(targets), addressesOf(c.leaving)
 	for name := range c.dns {
 		if slices.ContainsFunc(c.resolutions(name, on), func(ips []string) bool { return gone.HasAny(ips...) && ofAll.HasAll(ips...) }) {
 			gone = gone.With(name)

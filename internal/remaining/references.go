@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
@@ -72,8 +73,19 @@ func (c *Cluster) names(s *setting, targets ...*topology.Machine) bool {
 	return mentions(s.File, c.gone(s.host, targets...))
 }
 
-// AlwaysCorrected are corrected in every run, because no node can join while they are wrong.
-var AlwaysCorrected = []clusterfacts.Setting{clusterfacts.ClusterInfo, clusterfacts.KubeadmConfig}
+// alwaysCorrected are corrected in every run, because no node can join while they are wrong.
+var alwaysCorrected = []clusterfacts.Setting{clusterfacts.ClusterInfo, clusterfacts.KubeadmConfig}
+
+// Rights are the permissions that those corrections need.
+func (c *Cluster) Rights() (rights []kube.Right) {
+	if len(c.leaving) == 0 {
+		return nil
+	}
+	for _, s := range alwaysCorrected {
+		rights = append(rights, kube.Right{Verb: "update", Resource: "configmaps", Namespace: s.Namespace, Name: s.Name})
+	}
+	return rights
+}
 
 // corrects says whether a run makes this edit itself.
 func (c *Cluster) corrects(e edit) bool {
@@ -83,7 +95,7 @@ func (c *Cluster) corrects(e edit) bool {
 	case e.byHand:
 		return false
 	case e.host == nil:
-		return slices.Contains(AlwaysCorrected, e.object)
+		return slices.Contains(alwaysCorrected, e.object)
 	case !c.editHosts || e.host.Host == nil:
 		return false
 	case e.Kind.StaticPod() != "":
@@ -125,10 +137,16 @@ func (c *Cluster) DescribeRedirect(t *topology.Machine) string {
 	return "point " + text.Count(len(edits), "setting") + " at another API server" + describeRestarts(edits)
 }
 
-// DescribeRestarts says what the other corrections would restart.
-func (c *Cluster) DescribeRestarts(t *topology.Machine) string {
-	isLeftOut := func(e edit) bool { return !c.corrects(e) || e.Kind == kubeadm.KubeletConfig } // the redirect names the kubelets
-	return describeRestarts(slices.DeleteFunc(c.editsFor(t), isLeftOut))
+// DescribeCorrections says what [Editor.CorrectAll] would do, or returns "" if an earlier run has done it.
+func (c *Cluster) DescribeCorrections(t *topology.Machine) string {
+	switch {
+	case c.editHosts:
+		isLeftOut := func(e edit) bool { return !c.corrects(e) || e.Kind == kubeadm.KubeletConfig } // the redirect names the kubelets
+		return "correct the ConfigMaps and the remaining hosts" + describeRestarts(slices.DeleteFunc(c.editsFor(t), isLeftOut))
+	case t.Node != nil || len(t.Members) > 0 || slices.ContainsFunc(c.editsFor(t), c.corrects):
+		return "correct the ConfigMaps, report the rest"
+	}
+	return ""
 }
 
 func describeRestarts(edits []edit) (description string) {

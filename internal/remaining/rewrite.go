@@ -32,7 +32,7 @@ func rewrite(file kubeadm.File, gone address.Set, successor string) (change, boo
 	case kubeadm.APIServerManifest, kubeadm.EtcdManifest, kubeadm.EtcdEnv, kubeadm.Addresses:
 		r.replace(lists[file.Kind], r.list)
 	case kubeadm.Nginx, kubeadm.HAProxy:
-		r.upstreams(upstreams[file.Kind])
+		r.upstreams(file)
 	case kubeadm.Config:
 		r.kubeadmConfig()
 	case kubeadm.Kubeconfig, kubeadm.ComponentKubeconfig, kubeadm.KubeletConfig:
@@ -50,12 +50,17 @@ func mentions(file kubeadm.File, gone address.Set) bool {
 
 // redirect is rewrite for a setting in which nothing usable would remain: successor replaces each removed host.
 func redirect(file kubeadm.File, gone address.Set, successor string) change {
-	r := rewriter{change: change{result: file.Content}, gone: gone, successor: successor}
-	if pattern := upstreams[file.Kind]; pattern != nil {
-		r.redirectUpstreams(pattern)
-	} else {
-		r.change, _ = rewrite(file, gone, successor)
+	if upstreams[file.Kind] == nil {
+		correction, _ := rewrite(file, gone, successor)
+		return correction
 	}
+	r := rewriter{change: change{result: file.Content}, gone: gone, successor: successor}
+	eachUpstream(file, func(server string, start, end int) {
+		if gone.Has(server) {
+			at := start + strings.LastIndex(r.result[start:end], server)
+			r.result = r.result[:at] + r.endpoint("the upstream server", server) + r.result[at+len(server):]
+		}
+	})
 	return r.change
 }
 
@@ -63,8 +68,7 @@ func redirect(file kubeadm.File, gone address.Set, successor string) change {
 func serversIn(file kubeadm.File) (servers []string) {
 	switch file.Kind {
 	case kubeadm.Nginx, kubeadm.HAProxy:
-		r := rewriter{change: change{result: file.Content}}
-		r.eachUpstream(upstreams[file.Kind], func(server string, _, _ int) { servers = append(servers, addressesIn(server)...) })
+		eachUpstream(file, func(server string, _, _ int) { servers = append(servers, addressesIn(server)...) })
 	case kubeadm.APIServerManifest:
 		for _, m := range lists[file.Kind].FindAllStringSubmatch(file.Content, -1) {
 			servers = append(servers, etcdURL.FindAllString(m[2], -1)...)
@@ -216,9 +220,9 @@ func (r *rewriter) endpoint(name, old string) string {
 	return successor
 }
 
-// eachUpstream goes backwards, so that visit may edit r.result from the server that it is given onwards.
-func (r *rewriter) eachUpstream(pattern *regexp.Regexp, visit func(server string, start, end int)) {
-	text := r.result
+// eachUpstream goes backwards, so that visit may edit the text from the server that it is given onwards.
+func eachUpstream(file kubeadm.File, visit func(server string, start, end int)) {
+	pattern, text := upstreams[file.Kind], file.Content
 	for _, m := range slices.Backward(pattern.FindAllStringSubmatchIndex(text, -1)) {
 		if !inComment(text, m[0]) {
 			visit(string(pattern.ExpandString(nil, "${value}${inline}", text, m)), m[0], m[1])
@@ -227,9 +231,9 @@ func (r *rewriter) eachUpstream(pattern *regexp.Regexp, visit func(server string
 }
 
 // upstreams judges the servers of each port apart: a proxy may have other pools than the API's.
-func (r *rewriter) upstreams(pattern *regexp.Regexp) {
-	before, byPort := r.result, map[string][]string{}
-	r.eachUpstream(pattern, func(server string, start, end int) {
+func (r *rewriter) upstreams(file kubeadm.File) {
+	byPort := map[string][]string{}
+	eachUpstream(file, func(server string, start, end int) {
 		_, port := address.Split(server)
 		byPort[port] = append(byPort[port], server)
 		if r.gone.Has(server) {
@@ -240,15 +244,6 @@ func (r *rewriter) upstreams(pattern *regexp.Regexp) {
 		r.without("the upstream servers", byPort[port])
 	}
 	if r.byHand {
-		r.result = before
+		r.result = file.Content
 	}
-}
-
-func (r *rewriter) redirectUpstreams(pattern *regexp.Regexp) {
-	r.eachUpstream(pattern, func(server string, start, end int) {
-		if r.gone.Has(server) {
-			at := start + strings.LastIndex(r.result[start:end], server)
-			r.result = r.result[:at] + r.endpoint("the upstream server", server) + r.result[at+len(server):]
-		}
-	})
 }

@@ -39,7 +39,7 @@ type search struct {
 
 // searchObjects can do without any list but that of the DaemonSets, since only they run on every node.
 func (c *Cluster) searchObjects(ctx context.Context) error {
-	s := &search{Cluster: c, gone: c.addressesOf(c.leaving), onNodes: sets.New[string]()}
+	s := &search{Cluster: c, gone: addressesOf(c.leaving), onNodes: sets.New[string]()}
 	client := c.session.Client
 	err := list(ctx, s, "DaemonSets", "daemonsets.apps", client.AppsV1().DaemonSets("").List)
 	if err != nil && !apierrors.IsForbidden(err) {
