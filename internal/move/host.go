@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,9 +34,12 @@ type directory struct {
 	live bool
 }
 
-// markerOf is the same in every run that moves this volume off this Node.
-func markerOf(pv *corev1.PersistentVolume, from *corev1.Node) string {
-	return fmt.Sprintf(".noderemove-move-%.8x", sha256.Sum256([]byte(pv.Name+"/"+string(from.UID))))
+// logInTo opens the directory that a volume has on a Node, in a move off the Node from.
+func logInTo(ctx context.Context, login Login, node string, pv *corev1.PersistentVolume, from *corev1.Node) (directory, error) {
+	host, err := login(ctx, node)
+	// The marker is the same in every run that moves this volume off this Node.
+	marker := fmt.Sprintf(".noderemove-move-%.8x", sha256.Sum256([]byte(pv.Name+"/"+string(from.UID))))
+	return directory{host: host, node: node, path: pathOf(pv), marker: marker}, err
 }
 
 // run calls a function of host.sh.
@@ -138,11 +142,7 @@ func (f *fields) Write(p []byte) (int, error) {
 	}
 }
 
+// listOf ends each path with a NUL.
 func listOf(paths []string) io.Reader {
-	var list bytes.Buffer
-	for _, path := range paths {
-		list.WriteString(path)
-		list.WriteByte(0)
-	}
-	return &list
+	return strings.NewReader(strings.Join(append(slices.Clip(paths), ""), "\x00"))
 }

@@ -273,11 +273,11 @@ func (p *Planner) examine(ctx context.Context, g *group) error {
 }
 
 func (p *Planner) inspect(ctx context.Context, g *group, node *corev1.Node, pv *corev1.PersistentVolume) (inspection, error) {
-	host, err := p.Login(ctx, node.Name)
+	dir, err := logInTo(ctx, p.Login, node.Name, pv, g.from)
 	if err != nil {
 		return inspection{}, fmt.Errorf("on %s: %w", node.Name, err)
 	}
-	return directory{host: host, node: node.Name, path: pathOf(pv), marker: markerOf(pv, g.from)}.inspect(ctx, node == g.from)
+	return dir.inspect(ctx, node == g.from)
 }
 
 func (p *Planner) checkVolume(ctx context.Context, g *group, pv *corev1.PersistentVolume) error {

@@ -96,14 +96,9 @@ func (a *attempt) isOriginal(pv, saved *corev1.PersistentVolume) bool {
 	return pathOf(pv) == pathOf(saved) && admits(pv, a.from) && (pv.Spec.ClaimRef == nil || claimOf(pv) == claimOf(saved))
 }
 
-func (a *attempt) directory(ctx context.Context, node string, pv *corev1.PersistentVolume) (directory, error) {
-	host, err := a.Login(ctx, node)
-	return directory{host: host, node: node, path: pathOf(pv), marker: markerOf(pv, a.from)}, err
-}
-
 // onCopy calls a function of host.sh on the new host.
 func (a *attempt) onCopy(ctx context.Context, pv *corev1.PersistentVolume, function string) error {
-	to, err := a.directory(ctx, a.To, pv)
+	to, err := logInTo(ctx, a.Login, a.To, pv, a.from)
 	if err := cmp.Or(err, a.Guard(ctx)); err != nil {
 		return err
 	}
@@ -112,10 +107,10 @@ func (a *attempt) onCopy(ctx context.Context, pv *corev1.PersistentVolume, funct
 
 func (a *attempt) copier(ctx context.Context, saved *corev1.PersistentVolume) (c *copier, err error) {
 	c = &copier{settle: settleTime, equal: map[string][2]uint64{}, progress: func(s string) { a.Progress(claimOf(saved) + ": " + s) }}
-	if c.from, err = a.directory(ctx, a.from.Name, saved); err != nil {
+	if c.from, err = logInTo(ctx, a.Login, a.from.Name, saved, a.from); err != nil {
 		return nil, err
 	}
-	c.to, err = a.directory(ctx, a.To, saved)
+	c.to, err = logInTo(ctx, a.Login, a.To, saved, a.from)
 	return c, err
 }
 
