@@ -3,13 +3,11 @@ package noderemove
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
@@ -43,12 +41,7 @@ type CustomStep struct {
 	_ [0]func() // fields may be added
 }
 
-const (
-	customStepTimeout = 30 * time.Minute
-	// callerGracePeriod is how long the caller's code runs before an event says so, and how long it may
-	// go on after its context has ended before the run leaves it behind.
-	callerGracePeriod = 5 * time.Second
-)
+const customStepTimeout = 30 * time.Minute
 
 // WithStep adds a step to the removal of each target.
 func (b *Builder) WithStep(s CustomStep) *Builder {
@@ -151,7 +144,7 @@ func (s *customStep) act(ctx context.Context) (string, error) {
 	target := s.public()
 	slow := func() { s.progress("waiting for the step to end") }
 	run := func(ctx context.Context) error { return s.custom.Run(ctx, target) }
-	return "", callCaller(ctx, cmp.Or(s.custom.Timeout, customStepTimeout), slow, run)
+	return "", wait.ForCaller(ctx, cmp.Or(s.custom.Timeout, customStepTimeout), slow, run)
 }
 
 // askCaller lets the caller's steps describe themselves, and then makes the caller's checks.
@@ -169,7 +162,7 @@ func (v *survey) askCaller(ctx context.Context, refusals *problems) {
 
 func (t *target) ask(ctx context.Context, what string, call func(context.Context, Target) error) error {
 	target := t.public()
-	if err := callCaller(ctx, wait.CallTimeout, func() {}, func(ctx context.Context) error { return call(ctx, target) }); err != nil {
+	if err := wait.ForCaller(ctx, wait.CallTimeout, func() {}, func(ctx context.Context) error { return call(ctx, target) }); err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	return nil
@@ -179,43 +172,9 @@ func (t *target) callHooks(ctx context.Context, hooks []Hook, what string) error
 	for _, hook := range hooks {
 		at := HookPoint{Target: t.public(), Step: t.current}
 		slow := func() { t.progress("waiting for %s", what) }
-		if err := callCaller(ctx, t.cfg.hookTimeout, slow, func(ctx context.Context) error { return hook(ctx, at) }); err != nil {
+		if err := wait.ForCaller(ctx, t.cfg.hookTimeout, slow, func(ctx context.Context) error { return hook(ctx, at) }); err != nil {
 			return fmt.Errorf("%s failed: %w", what, err)
 		}
 	}
 	return nil
-}
-
-func withoutPanic(code func() error) (err error) {
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			err = reason.Mark(fmt.Errorf("panic: %v", panicked), ErrPermanent)
-		}
-	}()
-	return code()
-}
-
-// callCaller runs the caller's code under a deadline that holds even if the code ignores it.
-func callCaller(ctx context.Context, timeout time.Duration, slow func(), code func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	ended := make(chan error, 1)
-	go func() {
-		err := errors.New("it exited its goroutine without returning")
-		defer func() { ended <- err }()
-		err = withoutPanic(func() error { return code(ctx) })
-	}()
-	for done, timer := ctx.Done(), time.After(callerGracePeriod); ; {
-		select {
-		case err := <-ended:
-			return err
-		case <-done:
-			done, timer = nil, time.After(callerGracePeriod)
-		case <-timer:
-			if done == nil {
-				return fmt.Errorf("it is still running, although its context has ended: %w", context.Cause(ctx))
-			}
-			slow()
-		}
-	}
 }

@@ -132,7 +132,7 @@ func (j *journal) deliver(e Event) {
 	}
 	j.log.Log(context.Background(), level, e.String(), "node", e.Node, "step", e.Step)
 	for i, handle := range j.handlers {
-		if err := withoutPanic(func() error { handle(e); return nil }); err != nil {
+		if err := wait.WithoutPanic(func() error { handle(e); return nil }); err != nil {
 			j.handlers[i] = func(Event) {}
 			j.panicked(e, fmt.Errorf("an event handler failed: %w", err))
 		}
@@ -183,7 +183,7 @@ func (j *journal) add(f Finding) (isNew bool) {
 func (j *journal) timed(node string, step Step, do func() (string, error)) (StepState, error) {
 	j.emit(Event{Kind: EventStarted, Node: node, Step: step})
 	start := time.Now()
-	stop := inBackground(context.Background(), func(ctx context.Context) { j.breakSilence(ctx, node, step) })
+	stop := wait.InBackground(context.Background(), func(ctx context.Context) { j.breakSilence(ctx, node, step) })
 	detail, err := do()
 	stop()
 	state := StepState{Step: step, Status: StatusDone, Detail: text.Line(detail), Duration: time.Since(start)}

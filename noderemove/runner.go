@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -240,7 +239,7 @@ func (r *run) announceStep(ctx context.Context, b *baseStep) (ended func()) {
 	case b.row.tag != tagPreRemove:
 		r.changePhase(ctx, t, record.Draining, record.Drained)
 	}
-	return inBackground(ctx, func(ctx context.Context) {
+	return wait.InBackground(ctx, func(ctx context.Context) {
 		said := ""
 		for pause := waitEventPause; wait.Sleep(ctx, pause) == nil; {
 			if now := r.journal.latestOf(t.name).Message; now != said {
@@ -254,7 +253,7 @@ func (r *run) announceStep(ctx context.Context, b *baseStep) (ended func()) {
 // finish runs after cancellation too.
 func (r *run) finish(ctx context.Context, t *target) {
 	if !t.isTouched() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callerGracePeriod)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wait.GracePeriod)
 		defer cancel()
 		_ = t.node.Dequeue(ctx) // a record that stays does no harm, and an undo removes it
 	}
@@ -271,16 +270,5 @@ func (r *run) finish(ctx context.Context, t *target) {
 		}
 		r.changePhase(ctx, t, record.Draining, record.Stopped)
 		r.announce(ctx, t, corev1.EventTypeWarning, "Stopped", "stopped. "+t.summary().State+" It stopped because "+why)
-	}
-}
-
-// inBackground runs do until its result is called.
-func inBackground(ctx context.Context, do func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { do(ctx) })
-	return func() {
-		cancel()
-		running.Wait()
 	}
 }

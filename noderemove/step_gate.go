@@ -93,7 +93,7 @@ func (s *gateStep) act(ctx context.Context) (string, error) {
 			return wait.Final{Err: err}
 		}
 		for _, gate := range s.cfg.gates {
-			switch err := callCaller(ctx, timeout, func() {}, func(ctx context.Context) error { return gate(ctx, at) }); {
+			switch err := wait.ForCaller(ctx, timeout, func() {}, func(ctx context.Context) error { return gate(ctx, at) }); {
 			case errors.Is(err, ErrPermanent):
 				return wait.Final{Err: err}
 			case err != nil:

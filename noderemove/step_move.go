@@ -175,7 +175,7 @@ func (s *moveStep) act(ctx context.Context) (string, error) {
 		if err := s.node.Refresh(ctx); err != nil {
 			return "", err
 		}
-		err := withoutPanic(func() error { return s.mover.Move(ctx, s.request(group)) })
+		err := wait.WithoutPanic(func() error { return s.mover.Move(ctx, s.request(group)) })
 		// A move that has failed may still have moved its volumes.
 		if err := cmp.Or(err, s.plan.ReadBack(ctx, s.session.Client, group)); err != nil {
 			return "", err
@@ -210,7 +210,7 @@ func (s *moveStep) undo(ctx context.Context) (string, error) {
 		if err := s.run.checkLock(ctx); err != nil {
 			return "", err
 		}
-		err := withoutPanic(func() error { return s.mover.Undo(ctx, s.request(group)) })
+		err := wait.WithoutPanic(func() error { return s.mover.Undo(ctx, s.request(group)) })
 		if errors.Is(err, move.ErrCopyLeft) {
 			s.warn(finding.New(finding.CopyLeft, "%v", err).WithRemedy("empty that directory yourself; the next move to it does that too"))
 		} else if err != nil {

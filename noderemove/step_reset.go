@@ -230,7 +230,7 @@ func (s *resetStep) act(ctx context.Context) (string, error) {
 		return "", err
 	}
 	if earlier, _ := record.On(s.machine.Node); !s.mayHaveActed && !earlier.HasBegun(string(s.row.name)) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callerGracePeriod)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wait.GracePeriod)
 		defer cancel()
 		_ = s.node.WithdrawStep(ctx, string(s.row.name)) // if this fails, an undo is refused, which is safe
 	}

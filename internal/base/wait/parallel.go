@@ -3,6 +3,7 @@ package wait
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -65,4 +66,15 @@ func ForEach[T any](limit int, items []T, do func(T)) {
 		group.Go(func() error { do(item); return nil })
 	}
 	_ = group.Wait()
+}
+
+// InBackground runs do until its result is called.
+func InBackground(ctx context.Context, do func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { do(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
