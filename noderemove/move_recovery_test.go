@@ -1,11 +1,15 @@
 package noderemove_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
@@ -88,6 +92,32 @@ func TestMoveNeverStartsAPodOnAStaleCopy(t *testing.T) {
 		w.Host("w2").PowerOff()
 		w.fails(w.plan("w1").Undo(true), nil, "has moved to w2", "must finish the move", "no longer Ready")
 	})
+}
+
+func TestASwitchThatFailsGivesTheClaimItsVolumeBackAtOnce(t *testing.T) {
+	t.Parallel()
+	denied := apierrors.NewForbidden(corev1.Resource("persistentvolumes"), "data", errors.New("a policy allows no volumes on w2"))
+	for name, fail := range map[string]func(cancel func()) error{
+		"a policy refuses the new volume": func(func()) error { return denied },
+		"the run is interrupted":          func(cancel func()) error { cancel(); return context.Canceled },
+	} {
+		simulate(t, name, usual, func(w *world) {
+			addOneVolume(w)
+			ctx, cancel := context.WithCancel(w.Context())
+			defer cancel()
+			w.on("create persistentvolumes", 1, func(func() error) error {
+				w.failing("checksum", 100, errors.New("the volume is too large to be read again in time"))
+				return fail(cancel)
+			})
+			plan, err := w.plan("w1").MoveVolumes(true).Build(ctx)
+			w.must(err)
+			if _, err = plan.Run(ctx); err == nil || strings.Contains(err.Error(), "may be Lost") {
+				w.Fatalf("got %v, want a failure that leaves the claim its volume", err)
+			}
+			w.succeeds(w.plan("w1").Undo(true))
+			w.wantPodOn("pg-0", "w1")
+		})
+	}
 }
 
 func TestUndoOfAMoveDoesNotNeedTheNewHost(t *testing.T) {

@@ -278,4 +278,7 @@ func TestProgressHasBytesRateAndTimeLeft(t *testing.T) {
 	if got, want := describeProgress(512<<20, 2<<30, 10*time.Second), "512.0 MiB of 2.0 GiB, 51.2 MiB/s, 30s left"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+	if got, want := describeProgress(10, 3<<30, 10*time.Second), "10 B of 3.0 GiB"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }

@@ -34,8 +34,8 @@ func (m *meter) Write(p []byte) (int, error) {
 }
 
 func describeProgress(done, total int64, spent time.Duration) string {
-	if done == 0 {
-		return formatSize(total)
+	if done <= total/100 { // too little to tell a rate from
+		return formatSize(done) + " of " + formatSize(total)
 	}
 	total = max(total, done) // files may have grown
 	rate := float64(done) / spent.Seconds()

@@ -87,6 +87,8 @@ type attempt struct {
 	from *corev1.Node
 	// to is nil if that Node has been deleted.
 	to *corev1.Node
+	// switching names the volume that this attempt has last tried to create for the new Node.
+	switching string
 }
 
 // restoreTimeout is how long a cancelled move may take to give the claims their volumes back.

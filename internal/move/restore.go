@@ -75,6 +75,10 @@ func (a *attempt) checkCopyIsUnused(ctx context.Context, saved *corev1.Persisten
 	if i := slices.IndexFunc(users, a.isElsewhere); i >= 0 {
 		return fmt.Errorf("the pod %s is on %s", nameOf(users[i]), users[i].Spec.NodeName)
 	}
+	// This attempt has compared them a moment ago. Reading both again could keep the claim Lost for hours.
+	if a.switching == saved.Name && a.Guard(ctx) == nil {
+		return nil
+	}
 	c, err := a.copier(ctx, saved)
 	if err != nil {
 		return err
@@ -90,14 +94,6 @@ func (a *attempt) checkCopyIsUnused(ctx context.Context, saved *corev1.Persisten
 	return err
 }
 
-func (a *attempt) explainDoubt(saved *corev1.PersistentVolume, cause error) error {
-	return fmt.Errorf("a run may have pointed PersistentVolume %s at %s, but it no longer points there, and %w: %w; "+
-		"the original is in %[5]s on %[6]s, and the copy is in %[5]s on %[2]s; run the command again when both hosts answer, "+
-		"or else create the PersistentVolume from the annotation %[7]s of Node %[6]s, with the node affinity of the current data, "+
-		"and then remove that annotation",
-		saved.Name, a.To, errCopyMayBeNewer, cause, pathOf(saved), a.from.Name, recordName(a.intent.Volumes[0].Name))
-}
-
 // clearSwitch comes before the copy is changed again, since the two sides could not be compared afterwards.
 func (a *attempt) clearSwitch(ctx context.Context, name string) error {
 	cleared := a.intent
@@ -107,4 +103,12 @@ func (a *attempt) clearSwitch(ctx context.Context, name string) error {
 		a.intent = cleared
 	}
 	return err
+}
+
+func (a *attempt) explainDoubt(saved *corev1.PersistentVolume, cause error) error {
+	return fmt.Errorf("PersistentVolume %s may have pointed at %s for a while, and %w: %w; "+
+		"the original is in %[5]s on %[6]s, and the copy is in %[5]s on %[2]s; if a host is down, start it and run again; "+
+		"otherwise make the PersistentVolume name the node with the current data (the annotation %[7]s of Node %[6]s has it), "+
+		"delete the other copy if you do not need it, and run: kubectl annotate node %[6]s %[7]s-",
+		saved.Name, a.To, errCopyMayBeNewer, cause, pathOf(saved), a.from.Name, recordName(a.intent.Volumes[0].Name))
 }

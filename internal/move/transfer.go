@@ -170,7 +170,7 @@ func (a *attempt) repoint(ctx context.Context, saved *corev1.PersistentVolume, c
 		if err := cmp.Or(a.checkUnused(ctx, saved), c.checkUnchanged(ctx), a.Guard(ctx)); err != nil {
 			return err
 		}
-		a.Switched = append(a.Switched, saved.Name)
+		a.switching, a.Switched = saved.Name, append(a.Switched, saved.Name)
 		if err := cmp.Or(a.save(ctx, a.intent), a.Guard(ctx)); err != nil {
 			return err
 		}
