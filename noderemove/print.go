@@ -9,6 +9,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
 const (
@@ -95,6 +96,10 @@ func (p *Plan) print(details bool) string {
 		pg.line("  after  ", "%s", describeEtcd(change.After, false))
 	}
 	pg.references(p.References)
+	isLeftOnHost := func(ref Reference) bool { return !ref.Corrected && ref.Host != "" }
+	if !p.cfg.On(option.UpdateSurvivors) && slices.ContainsFunc(p.References, isLeftOnHost) {
+		pg.line("  ", "With --update-survivors, the run corrects most files on the hosts itself.")
+	}
 	if len(finding.On(pg.notices, "")) > 0 {
 		pg.WriteString("\nThe whole run\n")
 		pg.noticesOn("")

@@ -59,16 +59,20 @@ func (s *apiServerStep) act(ctx context.Context) (string, error) {
 func (s *apiServerStep) summarize(out *summary) {
 	stopped, restart := s.server.MayBeStopped, s.server.Restart
 	out.say(s.holds(), "its API server is stopped")
-	out.say(stopped && s.is(StatusFailed), "its API server may be stopped")
+	state := "is"
+	if stopped && s.is(StatusFailed) {
+		state = "may be"
+		out.say(true, "its API server may be stopped")
+	}
 	switch host := s.machine.Host; {
 	case s.did(wipesHost) && kubeadm.LeftAfterReset(s.name, restart) != "":
 		out.leave("%s", kubeadm.LeftAfterReset(s.name, restart))
 	case !stopped && len(restart) > 0:
-		out.leave("%s no longer has the API server's virtual address. To restore it, run on that host: %s",
+		out.leave("%s no longer has the API server's virtual address. To restore it, run on that host, as root: %s",
 			s.name, strings.Join(restart, " && "))
 	case host != nil && (stopped || host.APIServerStopped) && !s.isUndone() && s.checkCanUndo() == nil:
-		out.leave("The API server of %s is stopped. To start it again instead of finishing the removal, run on that host: %s",
-			s.name, strings.Join(append([]string{host.StartByHand()}, restart...), " && "))
+		out.leave("The API server of %s %s stopped. To start it again instead of finishing the removal, run on that host, as root: %s",
+			s.name, state, strings.Join(append([]string{host.StartByHand()}, restart...), " && "))
 	}
 }
 

@@ -176,6 +176,8 @@ func (s *drainStep) act(ctx context.Context) (_ string, err error) {
 	}
 	// Whether a pod is waited for by default changes by the minute, so that is no step of the plan.
 	if len(s.preview.Awaited) > 0 && !s.choosesPodsToAwait() {
+		s.progress("waiting up to %gs for unfinished work; to evict it at once, run again with --accept %s",
+			s.cfg.Time(option.DrainWaitTimeout).Seconds(), finding.JobLosesWork)
 		if _, err := s.awaitPods(ctx); err != nil {
 			return "", err
 		}

@@ -25,8 +25,10 @@ type cluster struct {
 	config *rest.Config
 	// file and server are empty where the default and the kubeconfig say the same.
 	file, context, server string
-	// entry is the cluster's name in the kubeconfig.
-	entry string
+	// entry is the cluster's name in the kubeconfig, and saved is its server there, whatever --server says.
+	entry, saved string
+	// isOutdated means that the saved server is a target, or has not answered.
+	isOutdated bool
 }
 
 func (a *app) readKubeconfig(ctx context.Context) (cluster, error) {
@@ -44,8 +46,8 @@ func (a *app) readKubeconfig(ctx context.Context) (cluster, error) {
 	}
 	loaded, _ := loader.RawConfig() // it was read above
 	c := cluster{config: config, file: a.kubeconfig, context: cmp.Or(a.kubeContext, loaded.CurrentContext), server: a.server}
-	if chosen := loaded.Contexts[c.context]; chosen != nil {
-		c.entry = chosen.Cluster
+	if chosen := loaded.Contexts[c.context]; chosen != nil && loaded.Clusters[chosen.Cluster] != nil {
+		c.entry, c.saved = chosen.Cluster, loaded.Clusters[chosen.Cluster].Server
 	}
 	if len(files) == 1 && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "" {
 		c.file = files[0]
@@ -56,10 +58,11 @@ func (a *app) readKubeconfig(ctx context.Context) (cluster, error) {
 // follow takes the plan's API server if it is not the kubeconfig's, which a removal may stop.
 func (c *cluster) follow(plan *noderemove.Plan) {
 	if plan.Server != "" && (c.config == nil || address.Endpoint(plan.Server) != address.Endpoint(c.config.Host)) {
-		c.server = plan.Server
+		c.server, c.isOutdated = plan.Server, c.config != nil && c.config.Host == c.saved
 	}
 	c.nameInFindings(plan.Findings)
 	for _, t := range plan.Targets {
+		c.isOutdated = c.isOutdated || c.server != "" && address.Set{}.With(t.Name, t.Address).Has(c.saved)
 		c.nameInAll(t.Drain.LeftToDo)
 	}
 }
@@ -113,8 +116,7 @@ func (c *cluster) nameInEvent(e noderemove.Event) noderemove.Event {
 
 // nameInReport also says if the operator's own kubeconfig has stopped working.
 func (c *cluster) nameInReport(report *noderemove.Report) {
-	hasMoved := c.config != nil && c.server != "" && address.Endpoint(c.server) != address.Endpoint(c.config.Host)
-	if hasMoved && c.entry != "" && report.Changed && report.Operation == noderemove.OperationRemove {
+	if c.isOutdated && c.entry != "" && report.Changed && report.Operation == noderemove.OperationRemove {
 		report.FollowUps = append(report.FollowUps, text.Line("Your kubeconfig names an API server that is a target or does not answer. "+
 			"To use the one that this run used, run: kubectl config set-cluster "+shellescape.Quote(c.entry)))
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
 
@@ -74,6 +75,13 @@ func rowsOf(groups []flagGroup) (rows flagRows) {
 	return rows
 }
 
+func (rows flagRows) spellings() (all []string) {
+	for _, row := range rows {
+		all = append(all, row.spellings()...)
+	}
+	return all
+}
+
 func (rows flagRows) define(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.SetNormalizeFunc(func(_ *pflag.FlagSet, typed string) pflag.NormalizedName {
@@ -86,6 +94,9 @@ func (rows flagRows) define(cmd *cobra.Command) {
 		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
 			if names := rows.meanings(unknown.GetSpecifiedName()); len(names) > 1 {
 				return fmt.Errorf("--%s is ambiguous: it could be --%s", unknown.GetSpecifiedName(), strings.Join(names, " or --"))
+			}
+			if near := text.Near(unknown.GetSpecifiedName(), rows.spellings()); len(near) > 0 {
+				return fmt.Errorf("%w (did you mean --%s?)", err, strings.Join(near, " or --"))
 			}
 		}
 		return err

@@ -98,7 +98,7 @@ func shownVariables(arg string) string {
 }
 
 // nextCommands gives the commands that finish and that undo what a run has left unfinished.
-func (a *app) nextCommands() (lines []string) {
+func (a *app) nextCommands(interrupted bool) (lines []string) {
 	var unfinished, undoable, finishing []string
 	for _, t := range a.report.Targets {
 		if !t.Complete {
@@ -112,8 +112,12 @@ func (a *app) nextCommands() (lines []string) {
 			finishing = []string{"--ignore-missing"}
 		}
 	}
+	toFinish := "To finish, fix any problem above and run:"
+	if interrupted {
+		toFinish = "To finish, run:"
+	}
 	if len(unfinished) > 0 {
-		lines = append(lines, "To finish, fix any problem above and run:", "  "+a.nextCommand(unfinished, nil, finishing...))
+		lines = append(lines, toFinish, "  "+a.nextCommand(unfinished, nil, finishing...))
 	}
 	if len(undoable) > 0 {
 		lines = append(lines, "To put "+text.Line(text.Some(undoable, 10))+" back in service, run:",

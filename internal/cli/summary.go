@@ -46,10 +46,10 @@ func (a *app) finish(code int, err error) {
 		next = append(next, "Nothing was changed.")
 	}
 	if len(refused) > 0 {
-		next = append(next, "To accept these losses, add: "+finding.Flag(refused))
+		next = append(next, "To accept "+text.Count(len(refused), "loss")+", add: "+finding.Flag(refused))
 	}
 	if ran && (err != nil || a.drainOnly) {
-		next = append(next, a.nextCommands()...)
+		next = append(next, a.nextCommands(code == exitInterrupted)...)
 	}
 	for _, line := range next {
 		c.write(c.err, line+"\n") // a command must not be wrapped

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -56,16 +57,20 @@ func TestNoFlagComesBeforeAPluginsNameOrIntoASentence(t *testing.T) {
 }
 
 func TestAKubeconfigThatNamesARemovedServerIsLeftToDo(t *testing.T) {
-	for server, want := range map[string]string{
-		"https://cp1:6443": "",
-		"https://cp2:6443": "kubectl --context prod --server https://cp2:6443 config set-cluster kubernetes",
+	const cp1, cp2 = "https://cp1:6443", "https://cp2:6443"
+	const correction = "kubectl --context prod --server " + cp2 + " config set-cluster kubernetes"
+	for name, tc := range map[string]struct{ flag, used, target, want string }{
+		"the run uses the kubeconfig's server":    {"", cp1, "w1", ""},
+		"the run has switched to another":         {"", cp2, "cp1", correction},
+		"--server leads past the target":          {cp2, cp2, "cp1", correction},
+		"--server leads past a server that stays": {cp2, cp2, "w1", ""},
 	} {
-		c := cluster{config: &rest.Config{Host: "https://cp1:6443"}, context: "prod", entry: "kubernetes"}
-		c.follow(&noderemove.Plan{Server: server})
+		c := cluster{config: &rest.Config{Host: cmp.Or(tc.flag, cp1)}, context: "prod", entry: "kubernetes", saved: cp1, server: tc.flag}
+		c.follow(&noderemove.Plan{Server: tc.used, Targets: []noderemove.Target{{Name: tc.target}}})
 		report := &noderemove.Report{Changed: true, Operation: noderemove.OperationRemove}
 		c.nameInReport(report)
-		if _, got, _ := strings.Cut(strings.Join(report.FollowUps, ""), "run: "); got != want {
-			t.Errorf("through %s, got %q", server, report.FollowUps)
+		if _, got, _ := strings.Cut(strings.Join(report.FollowUps, ""), "run: "); got != tc.want {
+			t.Errorf("%s: got %q", name, report.FollowUps)
 		}
 	}
 }
