@@ -15,7 +15,7 @@ run_suite() {
     --wide) run_wide_suite "${@:2}"; return ;;
     --hosts) run_hosts_suite "${@:2}"; return ;;
     --scheduler) install_all; compare_with_scheduler -clusters 200 "${@:2}"; return ;;
-    --release) prepare_suite "$e2e/release"; suite_on host "$e2e/release"; return ;;
+    --release) run_release_suite "${@:2}"; return ;;
     --once) on_host=(-skip "$STACKED_TESTS|$SLOW_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;
     --moving) run_moving_suite "${@:2}"; return ;;
     *) die "unknown option: $1" ;;
@@ -44,6 +44,15 @@ run_wide_suite() {
       "$lab" run "${GO_TEST[@]}" -skip TestVolumes "$wide" || broken+=("$variant")
   done
   ((${#broken[@]} == 0)) || die "these variants failed: ${broken[*]}"
+}
+
+# run_release_suite [GO_TEST_FLAG...]
+run_release_suite() {
+  local release=./internal/lab/e2e/release
+  prepare_suite "$release"
+  command -v umoci >/dev/null ||
+    { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends umoci; }
+  suite_on host "$release" "$@"
 }
 
 # run_hosts_suite [GO_TEST_FLAG...]
