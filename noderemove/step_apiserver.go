@@ -59,14 +59,15 @@ func (s *apiServerStep) act(ctx context.Context) (string, error) {
 func (s *apiServerStep) summarize(out *summary) {
 	stopped, restart := s.server.MayBeStopped, s.server.Restart
 	out.say(s.holds(), "its API server is stopped")
+	isUnsure := stopped && s.is(StatusFailed)
+	out.say(isUnsure, "its API server may be stopped")
 	state := "is"
-	if stopped && s.is(StatusFailed) {
+	if isUnsure {
 		state = "may be"
-		out.say(true, "its API server may be stopped")
 	}
-	switch host := s.machine.Host; {
-	case s.did(wipesHost) && kubeadm.LeftAfterReset(s.name, restart) != "":
-		out.leave("%s", kubeadm.LeftAfterReset(s.name, restart))
+	switch host, left := s.machine.Host, kubeadm.LeftAfterReset(s.name, restart); {
+	case s.did(wipesHost) && left != "":
+		out.leave("%s", left)
 	case !stopped && len(restart) > 0:
 		out.leave("%s no longer has the API server's virtual address. To restore it, run on that host, as root: %s",
 			s.name, strings.Join(restart, " && "))
