@@ -29,6 +29,18 @@ func (w *world) whenMissing(do func()) {
 	})
 }
 
+// cancelMoveWhileMissing begins to move the volume "data", and cancels that once the volume is deleted.
+func (w *world) cancelMoveWhileMissing() move.Request {
+	w.Helper()
+	w.addApp("pg", "data")
+	ctx, cancel := context.WithCancel(w.Context())
+	defer cancel()
+	w.whenMissing(cancel)
+	request := w.request(w.wantPlan("[data]>w2").Groups[0])
+	w.wantWords(move.New(w.client).Move(ctx, request), "context canceled")
+	return request
+}
+
 func TestVolumesMoveWithTheirPods(t *testing.T) {
 	simulate(t, "a StatefulSet with two claims", func(w *world) {
 		w.addApp("pg", "data", "wal")
@@ -181,12 +193,7 @@ func TestFailedMoveLetsThePodStartAgainOnTheOldNode(t *testing.T) {
 
 func TestCancelledMoveGivesTheClaimItsVolumeBack(t *testing.T) {
 	simulate(t, "and an undo ends it, although the new host is off", func(w *world) {
-		w.addApp("pg", "data")
-		ctx, cancel := context.WithCancel(w.Context())
-		defer cancel()
-		w.whenMissing(cancel)
-		request := w.request(w.wantPlan("[data]>w2").Groups[0])
-		w.wantWords(move.New(w.client).Move(ctx, request), "context canceled")
+		request := w.cancelMoveWhileMissing()
 		w.wantWords(w.volume("data").Spec.NodeAffinity, "w1")
 
 		w.Host("w2").PowerOff()
@@ -230,12 +237,7 @@ func TestUndoNeverPointsBackAtAStaleOriginal(t *testing.T) {
 
 func TestUndoThatHasLostTheLockKeepsTheRecord(t *testing.T) {
 	simulate(t, "", func(w *world) {
-		w.addApp("pg", "data")
-		ctx, cancel := context.WithCancel(w.Context())
-		defer cancel()
-		w.whenMissing(cancel)
-		request := w.request(w.wantPlan("[data]>w2").Groups[0])
-		w.wantWords(move.New(w.client).Move(ctx, request), "context canceled")
+		request := w.cancelMoveWhileMissing()
 
 		request.Guard = func(context.Context) error { return errors.New("lost the lock") }
 		w.wantWords(move.New(w.client).Undo(w.Context(), request), "lost the lock")
