@@ -38,6 +38,9 @@ func (p Program) Encode() []byte { return p.encode("", "read -r _ || exit") }
 // The watcher freezes the script's descendants as it finds them, so that none can fork out of
 // sight, and follows parents rather than the process group, which timeout(1) leaves. The group is
 // signalled as well, for orphans, but only if this shell leads it.
+//
+// The trap comes after the watcher has started. A child has its parent's handler until it first runs,
+// so the watcher of a short script would lose the signal that ends it.
 const layout = `{
 # '%s'
 # '%s'
@@ -50,7 +53,6 @@ _freeze() {
     [ "$_child" = "$_self" ] || { kill -s STOP "$_child"; echo "$_child"; _freeze "$_child"; }
   done
 }
-trap : TERM
 exec 3<&0
 {
   %s
@@ -62,6 +64,7 @@ exec 3<&0
   kill -s KILL -- $(_freeze $$) $_all
 } <&3 >/dev/null 2>&1 &
 _watcher=$!
+trap : TERM
 exec 3<&-
 echo %[7]s; echo %[7]s >&2
 _stdin 2>/dev/null | (eval "$(_script)")
