@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Kubernetes on the hosts: kubeadm init and join, and the operator's clients.
 
+READY='{.status.conditions[?(@.type=="Ready")].status}'
+
 cluster_up() {
   make_join_token
   [[ $ETCD_MODE == kubeadm ]] || logged "$STATE/certificates.log" make_etcd_certificates
@@ -104,18 +106,26 @@ cluster_wait() {
   retry 240 cluster_ready "${1:-}"
 }
 
-# cluster_ready SINCE: every Node is Ready in its host's current boot, and so is every pod. The status
-# of a pod that started before SINCE is left over from an earlier boot.
-cluster_ready() {
-  local nodes pods host boot ready='{.status.conditions[?(@.type=="Ready")].status}'
+# nodes_ready HOST...: their Nodes are Ready in the hosts' current boot. The taint of a Node that was not
+# Ready lasts for up to five seconds longer, and keeps pods away.
+nodes_ready() {
+  local nodes host taints='{.spec.taints[*].key}'
   sleep 0.5
-  nodes=$(cluster_kubectl get nodes -o jsonpath="{range .items[*]}{.metadata.name} {.status.nodeInfo.bootID} $ready{'\n'}{end}") || return 1
-  for host in "${HOSTS[@]}"; do
-    boot=$(boot_id "$host")
-    if grep -q "^$host " <<<"$nodes"; then grep -qx "$host $boot True" <<<"$nodes" || return 1; fi
+  nodes=$(cluster_kubectl get nodes -o jsonpath="{range .items[*]}{.metadata.name} {.status.nodeInfo.bootID} $READY $taints{'\n'}{end}") ||
+    return 1
+  for host; do
+    grep -q "^$host " <<<"$nodes" || continue
+    grep "^$host $(boot_id "$host") True " <<<"$nodes" | grep -qvE 'node.kubernetes.io/(not-ready|unreachable)' || return 1
   done
+}
+
+# cluster_ready SINCE: every Node is ready, and so is every pod. The status of a pod that started
+# before SINCE is left over from an earlier boot.
+cluster_ready() {
+  local pods
+  nodes_ready "${HOSTS[@]}" || return 1
   pods=$(cluster_kubectl get pods --all-namespaces --field-selector status.phase!=Succeeded \
-    -o jsonpath="{range .items[*]}$ready {.status.containerStatuses[0].state.running.startedAt}{'\n'}{end}") || return 1
+    -o jsonpath="{range .items[*]}$READY {.status.containerStatuses[0].state.running.startedAt}{'\n'}{end}") || return 1
   awk -v since="$1" '$1 != "True" || $2 < since { exit 1 }' <<<"$pods"
 }
 

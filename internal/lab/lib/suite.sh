@@ -2,7 +2,7 @@
 # `lab test`: the end-to-end suite, from nothing to nothing.
 
 # With --once, the control plane's tests are shared out between the layouts of etcd, not run on both,
-# and the slow ones are left out.
+# the slow ones are left out, and only those that fail print their logs.
 STACKED_TESTS='OneMemberOff|ThreeShrink|KilledInEachStep'
 SLOW_TESTS='TestSlow|ThroughAJumpHost|TestControlPlaneHost|ProgramOutsideTheCheckout'
 GO_TEST=(go test -tags e2e -vet off -p 1 -count 1 -timeout 30m -v)
@@ -16,7 +16,7 @@ run_suite() {
     --hosts) run_hosts_suite "${@:2}"; return ;;
     --scheduler) install_all; compare_with_scheduler -clusters 200 "${@:2}"; return ;;
     --release) run_release_suite "${@:2}"; return ;;
-    --once) on_host=(-skip "$STACKED_TESTS|$SLOW_TESTS") on_stacked=(-run "$STACKED_TESTS") ;;
+    --once) on_host=(-skip "$STACKED_TESTS|$SLOW_TESTS") on_stacked=(-run "$STACKED_TESTS") GO_TEST+=(-v=false) ;;
     --moving) run_moving_suite "${@:2}"; return ;;
     *) die "unknown option: $1" ;;
   esac
