@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -30,7 +29,7 @@ type run struct {
 	problems   problems
 	origin     Origin
 	clusterUID types.UID
-	// held is the lock, if the run needs it.
+	// held is the lock, and nil if the run does not need it.
 	held *lease.Lock
 	// survey is the run's own, and nil until the checks have passed again.
 	survey *survey
@@ -99,49 +98,11 @@ func (r *run) lock(ctx context.Context, session *gather.Session, abort context.C
 		r.held, err = lease.Hold(ctx, session.Client, lease.Config{
 			Duration: leaseDuration, Timeout: r.cfg.Time(option.LockTimeout),
 			Waiting: func(holder string) { r.journal.progress("", StepLock, "waiting for the run of %s", holder) },
-			Lost:    func(err error) { abort(lostLock(err)) },
+			Lost:    abort,
 		})
-		switch {
-		case errors.Is(err, lease.ErrNoAPI):
-			// The other run has removed every control plane that this one meant to keep.
-			return "", fmt.Errorf("%w: %w", ErrLastControlPlane, err)
-		case err != nil && ctx.Err() == nil:
-			return "", fmt.Errorf("%w: %w", ErrLock, err)
-		}
 		return "", err
 	})
 	return err
-}
-
-func lostLock(err error) error {
-	return reason.Mark(fmt.Errorf("%w; the cluster may have changed, so run the command again to make a new plan", err), ErrLock)
-}
-
-// checkLock proves that no other run has held the lock since this one took it.
-func (r *run) checkLock(ctx context.Context) error {
-	if r.held == nil {
-		return nil
-	}
-	err := r.held.Check(ctx)
-	if errors.Is(err, lease.ErrLost) {
-		return lostLock(err)
-	}
-	return err
-}
-
-// orLostLock prefers the loss of the lock to an error that may only be the other run's doing.
-func (r *run) orLostLock(ctx context.Context, err error) error {
-	if err == nil || errors.Is(err, ErrLock) {
-		return err
-	}
-	switch lockErr := r.checkLock(ctx); {
-	case !errors.Is(lockErr, ErrLock):
-		return err
-	case errors.Is(lockErr, lease.ErrNoAPI) && !errors.Is(err, context.Canceled): // both may have one cause
-		return fmt.Errorf("%w; meanwhile, %w", err, lockErr)
-	default:
-		return lockErr
-	}
 }
 
 func (r *run) checkAgain(ctx context.Context, parts *parts) bool {
@@ -154,7 +115,7 @@ func (r *run) checkAgain(ctx context.Context, parts *parts) bool {
 				refusals.refuse(t.name, cmp.Or(scopeOf(t).checkNotBeyond(confirmed), t.leavesNoMemberBehind(confirmed)))
 			}
 		}
-		switch err := r.orLostLock(ctx, refusals.err()); {
+		switch err := r.held.Explain(ctx, refusals.err()); {
 		case errors.Is(err, ErrLock):
 			r.failed(StepLock, err)
 		case err != nil:

@@ -5,16 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
-	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
 
 // removeAll takes the targets through their steps, one batch after another.
@@ -165,7 +161,7 @@ func (r *run) guard(ctx context.Context, s step) error {
 	if err := b.node.Refresh(ctx); err != nil || b.row.has(undoes) && !b.machine.IsControlPlaneOrEtcd() {
 		return err
 	}
-	return r.checkLock(ctx)
+	return r.held.Check(ctx)
 }
 
 func (r *run) act(ctx context.Context, s step) (string, error) {
@@ -197,7 +193,7 @@ func (r *run) act(ctx context.Context, s step) (string, error) {
 
 // explain gives the error of a step the reasons by which callers tell errors apart.
 func (r *run) explain(ctx context.Context, err error) error {
-	switch err := r.orLostLock(ctx, err); {
+	switch err := r.held.Explain(ctx, err); {
 	case errors.Is(err, drain.ErrNodeReplaced):
 		return reason.Mark(ErrNodeReplaced, err)
 	case errors.Is(err, drain.ErrUncordoned):
@@ -209,45 +205,23 @@ func (r *run) explain(ctx context.Context, err error) error {
 	}
 }
 
-// waitEventPause is how long a step waits before an Event says so. It doubles, to spare the API.
-const waitEventPause, longestWaitEventPause = 5 * time.Second, 5 * time.Minute
-
 // eventNoun begins the reason of each Kubernetes Event, as in RemovalStarted.
 var eventNoun = map[Operation]string{OperationRemove: "Removal", OperationDrain: "Drain", OperationUndo: "Undo"}
-
-func (r *run) announce(ctx context.Context, t *target, eventType, what, message string) {
-	noun := eventNoun[r.cfg.operation()]
-	t.node.Event(ctx, eventType, noun+what, noun+" "+message)
-}
-
-func (r *run) changePhase(ctx context.Context, t *target, from, to record.Phase) {
-	if t.node.Phase() == from && !t.node.IsGone() {
-		t.node.SetPhase(ctx, to, eventNoun[r.cfg.operation()]+" started "+r.origin.String())
-	}
-}
 
 // announceStep shows on the Node that a step is about to act. Call the result when the step has ended.
 func (r *run) announceStep(ctx context.Context, b *baseStep) (ended func()) {
 	t := b.target
 	if !t.isTouched() {
-		r.announce(ctx, t, corev1.EventTypeNormal, "Started", "started "+r.origin.String())
+		t.node.AnnounceStart(ctx)
 	}
 	switch {
 	case b.row.has(undoes | allTargetsFirst):
 	case t.will(evicts):
-		r.changePhase(ctx, t, record.None, record.Draining)
+		t.node.AnnounceDraining(ctx)
 	case b.row.tag != tagPreRemove:
-		r.changePhase(ctx, t, record.Draining, record.Drained)
+		t.node.AnnounceDrained(ctx)
 	}
-	return wait.InBackground(ctx, func(ctx context.Context) {
-		said := ""
-		for pause := waitEventPause; wait.Sleep(ctx, pause) == nil; {
-			if now := r.journal.latestOf(t.name).Message; now != said {
-				said, pause = now, min(2*pause, longestWaitEventPause)
-				r.announce(ctx, t, corev1.EventTypeNormal, "Waiting", "is in the step "+string(b.row.name)+": "+now)
-			}
-		}
-	})
+	return t.node.AnnounceWaits(ctx, string(b.row.name), func() string { return r.journal.latestOf(t.name).Message })
 }
 
 // finish runs after cancellation too.
@@ -261,14 +235,12 @@ func (r *run) finish(ctx context.Context, t *target) {
 	switch steps := states(t.steps()); {
 	case !t.isTouched():
 	case areComplete(t.steps()):
-		r.changePhase(ctx, t, record.Draining, record.Drained)
-		r.announce(ctx, t, corev1.EventTypeNormal, "Finished", "finished. "+t.summary().State)
+		t.node.AnnounceFinish(ctx, t.summary().State)
 	default:
 		why := "it was interrupted, or a check or another node failed"
 		if i := slices.IndexFunc(steps, func(s StepState) bool { return s.Status == StatusFailed }); i >= 0 {
 			why = "the step " + string(steps[i].Step) + " failed: " + steps[i].Detail
 		}
-		r.changePhase(ctx, t, record.Draining, record.Stopped)
-		r.announce(ctx, t, corev1.EventTypeWarning, "Stopped", "stopped. "+t.summary().State+" It stopped because "+why)
+		t.node.AnnounceStop(ctx, t.summary().State, why)
 	}
 }

@@ -63,23 +63,19 @@ func (s scope) checkNotBeyond(confirmed scope) error {
 	case s.hasNode && (!confirmed.hasNode || s.nodeUID != confirmed.nodeUID):
 		return ErrNodeReplaced
 	case s.machineID != confirmed.machineID && s.machineID != "":
-		return outdated("another machine answers at its address")
+		return reason.Outdated("another machine answers at its address")
 	case s.locks && !confirmed.locks:
-		return outdated("it has become a control-plane or etcd host")
+		return reason.Outdated("it has become a control-plane or etcd host")
 	case newMember:
-		return outdated("it now runs etcd member %s", member)
+		return reason.Outdated("it now runs etcd member %s", member)
 	case newStep:
-		return outdated("the step %s now has work to do", step)
+		return reason.Outdated("the step %s now has work to do", step)
 	case newMove:
-		return outdated("it would now move %s", volume)
+		return reason.Outdated("it would now move %s", volume)
 	case newPath:
-		return outdated("the reset would also delete %s", path)
+		return reason.Outdated("the reset would also delete %s", path)
 	}
 	return nil
-}
-
-func outdated(format string, args ...any) error {
-	return fmt.Errorf("%w: %s; make a new plan", ErrPlanOutdated, fmt.Sprintf(format, args...))
 }
 
 func firstNotIn[T comparable](items, allowed []T) (item T, found bool) {

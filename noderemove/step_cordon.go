@@ -15,7 +15,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
-	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
 
 type cordonStep struct{ baseStep }
@@ -131,6 +130,5 @@ func (s *cordonStep) undo(ctx context.Context) (detail string, err error) {
 	if err != nil {
 		return "", err
 	}
-	s.node.SetPhase(ctx, record.None, "")
 	return detail, s.node.Forget(ctx)
 }

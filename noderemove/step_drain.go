@@ -14,6 +14,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/cause"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
@@ -225,7 +226,7 @@ func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spe
 			return text.Count(s.evicted, "pod") + " evicted", nil
 		case isLoss:
 			return "", cmp.Or(s.judge(refused.Losses), err)
-		case ctx.Err() != nil || is(drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned, ErrUncordoned)(err):
+		case ctx.Err() != nil || cause.Is(drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned, reason.ErrUncordoned)(err):
 			return "", err
 		case s.givesUpSurges(&req, result, err):
 			try-- // a surge that nobody asked for does not cost an attempt
@@ -236,7 +237,7 @@ func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spe
 			}
 		case try == tries && bypasses:
 			s.retrying(fmt.Errorf("deleting the pods that PodDisruptionBudgets block: %w", err))
-		case ungraceful && !isBlockedBy(err, drain.CauseUnfinished):
+		case ungraceful && !cause.IsBlockedBy(err, drain.CauseUnfinished):
 			s.warn(finding.New("pods-left", "continuing after a failed drain: %v", err))
 			return text.Count(s.evicted, "pod") + " evicted, others remain", nil
 		default:
@@ -248,18 +249,13 @@ func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spe
 	}
 }
 
-func isBlockedBy(err error, cause drain.Cause) bool {
-	blocked, ok := errors.AsType[*drain.BlockedError](err)
-	return ok && slices.ContainsFunc(blocked.Blockers, func(b drain.Blocker) bool { return b.Cause == cause })
-}
-
 // givesUpSurges reports whether it has changed the request, so that the pods of a failed default surge are
 // evicted plainly. An old pod whose replacement cannot start at all is kept, unless the removal goes on anyway.
 func (s *drainStep) givesUpSurges(req *drain.Request, failed drain.Result, err error) bool {
 	if !req.SafeSurge {
 		return false
 	}
-	if s.cfg.On(option.AllowUngraceful) && isBlockedBy(err, drain.CauseSurge) {
+	if s.cfg.On(option.AllowUngraceful) && cause.IsBlockedBy(err, drain.CauseSurge) {
 		s.warn(finding.New(finding.CannotSurge, "pods are evicted without a replacement first, after this: %v", err))
 		req.SafeSurge = false
 		return true

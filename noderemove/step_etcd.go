@@ -48,7 +48,7 @@ func (s *etcdStep) act(ctx context.Context) (_ string, err error) {
 	if err := s.editor().CorrectEtcdManifests(ctx); err != nil {
 		return "", err
 	}
-	s.mayHaveLeft, err = s.handover().LeaveEtcd(ctx, s.run.checkLock)
+	s.mayHaveLeft, err = s.handover().LeaveEtcd(ctx, s.run.held.Check)
 	members := text.Strings(slices.Collect(maps.Values(s.machine.Members)))
 	return "removed " + strings.Join(slices.Sorted(slices.Values(members)), " and "), err
 }

@@ -144,7 +144,7 @@ func (s *moveStep) guard(ctx context.Context) error { return s.guardLosses(ctx) 
 
 func (s *moveStep) request(volumes []VolumeMove) MoveRequest {
 	return MoveRequest{
-		Volumes: volumes, Login: s.login, Evict: s.evict, Guard: s.run.checkLock, ReadyTimeout: s.cfg.Time(option.DrainTimeout),
+		Volumes: volumes, Login: s.login, Evict: s.evict, Guard: s.run.held.Check, ReadyTimeout: s.cfg.Time(option.DrainTimeout),
 		Progress: func(message string) { s.progress("%s", message) },
 	}
 }
@@ -204,10 +204,10 @@ func (s *moveStep) decideUndo() (Status, string) {
 
 func (s *moveStep) undo(ctx context.Context) (string, error) {
 	if s.run.held == nil {
-		return "", outdated("another run has begun to move its volumes")
+		return "", reason.Outdated("another run has begun to move its volumes")
 	}
 	for _, group := range s.unfinishedMoves() {
-		if err := s.run.checkLock(ctx); err != nil {
+		if err := s.run.held.Check(ctx); err != nil {
 			return "", err
 		}
 		err := wait.WithoutPanic(func() error { return s.mover.Undo(ctx, s.request(group)) })

@@ -21,7 +21,7 @@ type correctingStep struct {
 
 func (s *correctingStep) editor() remaining.Editor {
 	note := func(r Reference) { s.references = append(s.references, r) }
-	return remaining.Editor{Cluster: s.remaining, Target: s.machine, Guard: s.run.checkLock, Progress: s.progress, Note: note}
+	return remaining.Editor{Cluster: s.remaining, Target: s.machine, Guard: s.run.held.Check, Progress: s.progress, Note: note}
 }
 
 func (s *correctingStep) summarize(out *summary) {

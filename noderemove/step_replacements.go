@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/cause"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
@@ -42,7 +43,7 @@ func (s *replacementsStep) act(ctx context.Context) (string, error) {
 	limited, cancel := context.WithTimeout(ctx, s.cfg.Time(option.DrainTimeout))
 	defer cancel()
 	err = s.pods.WaitForReplacements(limited, req, workloads)
-	if isBlockedBy(err, drain.CauseReplacement) && errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+	if cause.IsBlockedBy(err, drain.CauseReplacement) && errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		return "", fmt.Errorf("%w; fix that and run again, or undo the removal, "+
 			"or go on without them with wait_for_replacements=false", err)
 	}

@@ -199,7 +199,7 @@ func (s *resetStep) guard(ctx context.Context) error {
 			return cmp.Or(err, c.Wrap(etcdmember.ErrQuorumLost))
 		}
 		if i := slices.IndexFunc(state.Members, s.machine.EtcdHost().Runs); i >= 0 {
-			return outdated("it runs etcd member %s", state.Members[i])
+			return reason.Outdated("it runs etcd member %s", state.Members[i])
 		}
 	}
 	return nil
@@ -247,7 +247,7 @@ func (s *resetStep) resetWithRetries(ctx context.Context) error {
 			return reason.Mark(err, ErrGaveUp)
 		}
 		s.retrying(err)
-		if err := cmp.Or(wait.Sleep(ctx, reconnectPause), s.run.checkLock(ctx)); err != nil {
+		if err := cmp.Or(wait.Sleep(ctx, reconnectPause), s.run.held.Check(ctx)); err != nil {
 			return err
 		}
 	}

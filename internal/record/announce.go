@@ -23,6 +23,8 @@ import (
 const (
 	// announceTimeout is the longest that one attempt holds a removal up.
 	announceTimeout = 2 * time.Second
+	// firstWaitPause is how long a step waits before an Event says so. It doubles, to spare the API.
+	firstWaitPause, longestWaitPause = 5 * time.Second, 5 * time.Minute
 	// maxMessage is the API's limit on the message of an Event, in bytes.
 	maxMessage = 1024
 	// reasonPrefix tells our conditions from those of another tool.
@@ -37,6 +39,44 @@ func OptionalRights() []kube.Right {
 	}
 }
 
+// AnnounceStart comes before the first change.
+func (k *Keeper) AnnounceStart(ctx context.Context) {
+	k.event(ctx, corev1.EventTypeNormal, "Started", "started "+k.Origin)
+}
+
+// AnnounceDraining sets the condition DrainInProgress, once.
+func (k *Keeper) AnnounceDraining(ctx context.Context) { k.changePhase(ctx, phaseNone, phaseDraining) }
+
+// AnnounceDrained sets the condition Drained, if this run has announced a drain.
+func (k *Keeper) AnnounceDrained(ctx context.Context) {
+	k.changePhase(ctx, phaseDraining, phaseDrained)
+}
+
+// AnnounceWaits repeats what a step says, until its result is called.
+func (k *Keeper) AnnounceWaits(ctx context.Context, step string, latest func() string) (ended func()) {
+	return wait.InBackground(ctx, func(ctx context.Context) {
+		said := ""
+		for pause := firstWaitPause; wait.Sleep(ctx, pause) == nil; {
+			if now := latest(); now != said {
+				said, pause = now, min(2*pause, longestWaitPause)
+				k.event(ctx, corev1.EventTypeNormal, "Waiting", "is in the step "+step+": "+now)
+			}
+		}
+	})
+}
+
+// AnnounceFinish takes a sentence about the state of the target.
+func (k *Keeper) AnnounceFinish(ctx context.Context, state string) {
+	k.AnnounceDrained(ctx)
+	k.event(ctx, corev1.EventTypeNormal, "Finished", "finished. "+state)
+}
+
+// AnnounceStop is AnnounceFinish for a run that has left work undone.
+func (k *Keeper) AnnounceStop(ctx context.Context, state, why string) {
+	k.changePhase(ctx, phaseDraining, phaseStopped)
+	k.event(ctx, corev1.EventTypeWarning, "Stopped", "stopped. "+state+" It stopped because "+why)
+}
+
 // announce goes on after cancellation, since an interruption is worth announcing too.
 func (k *Keeper) announce(ctx context.Context, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), announceTimeout)
@@ -48,8 +88,9 @@ func (k *Keeper) announce(ctx context.Context, request func(context.Context) err
 	return err
 }
 
-// Event records an Event of a type such as [corev1.EventTypeNormal]. It is safe for concurrent use.
-func (k *Keeper) Event(ctx context.Context, eventType, why, message string) {
+// event is safe for concurrent use.
+func (k *Keeper) event(ctx context.Context, eventType, what, message string) {
+	why, message := k.Operation+what, k.Operation+" "+message
 	node, now := k.Node(), metav1.NewTime(k.Clock.Now())
 	if node == nil || k.eventsFail.Load() {
 		return
@@ -69,31 +110,33 @@ func (k *Keeper) Event(ctx context.Context, eventType, why, message string) {
 	}
 }
 
-// Phase is how far a drain has come.
-type Phase string
+// phase is how far a drain has come.
+type phase string
 
-// The phases. None removes the conditions.
 const (
-	None     Phase = ""
-	Draining Phase = "Draining"
-	Drained  Phase = "Drained"
-	Stopped  Phase = "Stopped"
+	phaseNone     phase = "" // there are no conditions
+	phaseDraining phase = "Draining"
+	phaseDrained  phase = "Drained"
+	phaseStopped  phase = "Stopped"
 )
 
-// Phase returns what SetPhase was last given.
-func (k *Keeper) Phase() Phase { return k.phase }
+func (k *Keeper) changePhase(ctx context.Context, from, to phase) {
+	if k.phase == from && !k.IsGone() {
+		k.setPhase(ctx, to)
+	}
+}
 
-// SetPhase sets the conditions DrainInProgress and Drained. It tries twice, so that one slow answer does
+// setPhase sets the conditions DrainInProgress and Drained. It tries twice, so that one slow answer does
 // not leave a drain in progress. Each patch names its version, so a late one cannot replace a newer one.
-func (k *Keeper) SetPhase(ctx context.Context, phase Phase, message string) {
-	k.phase = phase
+func (k *Keeper) setPhase(ctx context.Context, to phase) {
+	k.phase = to
 	try := func(ctx context.Context) error {
 		node, err := k.read(ctx)
 		if err != nil {
 			return wait.Final{Err: err}
 		}
 		patch, err := patchFor(node, func(node *corev1.Node, _ *Record) error {
-			k.setConditions(node, message)
+			k.setConditions(node)
 			return nil
 		})
 		if patch != nil {
@@ -110,13 +153,13 @@ func (k *Keeper) SetPhase(ctx context.Context, phase Phase, message string) {
 }
 
 // setConditions leaves alone those that another tool has set, and sets none on a Node whose removal was undone.
-func (k *Keeper) setConditions(node *corev1.Node, message string) {
+func (k *Keeper) setConditions(node *corev1.Node) {
 	node.Status.Conditions = slices.DeleteFunc(node.Status.Conditions, isOurs)
-	if _, found := On(node); !found || k.phase == None {
+	if _, found := On(node); !found || k.phase == phaseNone {
 		return
 	}
-	now := metav1.NewTime(k.Clock.Now())
-	add := func(kind corev1.NodeConditionType, trueIn Phase) {
+	now, message := metav1.NewTime(k.Clock.Now()), k.Operation+" started "+k.Origin
+	add := func(kind corev1.NodeConditionType, trueIn phase) {
 		condition := corev1.NodeCondition{
 			Type: kind, Status: corev1.ConditionFalse, Reason: reasonPrefix + string(k.phase),
 			Message: text.Cut(text.Line(message), maxMessage), LastHeartbeatTime: now, LastTransitionTime: now,
@@ -128,8 +171,8 @@ func (k *Keeper) setConditions(node *corev1.Node, message string) {
 			node.Status.Conditions = append(node.Status.Conditions, condition)
 		}
 	}
-	add(corev1.NodeDrainInProgress, Draining)
-	add(corev1.NodeDrained, Drained)
+	add(corev1.NodeDrainInProgress, phaseDraining)
+	add(corev1.NodeDrained, phaseDrained)
 }
 
 // HasConditions reports whether a run has left conditions on the Node.

@@ -202,9 +202,10 @@ func (k *Keeper) ForgetWorkloads(ctx context.Context) error {
 	})
 }
 
-// Forget ends an undo. It removes the label and the annotations, but keeps the record of a taint that
-// has stayed, so that a later undo removes it.
+// Forget ends an undo. It removes the conditions, the label and the annotations, but keeps the record of
+// a taint that has stayed, so that a later undo removes it.
 func (k *Keeper) Forget(ctx context.Context) error {
+	k.setPhase(ctx, phaseNone)
 	return k.edit(ctx, func(node *corev1.Node, r *Record) error {
 		if r.Cordoned {
 			return fmt.Errorf("the Node %s is still cordoned", node.Name)

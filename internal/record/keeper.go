@@ -30,6 +30,8 @@ type Cluster struct {
 	Client kubernetes.Interface
 	Clock  kube.Clock
 	Log    *slog.Logger
+	// Operation begins the reason of each Event, as in RemovalStarted. Origin says who started it.
+	Operation, Origin string
 
 	// eventsFail spares a run the Events that are forbidden, or get no answer.
 	eventsFail atomic.Bool
@@ -47,7 +49,7 @@ type Keeper struct {
 	rule func() error
 	// started is the time in the record, if this keeper wrote it.
 	started time.Time
-	phase   Phase
+	phase   phase
 }
 
 // Keep returns the keeper of a Node. A nil Node counts as gone, and nothing is written to one that is gone.

@@ -1,10 +1,13 @@
-// Package reason holds the errors that the gathering packages share with package noderemove,
-// which exports and documents them.
+// Package reason holds the errors that the internal packages share with package noderemove, which
+// exports and documents them.
 package reason
 
 import (
 	"errors"
 	"fmt"
+	"strings"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // The reasons.
@@ -15,6 +18,13 @@ var (
 	ErrDependedOn       = errors.New("the target is still needed")
 	ErrGaveUp           = errors.New("the run reached its retry limit or timeout")
 	ErrPermanent        = errors.New("trying again does not help")
+	ErrNotConfirmed     = errors.New("the removal was not confirmed")
+	ErrWarnings         = errors.New("fail_on_warnings forbids a finding of the plan")
+	ErrPermission       = errors.New("missing Kubernetes permissions")
+	ErrNodeUnreachable  = errors.New("the Node is unreachable")
+	ErrCannotMove       = errors.New("a volume cannot move")
+	ErrLock             = errors.New("this run does not hold the lock")
+	ErrCannotUndo       = errors.New("the removal cannot be undone")
 	ErrPlanOutdated     = errors.New("the plan is out of date")
 	ErrNodeReplaced     = fmt.Errorf("%w: another Node has registered under its name", ErrPlanOutdated)
 	ErrUncordoned       = fmt.Errorf("%w: somebody has uncordoned its Node", ErrPlanOutdated)
@@ -39,3 +49,25 @@ func Invalid(format string, args ...any) error {
 func Identity(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrIdentity, fmt.Errorf(format, args...))
 }
+
+// Outdated returns an ErrPlanOutdated.
+func Outdated(format string, args ...any) error {
+	return fmt.Errorf("%w: %s; make a new plan", ErrPlanOutdated, fmt.Sprintf(format, args...))
+}
+
+// UnknownNameError is a name that matches no Node, etcd member or host in the inventory. It is an [ErrInvalid].
+type UnknownNameError struct {
+	Name string
+	// Near are known names that look like it, and differ from it by more than a number.
+	Near []string
+}
+
+func (e *UnknownNameError) Error() string {
+	msg := fmt.Sprintf("no Node, etcd member or host in the inventory is named %q; it may have been removed already", e.Name)
+	if len(e.Near) > 0 {
+		msg += "; if not, did you mean " + text.Line(strings.Join(e.Near, " or ")) + "?"
+	}
+	return msg
+}
+
+func (e *UnknownNameError) Unwrap() error { return ErrInvalid }

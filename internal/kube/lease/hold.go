@@ -3,6 +3,7 @@ package lease
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
@@ -29,8 +31,16 @@ func Hold(ctx context.Context, client kubernetes.Interface, cfg Config) (*Lock, 
 	l.life, l.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	w := &waiter{lock: l, start: time.Now(), answered: time.Now()}
 	if err := w.await(ctx); err != nil {
-		if l.end(err); w.wrote { // the write may have taken effect
+		l.end(err)
+		if w.wrote { // the write may have taken effect
 			l.Release()
+		}
+		switch {
+		case errors.Is(err, ErrNoAPI):
+			// The other run has removed every control plane that this one meant to keep.
+			return nil, fmt.Errorf("%w: %w", reason.ErrLastControlPlane, err)
+		case ctx.Err() == nil:
+			return nil, fmt.Errorf("%w: %w", reason.ErrLock, err)
 		}
 		return nil, err
 	}

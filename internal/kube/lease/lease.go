@@ -37,7 +37,7 @@ var (
 	// ErrNoAPI means that the wait ended, or the lock was lost, because no API server answered any more.
 	ErrNoAPI = errors.New("no API server is responding")
 	// ErrLost means that another run may have changed the cluster since the lock was taken.
-	ErrLost = errors.New("this run lost the lock")
+	ErrLost = reason.Mark(errors.New("this run lost the lock"), reason.ErrLock)
 
 	errReleased = errors.New("this run has released the lock")
 )
@@ -90,8 +90,11 @@ type Lock struct {
 }
 
 // Check renews the Lease, and returns nil only if no other run has held it since [Hold]. After it
-// has returned [ErrLost], it always does, even if ctx has ended.
+// has returned [ErrLost], it always does, even if ctx has ended. A run that needs no lock has a nil one.
 func (l *Lock) Check(ctx context.Context) error {
+	if l == nil {
+		return nil
+	}
 	if l.life.Err() != nil {
 		return context.Cause(l.life)
 	}
@@ -126,6 +129,21 @@ func (l *Lock) Check(ctx context.Context) error {
 		}
 	}
 	return context.Cause(l.life)
+}
+
+// Explain prefers the loss of the lock to an error that may only be the other run's doing.
+func (l *Lock) Explain(ctx context.Context, err error) error {
+	if err == nil || errors.Is(err, reason.ErrLock) {
+		return err
+	}
+	switch lockErr := l.Check(ctx); {
+	case !errors.Is(lockErr, reason.ErrLock):
+		return err
+	case errors.Is(lockErr, ErrNoAPI) && !errors.Is(err, context.Canceled): // both may have one cause
+		return fmt.Errorf("%w; meanwhile, %w", err, lockErr)
+	default:
+		return lockErr
+	}
 }
 
 func (l *Lock) renew(ctx context.Context, timeout time.Duration) error {
@@ -164,7 +182,9 @@ func (l *Lock) write(ctx context.Context, lease *coordinationv1.Lease) error {
 }
 
 func (l *Lock) lose(err error) {
-	if l.end(err); errors.Is(context.Cause(l.life), err) && l.cfg.Lost != nil {
+	err = fmt.Errorf("%w; the cluster may have changed, so run the command again to make a new plan", err)
+	l.end(err)
+	if errors.Is(context.Cause(l.life), err) && l.cfg.Lost != nil {
 		l.cfg.Lost(err)
 	}
 }

@@ -1,4 +1,4 @@
-package noderemove
+package cause
 
 import (
 	"slices"
@@ -18,5 +18,5 @@ func TestTheManualHasTheTableOfErrorCodes(t *testing.T) {
 			t.Errorf("the first row of %s does not say what it means", cause.code)
 		}
 	}
-	manual.WantGenerated(t, "../docs/findings.md", "error codes", table)
+	manual.WantGenerated(t, "../../docs/findings.md", "error codes", table)
 }
