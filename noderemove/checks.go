@@ -7,11 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
-	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
@@ -87,8 +85,10 @@ func (v *survey) check(refusals *problems) {
 		}
 	}
 	v.findings = out.findings
-	refusals.refuse("", v.judge(v.findings))
-	v.refuseForbiddenFindings(refusals)
+	refusals.refuse("", v.consent.Judge(v.findings))
+	if !v.cfg.undo {
+		v.consent.RefuseForbidden(v.findings, refusals.refuse)
+	}
 }
 
 func checkSteps(t *target, out *verdict) {
@@ -101,32 +101,13 @@ func checkSteps(t *target, out *verdict) {
 func checkPreview(t *target, out *verdict) {
 	out.warn(t.preview.Findings...)
 	if t.run != nil {
-		out.warn(finding.Where(t.run.plan.confirmed[t.name].preview.Findings, func(f Finding) bool { return !f.IsLoss() })...)
+		out.warn(finding.Where(t.run.plan.previews[t.name].Findings, func(f Finding) bool { return !f.IsLoss() })...)
 	}
 }
 
 func checkCallersWarnings(v *survey, out *verdict) {
 	for _, warning := range v.cfg.warnings {
 		out.warn(finding.New("caller", "%s", warning))
-	}
-}
-
-// refuseForbiddenFindings is fail_on_warnings.
-func (v *survey) refuseForbiddenFindings(refusals *problems) {
-	forbidden := v.cfg.List(option.FailOnWarnings)
-	for _, group := range finding.ByCode(v.findings) {
-		code, node := group[0].Code, group[0].Node
-		if v.cfg.undo || !slices.Contains(forbidden, code) && !slices.Contains(forbidden, "true") {
-			continue
-		}
-		if slices.ContainsFunc(group, func(f Finding) bool { return f.Node != node }) {
-			node = ""
-		}
-		err := fmt.Errorf("%w: [%s] %s", ErrWarnings, code, finding.Fold(group))
-		if !finding.KindOf(code).Has(finding.Passes) {
-			err = reason.Mark(err, ErrPermanent)
-		}
-		refusals.refuse(node, err)
 	}
 }
 

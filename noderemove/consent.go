@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
+	"github.com/kubenoderemove/kube-noderemove/internal/approval"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
@@ -87,59 +87,16 @@ func (p *Plan) confirm(ctx context.Context) error {
 	return nil
 }
 
-// isApproved means that a person agrees to what the plan shows, and to no more than that.
-func (c *config) isApproved() bool { return !c.On(option.SkipConfirmation) || c.expectsDigest }
-
-const byDigest = "digest"
-
-// acceptedBy names what has accepted a loss, or returns "". In Build, nobody has been asked yet.
-func (v *survey) acceptedBy(loss Finding) string {
-	isDead := slices.ContainsFunc(v.targets, func(t *target) bool {
-		return (t.name == loss.Node || loss.Node == "") && kube.Readiness(t.node.Node()).Status == corev1.ConditionUnknown
-	})
-	hasHappened := isDead && finding.KindOf(loss.Code).Has(finding.CausedByDeath)
-	// With serial, a pod may have moved here from an earlier target, under which the plan shows its loss.
-	wasShown := v.run == nil || slices.ContainsFunc(v.run.plan.losses, func(shown Finding) bool {
-		return shown.Code == loss.Code && shown.Object == loss.Object
-	})
-	switch {
-	case loss.IsAmong(v.cfg.List(option.AcceptLosses)):
-		return option.AcceptLosses.Name
-	case hasHappened && v.cfg.On(option.PoweredOff):
-		return option.PoweredOff.Name
-	case hasHappened && v.cfg.On(option.AllowUngraceful):
-		return option.AllowUngraceful.Name
-	case wasShown && v.cfg.expectsDigest:
-		return byDigest
-	case wasShown && v.run != nil && v.cfg.isApproved():
-		return "confirmation"
+// newConsent is made before the targets, whose Nodes it reads only when it is asked.
+func (v *survey) newConsent() approval.Consent {
+	isDead := func(name string) bool {
+		return slices.ContainsFunc(v.targets, func(t *target) bool {
+			return (t.name == name || name == "") && kube.Readiness(t.node.Node()).Status == corev1.ConditionUnknown
+		})
 	}
-	return ""
-}
-
-// judge notes in each loss how it was accepted, and fails if any was not.
-func (v *survey) judge(findings []Finding) error {
-	for i, f := range findings {
-		if f.IsLoss() {
-			findings[i].AcceptedBy = v.acceptedBy(f)
-		}
+	consent := approval.Consent{Options: v.cfg.Values, HasDigest: v.cfg.expectsDigest, IsDead: isDead}
+	if v.run != nil {
+		consent.IsRunning, consent.Shown = true, v.run.plan.losses
 	}
-	refused := finding.Where(findings, func(f Finding) bool { return f.IsLoss() && f.AcceptedBy == "" })
-	if len(refused) == 0 || v.run == nil && v.cfg.isApproved() {
-		return nil
-	}
-	var err error = &LossError{Losses: refused}
-	if slices.ContainsFunc(refused, func(f Finding) bool { return !finding.KindOf(f.Code).Has(finding.Passes) }) {
-		err = reason.Mark(err, ErrPermanent)
-	}
-	if v.cfg.isApproved() {
-		err = fmt.Errorf("%w: %w", ErrPlanOutdated, err)
-	}
-	return err
-}
-
-// accepts leaves out the digest in Build, where it would accept a loss that the approved plan avoids by waiting.
-func (t *target) accepts(loss Finding) bool {
-	by := t.acceptedBy(loss)
-	return by != "" && (t.run != nil || by != byDigest)
+	return consent
 }

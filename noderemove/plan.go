@@ -8,9 +8,11 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/approval"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
+	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -45,7 +47,8 @@ type Plan struct {
 
 	// The rest is what Run needs of Build, out of the caller's reach.
 	cfg       config
-	confirmed map[string]scope
+	confirmed map[string]approval.Scope
+	previews  map[string]drain.Preview
 	hints     gather.Hints
 	losses    []Finding
 	unchecked []finding.Skipped
@@ -124,17 +127,21 @@ func (c *config) survey(ctx context.Context, refusals *problems) (_ *survey, err
 func (v *survey) plan() *Plan {
 	p := &Plan{
 		Operation: v.cfg.operation(), Server: v.session.Server(), ClusterName: v.facts.Cluster.Name, Nodes: len(v.facts.Cluster.Nodes),
-		Targets: []Target{}, Digest: v.digest(), Findings: v.findings,
-		cfg: *v.cfg, confirmed: map[string]scope{}, hints: v.facts.Hints, unchecked: v.unchecked,
-		losses: finding.Where(v.findings, Finding.IsLoss),
+		Targets: []Target{}, Findings: v.findings,
+		cfg: *v.cfg, confirmed: map[string]approval.Scope{}, previews: map[string]drain.Preview{},
+		hints: v.facts.Hints, unchecked: v.unchecked, losses: finding.Where(v.findings, Finding.IsLoss),
 	}
 	if v.cfg.hasSelector {
 		p.Selector, p.Matched = v.cfg.nodeSelector, len(v.facts.Machines.Where(v.cfg.selectsNode))
 	}
 	for _, t := range v.targets {
 		public := t.public()
-		p.Targets, p.References, p.confirmed[t.name] = append(p.Targets, public), append(p.References, public.references...), scopeOf(t)
+		p.Targets, p.References = append(p.Targets, public), append(p.References, public.references...)
+		p.confirmed[t.name], p.previews[t.name] = t.scope(), t.preview
 	}
+	// Where the snapshot goes does not matter, and a pipeline may name it after the day.
+	settings := fmt.Sprintf("%s %v %q %q", p.Operation, v.cfg.IsSet(option.EtcdSnapshotPath), v.cfg.tags, v.cfg.skipTags)
+	p.Digest = approval.Digest(append(v.cfg.ForDigest(), settings), v.facts.Cluster, p.confirmed, p.losses)
 	for _, c := range v.facts.Etcd {
 		if after, _ := c.State.Without(v.leaving(c)...); len(after.Members) > 0 && len(after.Members) < len(c.State.Members) {
 			p.Etcd = append(p.Etcd, EtcdChange{Name: c.Name, Before: c.State, After: after})

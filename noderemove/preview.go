@@ -19,7 +19,7 @@ import (
 // drainRequest is what the preview and every step about pods start from.
 func (t *target) drainRequest() drain.Request {
 	req := drain.Request{
-		Node: t.drainNode(), RequireCordon: true, Guard: t.node.Allows, Accepts: t.accepts, Moves: t.moves,
+		Node: t.drainNode(), RequireCordon: true, Guard: t.node.Allows, Accepts: t.consent.Accepts, Moves: t.moves,
 		NoWait:    t.now().IsUnreachable() || t.cfg.On(option.PoweredOff),
 		Temporary: !t.cfg.resets() && !t.cfg.runs(deletesNode),
 		Skip:      t.cfg.Selector(option.DrainSkipSelector),
@@ -137,7 +137,7 @@ func (r *run) checkLosses(ctx context.Context, targets ...*target) []error {
 			t.preview = latest
 		}
 		losses := finding.Add(nil, t.name, finding.Where(latest.Findings, Finding.IsLoss)...)
-		errs[i] = t.judge(losses)
+		errs[i] = t.consent.Judge(losses)
 		if errs[i] == nil {
 			r.journal.warn(t.name, StepCheck, losses...)
 		}

@@ -125,7 +125,7 @@ func (s *summary) leave(format string, args ...any) {
 func (t *target) summary() *summary {
 	identity, complete := t.run.plan.confirmed[t.name], areComplete(t.steps())
 	s := &summary{TargetReport: TargetReport{
-		Name: t.name, NodeUID: identity.nodeUID, MachineID: identity.machineID,
+		Name: t.name, NodeUID: identity.NodeUID, MachineID: identity.MachineID,
 		Complete: complete, CanUndo: t.canUndo(), Steps: states(t.steps()),
 	}}
 	for _, step := range t.removal {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/approval"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
@@ -80,7 +81,7 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 	defer parts.pods.KeepWatches()()
 	r.origin = Origin{User: parts.session.WhoAmI(ctx), Reason: r.cfg.Text(option.Reason), Started: r.journal.started}
 	r.clusterUID = readClusterUID(ctx, parts.session.Client)
-	needsLock := func(s scope) bool { return s.locks && !r.cfg.drainOnly || len(s.moves) > 0 }
+	needsLock := func(s approval.Scope) bool { return s.NeedsLock(r.cfg.drainOnly) }
 	if slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), needsLock) {
 		if r.failed(StepLock, r.lock(ctx, parts.session, abort)) {
 			return
@@ -112,7 +113,7 @@ func (r *run) checkAgain(ctx context.Context, parts *parts) bool {
 		if refusals.err() == nil {
 			for _, t := range v.targets {
 				confirmed := r.plan.confirmed[t.name]
-				refusals.refuse(t.name, cmp.Or(scopeOf(t).checkNotBeyond(confirmed), t.leavesNoMemberBehind(confirmed)))
+				refusals.refuse(t.name, cmp.Or(t.scope().CheckNotBeyond(confirmed), confirmed.CheckNoMemberIsLeft(t.machine, v.facts)))
 			}
 		}
 		switch err := r.held.Explain(ctx, refusals.err()); {

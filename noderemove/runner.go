@@ -62,7 +62,7 @@ func (r *run) decideAgain(ctx context.Context, t *target) error {
 		}
 	}
 	checkSteps(t, out)
-	return cmp.Or(out.refusals.first(), scopeOf(t).checkNotBeyond(r.plan.confirmed[t.name]))
+	return cmp.Or(out.refusals.first(), t.scope().CheckNotBeyond(r.plan.confirmed[t.name]))
 }
 
 // mayGoOn stops the target if the run has been halted or cancelled.

@@ -194,7 +194,7 @@ func (s *drainStep) act(ctx context.Context) (_ string, err error) {
 	if s.evictsUnfinishedPods() { // they have had their time
 		req.WaitFor, req.HonorMarks = nil, false
 		req.Accepts = func(loss Finding) bool {
-			return s.accepts(loss) || loss.Code == finding.JobLosesWork ||
+			return s.consent.Accepts(loss) || loss.Code == finding.JobLosesWork ||
 				loss.Code == finding.DoNotDisrupt && s.cfg.On(option.DrainHonorMarks)
 		}
 	}
@@ -225,7 +225,7 @@ func (s *drainStep) drainWithRetries(ctx context.Context, req drain.Request, spe
 		case err == nil:
 			return text.Count(s.evicted, "pod") + " evicted", nil
 		case isLoss:
-			return "", cmp.Or(s.judge(refused.Losses), err)
+			return "", cmp.Or(s.consent.Judge(refused.Losses), err)
 		case ctx.Err() != nil || cause.Is(drain.ErrForbidden, drain.ErrNodeReplaced, drain.ErrUncordoned, reason.ErrUncordoned)(err):
 			return "", err
 		case s.givesUpSurges(&req, result, err):
@@ -295,13 +295,13 @@ func (s *drainStep) note(result drain.Result) {
 	}
 	for _, f := range result.Findings {
 		if f.IsLoss() {
-			f.AcceptedBy = cmp.Or(s.acceptedBy(f), option.AllowUngraceful.Name)
+			f.AcceptedBy = cmp.Or(s.consent.AcceptedBy(f), option.AllowUngraceful.Name)
 		}
 		if !slices.ContainsFunc(s.preview.Findings, func(known Finding) bool { return known.Code == f.Code && known.Object == f.Object }) {
 			s.warn(f)
 		}
 	}
-	planned := s.run.plan.confirmed[s.name].preview
+	planned := s.run.plan.previews[s.name]
 	for _, pod := range result.EmptyDir {
 		if !slices.Contains(planned.EmptyDir, pod) && !slices.Contains(planned.Awaited, pod) {
 			s.warn(finding.New("unplanned-loss", "%s arrived after the plan was made, and lost its emptyDir data", pod).
@@ -337,7 +337,7 @@ func (s *drainStep) summarize(out *summary) {
 	out.say(!s.node.IsGone() && s.holds(), "it is drained")
 	out.say(!s.node.IsGone() && s.is(StatusPending, StatusFailed), "it may still be running pods")
 	if s.did(wipesHost | deletesNode) {
-		out.leftToDo = append(out.leftToDo, s.run.plan.confirmed[s.name].preview.LeftToDo...)
+		out.leftToDo = append(out.leftToDo, s.run.plan.previews[s.name].LeftToDo...)
 	}
 }
 

@@ -99,7 +99,7 @@ func (s *leadershipStep) prepare(ctx context.Context) error {
 		return err
 	}
 	losses := finding.Where(handover.DuringReboot(facts), Finding.IsLoss)
-	if err := s.judge(losses); err != nil {
+	if err := s.consent.Judge(losses); err != nil {
 		return err
 	}
 	s.run.journal.warn("", StepCheck, losses...)

@@ -266,7 +266,7 @@ func (s *resetStep) resetOnce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	req.ConfirmedPaths = s.run.plan.confirmed[s.name].paths
+	req.ConfirmedPaths = s.run.plan.confirmed[s.name].Paths
 	req.Progress = func(action string) {
 		s.mayHaveActed = true
 		s.progress("%s", action)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/approval"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
@@ -21,6 +22,7 @@ type survey struct {
 	cfg *config
 	// run is nil in Build.
 	run     *run
+	consent approval.Consent
 	facts   *gather.Facts
 	records *record.Cluster
 	// remaining has the settings of the rest of the cluster, which the steps may correct.
@@ -38,6 +40,7 @@ type survey struct {
 // takeSurvey gathers the facts, lets each step decide, and makes the checks.
 func takeSurvey(ctx context.Context, cfg *config, parts *parts, r *run, refusals *problems) *survey {
 	v := &survey{parts: parts, cfg: cfg, run: r, records: &record.Cluster{Client: parts.session.Client, Log: cfg.log}}
+	v.consent = v.newConsent()
 	if err := v.gather(ctx); err != nil {
 		refusals.refuse("", err)
 		return nil

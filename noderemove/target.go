@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
+	"github.com/kubenoderemove/kube-noderemove/internal/approval"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
@@ -165,4 +166,15 @@ func (t *target) public() Target {
 		s.show(&p)
 	}
 	return p
+}
+
+func (t *target) scope() approval.Scope {
+	shown := t.public()
+	var pending []string
+	for _, s := range shown.Steps {
+		if s.Status == StatusPending {
+			pending = append(pending, string(s.Step))
+		}
+	}
+	return approval.ScopeOf(t.machine, pending, shown.Reset.Paths, shown.Moves)
 }
