@@ -13,6 +13,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/surge"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 const (
@@ -152,14 +153,14 @@ func whyStillThere(pod *corev1.Pod, node *corev1.Node) (Cause, string) {
 	stopped := grace != nil && *grace == 0
 	finalizers := "blocked by finalizer " + strings.Join(pod.Finalizers, ", ")
 	switch {
-	case len(pod.Finalizers) > 0 && (stopped || pods.IsNodeReady(node)):
+	case len(pod.Finalizers) > 0 && (stopped || kube.IsReady(node)):
 		return CauseFinalizer, finalizers
 	case len(pod.Finalizers) > 0:
 		return CauseSilentKubelet, "the Node is not Ready, so no kubelet confirms that it has stopped; also " + finalizers
 	case stopped:
 		// The kubelet's last request sets the grace period to 0, whatever the pod was given.
 		return CauseTerminating, "the API server is removing it"
-	case !pods.IsNodeReady(node):
+	case !kube.IsReady(node):
 		return CauseSilentKubelet, "the Node is not Ready, so no kubelet confirms that it has stopped"
 	case pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > overdue:
 		return CauseSilentKubelet, "its grace period is over, and the kubelet has not confirmed that it has stopped"

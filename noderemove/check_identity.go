@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kubenoderemove/kube-noderemove/drain"
-	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -20,31 +17,9 @@ import (
 )
 
 func checkNames(v *survey, out *verdict) {
-	known := text.Strings(v.facts.Machines)
-	for _, member := range v.facts.Members {
-		known = append(known, member.Name)
-	}
 	for _, name := range v.facts.Unknown {
-		if i := slices.IndexFunc(v.facts.Members, func(m etcdmember.Member) bool { return m.Name == name }); i >= 0 {
-			host := v.facts.Machines.Running(v.facts.Members[i])[0]
-			out.refuse(reason.Invalid("%s is the etcd member on %s; to remove that host, use the host's name", name, host))
-		} else {
-			out.refuse(unknownName(name, known, v.facts.MembersErr))
-		}
+		out.refuse(v.facts.WhyUnknown(name))
 	}
-}
-
-func unknownName(name string, known []string, membersErr error) error {
-	var unknown error = &UnknownNameError{Name: name, Near: text.Near(name, known)}
-	if membersErr == nil {
-		return unknown
-	}
-	// The name may be that of a member, so it is not yet known to be bad input. But many users have
-	// no login on the etcd hosts, and for them no later try would know more.
-	if !errors.Is(membersErr, executor.ErrDenied) {
-		unknown = errors.New(unknown.Error())
-	}
-	return fmt.Errorf("%w (etcd could not be asked for its members: %w)", unknown, membersErr)
 }
 
 func checkTargetIsKnown(t *target, out *verdict) {
@@ -132,19 +107,4 @@ func checkDoesNotRunTheCaller(t *target, out *verdict) {
 	if slices.Equal(onItsKernel, topology.Machines{t.machine}) || slices.ContainsFunc(t.preview.Pods, isItsPod) {
 		out.refuse(fmt.Errorf("%w: this program's own pod runs on it; run the program on another node", ErrDependedOn))
 	}
-}
-
-// checkPoweredOff takes the caller's word only where nothing speaks against it.
-func checkPoweredOff(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
-	switch ready := kube.Readiness(node).Status; {
-	case ready == corev1.ConditionTrue:
-		return reason.Identity("node_powered_off is set, but its Node is Ready")
-	case ready == corev1.ConditionFalse:
-		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it was just powered off, try again in a minute")
-	case memberAnswers:
-		return reason.Identity("node_powered_off is set, but its etcd member answers")
-	case apiServerAnnounced:
-		return reason.Identity("node_powered_off is set, but its API server is still an endpoint of the Service kubernetes")
-	}
-	return nil
 }

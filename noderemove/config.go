@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 	"github.com/kubenoderemove/kube-noderemove/reset"
@@ -94,6 +95,16 @@ const (
 	OperationDrain  Operation = "drain" // see [Builder.DrainOnly]
 	OperationUndo   Operation = "undo"  // see [Builder.Undo]
 )
+
+var operations = map[Operation]struct {
+	purpose gather.Purpose
+	// noun begins the reason of each Kubernetes Event, as in RemovalStarted.
+	noun, question, headline string
+}{
+	OperationRemove: {gather.ToRemove, "Removal", "Remove %s", "Remove %s from %s (%s)"},
+	OperationDrain:  {gather.ToDrain, "Drain", "Drain %s", "Drain %s of %s (%s)"},
+	OperationUndo:   {gather.ToUndo, "Undo", "Put %s back in service", "Put %s back in service in %s (%s)"},
+}
 
 func (c *config) operation() Operation {
 	switch {

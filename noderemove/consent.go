@@ -8,10 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kubenoderemove/kube-noderemove/internal/approval"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
@@ -36,22 +35,13 @@ func Prompt(in io.Reader, out io.Writer) Confirmer {
 		if _, err := fmt.Fprintf(out, "%s\n%s", plan, plan.Question()); err != nil {
 			return false, err
 		}
-		yes := make(chan bool, 1)
-		go func() {
+		return wait.For(ctx, func() (bool, error) {
 			var answer string
 			_, err := fmt.Fscanln(in, &answer)
-			yes <- err == nil && answer == "yes"
-		}()
-		select {
-		case ok := <-yes:
-			return ok, nil
-		case <-ctx.Done():
-			return false, ctx.Err()
-		}
+			return err == nil && answer == "yes", nil
+		})
 	})
 }
-
-var questions = map[Operation]string{OperationRemove: "Remove %s", OperationDrain: "Drain %s", OperationUndo: "Put %s back in service"}
 
 // Question is what a [Confirmer] should ask, such as "Remove w1, w2? Type 'yes'
 // to continue: ".
@@ -60,7 +50,7 @@ func (p *Plan) Question() string {
 	for i, t := range p.Targets {
 		names[i] = t.Name
 	}
-	question := fmt.Sprintf(questions[cmp.Or(p.Operation, OperationRemove)], text.Some(names, 10))
+	question := fmt.Sprintf(operations[cmp.Or(p.Operation, OperationRemove)].question, text.Some(names, 10))
 	var losses []string
 	for _, group := range finding.ByCode(finding.Where(p.Findings, Finding.IsLoss)) {
 		losses = append(losses, fmt.Sprintf("%d %s", len(group), group[0].Code))
@@ -91,7 +81,7 @@ func (p *Plan) confirm(ctx context.Context) error {
 func (v *survey) newConsent() approval.Consent {
 	isDead := func(name string) bool {
 		return slices.ContainsFunc(v.targets, func(t *target) bool {
-			return (t.name == name || name == "") && kube.Readiness(t.node.Node()).Status == corev1.ConditionUnknown
+			return (t.name == name || name == "") && kube.IsUnreachable(t.node.Node())
 		})
 	}
 	consent := approval.Consent{Options: v.cfg.Values, HasDigest: v.cfg.expectsDigest, IsDead: isDead}

@@ -237,6 +237,14 @@ func (b *Builder) Undo(on bool) *Builder {
 	return b
 }
 
+// Selector chooses the targets by the labels of their Nodes. If [NewPlan] was given names too, both
+// must match. The targets are fixed when the plan is built. A blank selector is an error, and so is
+// one that matches nothing, unless [Builder.IgnoreMissing] is set.
+func (b *Builder) Selector(selector string) *Builder {
+	b.cfg.nodeSelector, b.cfg.hasSelector = strings.TrimSpace(selector), true
+	return b
+}
+
 // Forks is how many workers are removed in parallel. The default is 10.
 func (b *Builder) Forks(n int) *Builder {
 	b.cfg.forks = n

@@ -26,13 +26,9 @@ type parts struct {
 	mover    VolumeMover
 }
 
-var purposes = map[Operation]gather.Purpose{
-	OperationRemove: gather.ToRemove, OperationDrain: gather.ToDrain, OperationUndo: gather.ToUndo,
-}
-
 func (c *config) gatherConfig(earlier gather.Hints) gather.Config {
 	cfg := gather.Config{
-		Purpose: purposes[c.operation()],
+		Purpose: operations[c.operation()].purpose,
 		Names:   c.names, Described: c.described(), Layout: c.layout, Earlier: earlier,
 		LogInToTargets:  c.undo || c.mayLogIn() && c.runs(logsIn),
 		AnyDistribution: c.resetter != nil, ReadAllWorkers: c.On(option.UpdateSurvivors), AskEveryMember: c.On(option.PoweredOff),

@@ -3,6 +3,7 @@ package noderemove
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -110,6 +111,21 @@ func (b *Builder) Build(ctx context.Context) (*Plan, error) {
 	return plan, nil
 }
 
+// Match returns the names of the targets that [Builder.Selector] chooses now. Build does this
+// itself, so you need it only to set options that depend on the targets. Without a selector, it
+// returns the names given to [NewPlan], and does not ask the cluster.
+func (b *Builder) Match(ctx context.Context) ([]string, error) {
+	cfg := b.cfg
+	if err := cfg.complete(); err != nil || !cfg.hasSelector {
+		return slices.Clone(cfg.names), err
+	}
+	return cfg.match(cfg.withLogger(ctx))
+}
+
+func (c *config) match(ctx context.Context) ([]string, error) {
+	return gather.Match(ctx, c.gatherConfig(gather.Hints{}), c.nodeSelector)
+}
+
 func (c *config) survey(ctx context.Context, refusals *problems) (_ *survey, err error) {
 	if c.hasSelector {
 		if c.names, err = c.match(ctx); err != nil {
@@ -132,7 +148,7 @@ func (v *survey) plan() *Plan {
 		hints: v.facts.Hints, unchecked: v.unchecked, losses: finding.Where(v.findings, Finding.IsLoss),
 	}
 	if v.cfg.hasSelector {
-		p.Selector, p.Matched = v.cfg.nodeSelector, len(v.facts.Machines.Where(v.cfg.selectsNode))
+		p.Selector, p.Matched = v.cfg.nodeSelector, len(v.facts.Labelled(v.cfg.nodeSelector))
 	}
 	for _, t := range v.targets {
 		public := t.public()

@@ -10,39 +10,35 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/draining"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 )
 
-// drainRequest is what the preview and every step about pods start from.
-func (t *target) drainRequest() drain.Request {
-	req := drain.Request{
-		Node: t.drainNode(), RequireCordon: true, Guard: t.node.Allows, Accepts: t.consent.Accepts, Moves: t.moves,
-		NoWait:    t.now().IsUnreachable() || t.cfg.On(option.PoweredOff),
-		Temporary: !t.cfg.resets() && !t.cfg.runs(deletesNode),
-		Skip:      t.cfg.Selector(option.DrainSkipSelector),
-		WaitFor:   t.cfg.Selector(option.DrainWaitSelector), HonorMarks: t.cfg.On(option.DrainHonorMarks),
-		Surge: t.cfg.On(option.DrainSurge), SafeSurge: !t.cfg.IsSet(option.DrainSurge),
-		Stranded: slices.Clone(t.preview.Stranded),
+// draining is what the preview and every step about pods start from.
+func (t *target) draining() draining.Target {
+	step := t.current // a drainer may report from another goroutine
+	d := draining.Target{
+		Options: t.cfg.Values, Consent: t.consent, Node: t.node, Drainer: t.drainer, Client: t.pods,
+		Temporary: !t.cfg.resets() && !t.cfg.runs(deletesNode), Moves: t.moves, Preview: t.preview,
+		Retrying: t.retrying, Warn: t.warn,
+		Progress: func(message string, p *drain.Progress) {
+			t.run.journal.emit(Event{Kind: EventProgress, Node: t.name, Step: step, Message: message, Progress: p})
+		},
 	}
 	for _, other := range t.targets {
 		if other.machine.Node != nil {
-			req.AlsoLeaving = append(req.AlsoLeaving, other.machine.Node.Name)
+			d.AlsoLeaving = append(d.AlsoLeaving, other.machine.Node.Name)
 		}
 	}
-	if grace := t.cfg.Time(option.DrainGracePeriod); t.cfg.IsSet(option.DrainGracePeriod) {
-		req.GracePeriod = &grace
-	} else {
-		req.MinGracePeriod = grace
-	}
-	return req
+	return d
 }
 
 func drainRequests(targets []*target) (requests []drain.Request) {
 	for _, t := range targets {
-		req := t.drainRequest()
+		req := t.draining().Request()
 		req.NoWait = req.NoWait || !t.will(evicts) // without a drain, nothing waits for unfinished work
 		requests = append(requests, req)
 	}

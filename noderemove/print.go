@@ -6,10 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/handover"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
+	"github.com/kubenoderemove/kube-noderemove/internal/remaining"
 )
 
 const (
@@ -17,12 +18,6 @@ const (
 	// fewItems is where a list is cut short, unless details are asked for.
 	fewItems = 5
 )
-
-var headlines = map[Operation]string{
-	OperationRemove: "Remove %s from %s (%s)",
-	OperationDrain:  "Drain %s of %s (%s)",
-	OperationUndo:   "Put %s back in service in %s (%s)",
-}
 
 // String returns the plan as an operator should see it before confirming. It is
 // safe to print on a terminal.
@@ -39,8 +34,7 @@ type page struct {
 
 // line is wrapped so that what follows the label stays in its column.
 func (pg *page) line(label, format string, args ...any) {
-	line := strings.TrimRight(label+text.Line(fmt.Sprintf(format, args...)), " ")
-	pg.WriteString(text.Wrap(line, pageWidth) + "\n")
+	pg.lines(strings.TrimRight(label+text.Line(fmt.Sprintf(format, args...)), " "))
 }
 
 func (pg *page) list(label, title string, items []string) {
@@ -53,20 +47,9 @@ func (pg *page) list(label, title string, items []string) {
 	}
 }
 
-// noticesOn names every object. Of many notices with one code, it spells out only the first.
-func (pg *page) noticesOn(node string) {
-	for _, group := range finding.ByCode(finding.On(pg.notices, node)) {
-		var others []string
-		for i, f := range group {
-			if i == 0 || len(group) <= finding.Few || pg.details || f.Object == "" {
-				pg.line("  - ", "[%s] %s", f.Code, f)
-			} else {
-				others = append(others, f.Object)
-			}
-		}
-		if len(others) > 0 {
-			pg.line("    ", "Likewise: %s", strings.Join(others, ", "))
-		}
+func (pg *page) lines(lines ...string) {
+	for _, line := range lines {
+		pg.WriteString(text.Wrap(line, pageWidth) + "\n")
 	}
 }
 
@@ -79,12 +62,14 @@ func (p *Plan) print(details bool) string {
 	if p.Server != "" {
 		cluster += " at " + p.Server
 	}
-	pg.line("", headlines[cmp.Or(p.Operation, OperationRemove)], text.Count(len(p.Targets), "host"), cluster, text.Count(p.Nodes, "Node"))
+	headline := operations[cmp.Or(p.Operation, OperationRemove)].headline
+	pg.line("", headline, text.Count(len(p.Targets), "host"), cluster, text.Count(p.Nodes, "Node"))
 	if p.Selector != "" {
 		pg.line("", "The selector %s matches %d of %s.", p.Selector, p.Matched, text.Count(p.Nodes, "Node"))
 	}
 	if len(pg.losses) > 0 {
-		pg.WriteString("\nLosses\n" + text.Wrap(strings.Join(finding.InFull(pg.losses), "\n"), pageWidth) + "\n")
+		pg.lines("", "Losses")
+		pg.lines(finding.InFull(pg.losses)...)
 	}
 	for _, t := range p.Targets {
 		pg.target(t)
@@ -92,17 +77,20 @@ func (p *Plan) print(details bool) string {
 	for _, change := range p.Etcd {
 		pg.WriteString("\n")
 		pg.line("", "etcd (%s)", change.Name)
-		pg.line("  now    ", "%s", describeEtcd(change.Before, true))
-		pg.line("  after  ", "%s", describeEtcd(change.After, false))
+		pg.line("  now    ", "%s", handover.Describe(change.Before, true))
+		pg.line("  after  ", "%s", handover.Describe(change.After, false))
 	}
-	pg.references(p.References)
+	if len(p.References) > 0 {
+		pg.lines("", "Settings that refer to a target")
+		pg.lines(remaining.Overview(p.References, details)...)
+	}
 	isLeftOnHost := func(ref Reference) bool { return !ref.Corrected && ref.Host != "" }
 	if !p.cfg.On(option.UpdateSurvivors) && slices.ContainsFunc(p.References, isLeftOnHost) {
 		pg.line("  ", "With --update-survivors, the run corrects most files on the hosts itself.")
 	}
-	if len(finding.On(pg.notices, "")) > 0 {
-		pg.WriteString("\nThe whole run\n")
-		pg.noticesOn("")
+	if general := finding.On(pg.notices, ""); len(general) > 0 {
+		pg.lines("", "The whole run")
+		pg.lines(finding.Notices(general, details)...)
 	}
 	pg.line("\n", "Plan: %s, %s, %s.",
 		text.Count(len(p.Targets), "host"), text.Count(len(pg.losses), "loss"), text.Count(len(pg.notices), "notice"))
@@ -158,53 +146,9 @@ func (pg *page) target(t Target) {
 			pg.line(label, "%s", s.Detail)
 		}
 	}
-	pg.noticesOn(t.Name)
+	pg.lines(finding.Notices(finding.On(pg.notices, t.Name), pg.details)...)
 }
 
 func (pg *page) isLost(pod string) bool {
 	return slices.ContainsFunc(pg.losses, func(f Finding) bool { return f.Object == "Pod "+pod })
-}
-
-func describeEtcd(c etcdmember.Cluster, withLeader bool) string {
-	var members []string
-	for _, m := range c.Members {
-		var notes []string
-		if m.Leader && withLeader {
-			notes = append(notes, "leader")
-		}
-		if m.Learner {
-			notes = append(notes, "learner")
-		}
-		if !m.Healthy {
-			notes = append(notes, "UNHEALTHY")
-		}
-		members = append(members, strings.TrimSuffix(fmt.Sprintf("%s (%s)", m, strings.Join(notes, ", ")), " ()"))
-	}
-	return fmt.Sprintf("%s; tolerates %s", strings.Join(members, ", "), text.Count(max(0, c.Tolerates()), "failure"))
-}
-
-func (pg *page) references(refs []Reference) {
-	if len(refs) == 0 {
-		return
-	}
-	pg.WriteString("\nSettings that refer to a target\n")
-	for _, group := range []struct {
-		label     string
-		corrected bool
-	}{{"  corrected  ", true}, {"  by hand    ", false}} {
-		var places []string
-		for _, ref := range refs {
-			place := strings.TrimPrefix(ref.Host+":"+ref.Place, ":")
-			switch {
-			case ref.Corrected != group.corrected:
-			case pg.details:
-				pg.line(group.label, "%s", ref)
-			case !slices.Contains(places, place):
-				places = append(places, place)
-			}
-		}
-		if len(places) > 0 {
-			pg.line(group.label, "%s", text.Some(places, fewItems))
-		}
-	}
 }

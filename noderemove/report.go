@@ -2,16 +2,13 @@ package noderemove
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -90,17 +87,6 @@ func (o Origin) String() string {
 		s += " (reason: " + o.Reason + ")"
 	}
 	return text.Cut(text.Line(s), 2*option.MaxReason)
-}
-
-// readClusterUID tries once, since a removal can do without it.
-func readClusterUID(ctx context.Context, client kubernetes.Interface) types.UID {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	system, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-	if err != nil {
-		return ""
-	}
-	return system.UID
 }
 
 // summary collects what the steps of a target have to say when the run has ended.

@@ -80,7 +80,7 @@ func (r *run) execute(ctx context.Context, abort context.CancelCauseFunc) {
 	defer parts.session.Close()
 	defer parts.pods.KeepWatches()()
 	r.origin = Origin{User: parts.session.WhoAmI(ctx), Reason: r.cfg.Text(option.Reason), Started: r.journal.started}
-	r.clusterUID = readClusterUID(ctx, parts.session.Client)
+	r.clusterUID = parts.session.ClusterUID(ctx)
 	needsLock := func(s approval.Scope) bool { return s.NeedsLock(r.cfg.drainOnly) }
 	if slices.ContainsFunc(slices.Collect(maps.Values(r.plan.confirmed)), needsLock) {
 		if r.failed(StepLock, r.lock(ctx, parts.session, abort)) {

@@ -205,9 +205,6 @@ func (r *run) explain(ctx context.Context, err error) error {
 	}
 }
 
-// eventNoun begins the reason of each Kubernetes Event, as in RemovalStarted.
-var eventNoun = map[Operation]string{OperationRemove: "Removal", OperationDrain: "Drain", OperationUndo: "Undo"}
-
 // announceStep shows on the Node that a step is about to act. Call the result when the step has ended.
 func (r *run) announceStep(ctx context.Context, b *baseStep) (ended func()) {
 	t := b.target

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
@@ -71,33 +70,17 @@ func (s *gateStep) pending() (Status, string) {
 }
 
 func (s *gateStep) act(ctx context.Context) (string, error) {
-	// A gate that ignores its deadline may call Progress after the step has ended.
-	var mu sync.Mutex
-	said, ended := "", false
-	say := func(message string) {
-		mu.Lock()
-		defer mu.Unlock()
-		if message != said && !ended {
-			said = message
-			s.progress("%s", message)
-		}
-	}
-	defer func() {
-		mu.Lock()
-		defer mu.Unlock()
-		ended = true
-	}()
-	at, timeout := GatePoint{Target: s.public(), Step: s.row.name, Progress: say}, s.cfg.Time(option.GateTimeout)
-	err := wait.Until(ctx, timeout, gatePause, func(ctx context.Context) error {
+	target, timeout := s.public(), s.cfg.Time(option.GateTimeout)
+	err := wait.UntilTelling(ctx, timeout, gatePause, s.progress, func(ctx context.Context, say func(string)) error {
 		if err := s.node.Refresh(ctx); errors.Is(err, ErrPlanOutdated) { // an undo ends the wait
 			return wait.Final{Err: err}
 		}
+		at := GatePoint{Target: target, Step: s.row.name, Progress: say}
 		for _, gate := range s.cfg.gates {
 			switch err := wait.ForCaller(ctx, timeout, func() {}, func(ctx context.Context) error { return gate(ctx, at) }); {
 			case errors.Is(err, ErrPermanent):
 				return wait.Final{Err: err}
 			case err != nil:
-				say(err.Error())
 				return err
 			}
 		}

@@ -22,7 +22,7 @@ func (s *loadBalancersStep) decide() (Status, string) {
 // prepare sets the label, so that the delay passes during the drain. It leaves that to act if a load
 // balancer may have no other node to use until the pods have moved.
 func (s *loadBalancersStep) prepare(ctx context.Context) error {
-	isNeeded, err := wait.Within(ctx, wait.CallTimeout, s.pods.HoldsLocalTraffic, s.drainRequest())
+	isNeeded, err := wait.Within(ctx, wait.CallTimeout, s.pods.HoldsLocalTraffic, s.draining().Request())
 	if (isNeeded || err != nil) && s.isPending() {
 		return ctx.Err()
 	}

@@ -6,16 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/draining"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube/lease"
@@ -61,10 +60,8 @@ func (b *Builder) MoveVolumesTo(selector string) *Builder {
 type moveStep struct {
 	baseStep
 	// plan is nil until planMoves has been called.
-	plan *move.Plan
-	// turn is shared by the targets. Their volumes move one group at a time, so that one application is down at a time.
-	turn    chan struct{}
-	evicted []drain.Pod
+	plan      *move.Plan
+	evictions draining.Evictions
 }
 
 func moveRights(v *survey) []kube.Right {
@@ -91,7 +88,6 @@ func (v *survey) login(ctx context.Context, node string) (executor.Executor, err
 func (v *survey) planMoves(ctx context.Context, refusals *problems) {
 	planner := move.NewPlanner(v.session.Client, v.login, v.facts.Machines)
 	planner.To, planner.Skip = v.cfg.Selector(option.MoveVolumesTo), v.cfg.Selector(option.DrainSkipSelector)
-	turn := make(chan struct{}, 1)
 	for _, t := range slices.SortedFunc(slices.Values(v.targets), func(a, b *target) int { return cmp.Compare(a.name, b.name) }) {
 		for _, step := range t.steps() {
 			if s, ok := step.(*moveStep); ok && s.isPending() && t.machine.Problem == nil {
@@ -99,7 +95,7 @@ func (v *survey) planMoves(ctx context.Context, refusals *problems) {
 				if err != nil {
 					refusals.refuse(t.name, reason.Mark(err, ErrCannotMove))
 				}
-				s.plan, s.turn, t.moves = &plan, turn, plan.Outcomes
+				s.plan, t.moves = &plan, plan.Outcomes
 				s.state = decideStep(s)
 			}
 		}
@@ -144,51 +140,23 @@ func (s *moveStep) guard(ctx context.Context) error { return s.guardLosses(ctx) 
 
 func (s *moveStep) request(volumes []VolumeMove) MoveRequest {
 	return MoveRequest{
-		Volumes: volumes, Login: s.login, Evict: s.evict, Guard: s.run.held.Check, ReadyTimeout: s.cfg.Time(option.DrainTimeout),
+		Volumes: volumes, Login: s.login, Guard: s.run.held.Check, ReadyTimeout: s.cfg.Time(option.DrainTimeout),
+		Evict:    func(ctx context.Context, pods []*corev1.Pod) error { return s.evictions.Evict(ctx, s.draining(), pods) },
 		Progress: func(message string) { s.progress("%s", message) },
 	}
 }
 
-// evict has the time of all the drain's attempts. A drainer of the caller's might evict every pod.
-func (s *moveStep) evict(ctx context.Context, pods []*corev1.Pod) error {
-	req := s.drainRequest()
-	req.NoWait, req.Progress = false, s.waitingFor("pod")
-	req.Surge, req.SafeSurge = false, false // no replacement can start before the volume has moved
-	for _, pod := range pods {
-		req.Only = append(req.Only, drain.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID})
-	}
-	timeout := s.drainTimeout() * time.Duration(1+s.cfg.Number(option.DrainRetries))
-	result, err := wait.Within(ctx, timeout, s.pods.Drain, req)
-	s.evicted = append(s.evicted, result.Pods...)
-	return err
-}
-
 func (s *moveStep) act(ctx context.Context) (string, error) {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return "", context.Cause(ctx)
-	}
 	before := len(s.plan.Moved)
-	for _, group := range s.plan.Groups {
-		if err := s.node.Refresh(ctx); err != nil {
-			return "", err
-		}
-		err := wait.WithoutPanic(func() error { return s.mover.Move(ctx, s.request(group)) })
-		// A move that has failed may still have moved its volumes.
-		if err := cmp.Or(err, s.plan.ReadBack(ctx, s.session.Client, group)); err != nil {
-			return "", err
-		}
-	}
-	return text.Count(len(s.plan.Moved)-before, "volume") + " moved", nil
+	err := s.plan.Run(ctx, s.node.Refresh, func(group []VolumeMove) error { return s.mover.Move(ctx, s.request(group)) })
+	return text.Count(len(s.plan.Moved)-before, "volume") + " moved", err
 }
 
 func (s *moveStep) summarize(out *summary) {
 	if s.plan == nil {
 		return
 	}
-	out.MovedVolumes, out.Evicted = s.plan.Moved, append(out.Evicted, s.evicted...)
+	out.MovedVolumes, out.Evicted = s.plan.Moved, append(out.Evicted, s.evictions.Stopped...)
 	for _, v := range s.plan.Moved {
 		out.leave("The volume of %s has moved to %s. Its original is still in %s on %s, and no longer changes. "+
 			"Delete it when you no longer need it.", v.Claim, v.To, v.Path, v.From)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 )
@@ -32,14 +30,5 @@ func (s *volumesStep) check(out *verdict) {
 }
 
 func (s *volumesStep) act(ctx context.Context) (string, error) {
-	req := s.drainRequest()
-	req.NoWait, req.Progress = false, s.waitingFor("volume")
-	if err := wait.DoWithin(ctx, s.cfg.Time(option.VolumeDetachTimeout), s.drainer.WaitForVolumes, req); err != nil {
-		return "", err
-	}
-	left, err := wait.Within(ctx, wait.CallTimeout, s.pods.Volumes, req)
-	if err == nil && len(left) > 0 {
-		err = fmt.Errorf("the drainer reported success, but these are still attached: %s", text.Some(left, 5))
-	}
-	return "", err
+	return "", s.draining().AwaitVolumes(ctx)
 }

@@ -49,7 +49,7 @@ func takeSurvey(ctx context.Context, cfg *config, parts *parts, r *run, refusals
 		v.targets = append(v.targets, v.newTarget(m))
 	}
 	if r != nil {
-		v.records.Operation, v.records.Origin = eventNoun[cfg.operation()], r.origin.String()
+		v.records.Operation, v.records.Origin = operations[cfg.operation()].noun, r.origin.String()
 		v.unchecked = slices.Clone(r.plan.unchecked)
 	}
 	if r == nil || v.facts.Forbidden != nil {

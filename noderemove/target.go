@@ -3,7 +3,6 @@ package noderemove
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/approval"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
@@ -134,25 +132,6 @@ func (t *target) retrying(err error) {
 }
 
 func (t *target) warn(findings ...Finding) { t.run.journal.warn(t.name, t.current, findings...) }
-
-// waitingFor returns a function that reports the progress of a wait for pods, volumes or workloads.
-func (t *target) waitingFor(noun string) func(drain.Progress) {
-	step := t.current
-	return func(p drain.Progress) {
-		message := fmt.Sprintf("%d of %s left", p.Left, text.Count(p.Total, noun))
-		// What holds the drain up matters more than what is merely slow.
-		first := slices.IndexFunc(p.Blockers, func(b drain.Blocker) bool {
-			return b.Cause != drain.CauseTerminating && b.Cause != drain.CauseCritical
-		})
-		if len(p.Blockers) > 0 {
-			message += ": " + p.Blockers[max(0, first)].String()
-		}
-		if len(p.Blockers) > 1 {
-			message += fmt.Sprintf(", and %d more", len(p.Blockers)-1)
-		}
-		t.run.journal.emit(Event{Kind: EventProgress, Node: t.name, Step: step, Message: message, Progress: &p})
-	}
-}
 
 func (t *target) public() Target {
 	p := Target{Name: t.name, Address: t.machine.Address, Roles: hostOf(t.machine).Roles, Steps: states(t.steps()), Drain: t.preview}

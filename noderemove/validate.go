@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
@@ -26,7 +26,8 @@ func (c *config) complete() error {
 		return p.err()
 	}
 	errs := slices.Concat(c.badOptions(), c.badHosts(), c.badExpectations(), c.addCustomSteps())
-	for _, err := range append(errs, c.placeGates(), c.badTags(), c.badOperation(), c.badSelector(), c.missingPart(), c.badSnapshotPath()) {
+	errs = append(errs, c.placeGates(), c.badTags(), c.badOperation(), c.badSelector(), c.missingPart())
+	for _, err := range append(errs, gather.CheckSnapshotPath(c.Text(option.EtcdSnapshotPath))) {
 		if err != nil {
 			p.refuse("", reason.Invalid("%w", err))
 		}
@@ -78,6 +79,15 @@ func (c *config) badOperation() error {
 		return errors.New("a plan cannot both drain and undo: choose one of the two")
 	case !c.removes() && len(c.tags)+len(c.skipTags) > 0:
 		return fmt.Errorf("tags select the steps of a removal; do not use them to %s", c.operation())
+	}
+	return nil
+}
+
+func (c *config) badSelector() error {
+	if _, err := labels.Parse(c.nodeSelector); err != nil {
+		return fmt.Errorf("the selector: %w", err)
+	} else if c.hasSelector && c.nodeSelector == "" {
+		return errors.New("the selector is blank, and would match every Node")
 	}
 	return nil
 }
@@ -145,20 +155,6 @@ func (c *config) missingPart() error {
 		return errors.New("WithCheck was given nil")
 	case slices.Contains(c.memberships, nil):
 		return errors.New("WithEtcdMembership was given nil")
-	}
-	return nil
-}
-
-func (c *config) badSnapshotPath() error {
-	path := c.Text(option.EtcdSnapshotPath)
-	if path == "" {
-		return nil
-	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("etcd_snapshot_path: %s is not a regular file", path)
-	}
-	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
-		return fmt.Errorf("etcd_snapshot_path: there is no directory %s", filepath.Dir(path))
 	}
 	return nil
 }

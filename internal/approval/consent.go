@@ -31,9 +31,7 @@ func (c Consent) isApproved() bool { return !c.Options.On(option.SkipConfirmatio
 func (c Consent) AcceptedBy(loss finding.Finding) string {
 	hasHappened := c.IsDead(loss.Node) && finding.KindOf(loss.Code).Has(finding.CausedByDeath)
 	// With serial, a pod may have moved here from an earlier target, under which the plan shows its loss.
-	wasShown := !c.IsRunning || slices.ContainsFunc(c.Shown, func(shown finding.Finding) bool {
-		return shown.Code == loss.Code && shown.Object == loss.Object
-	})
+	wasShown := !c.IsRunning || slices.ContainsFunc(c.Shown, loss.HasSubjectOf)
 	switch {
 	case loss.IsAmong(c.Options.List(option.AcceptLosses)):
 		return option.AcceptLosses.Name

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
-
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 )
 
 // All accepts every loss.
@@ -72,23 +70,4 @@ func Names(losses []Finding) (names []string) {
 		}
 	}
 	return names
-}
-
-// InFull lists every loss, with how it was accepted or else how to avoid it. Losses that share a
-// remedy are followed by it once.
-func InFull(losses []Finding) (lines []string) {
-	losses = slices.Concat(ByCode(losses)...)
-	for i, f := range losses {
-		line := "  ! [" + f.Code + "] " + text.Line(strings.TrimPrefix(f.Node+": ", ": ")+f.Message)
-		nextHasIt := i+1 < len(losses) && losses[i+1].Remedy == f.Remedy && losses[i+1].AcceptedBy == ""
-		switch {
-		case f.AcceptedBy != "":
-			lines = append(lines, line+" (accepted by "+f.AcceptedBy+")")
-		case f.Remedy == "" || nextHasIt:
-			lines = append(lines, line)
-		default:
-			lines = append(lines, line, "    To avoid it: "+f.Remedy)
-		}
-	}
-	return lines
 }

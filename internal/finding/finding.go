@@ -63,7 +63,12 @@ func (f Finding) IsLoss() bool { return f.Severity == Loss }
 
 // IsSameAs reports whether two findings say the same. The numbers in the message of a loss may change.
 func (f Finding) IsSameAs(other Finding) bool {
-	return f == other || f.IsLoss() && other.IsLoss() && f.Node == other.Node && f.Code == other.Code && f.Object == other.Object
+	return f == other || f.IsLoss() && other.IsLoss() && f.Node == other.Node && f.HasSubjectOf(other)
+}
+
+// HasSubjectOf reports whether two findings have the same code and object, on whichever Node.
+func (f Finding) HasSubjectOf(other Finding) bool {
+	return f.Code == other.Code && f.Object == other.Object
 }
 
 // String returns the message and the remedy as one line.
@@ -110,25 +115,4 @@ func ByCode(list []Finding) (groups [][]Finding) {
 	}
 	slices.SortStableFunc(groups, func(a, b []Finding) int { return place(a) - place(b) })
 	return groups
-}
-
-// Few is how many findings of one code are spelled out.
-const Few = 3
-
-// Fold returns one sentence for findings of one code: their number, the first few objects, and the first in full.
-func Fold(group []Finding) string {
-	if len(group) == 1 {
-		return group[0].String()
-	}
-	var objects []string
-	for _, f := range group {
-		if f.Object != "" && !slices.Contains(objects, f.Object) {
-			objects = append(objects, f.Object)
-		}
-	}
-	about := ""
-	if len(objects) > 0 {
-		about = ", about " + text.Some(objects, Few)
-	}
-	return fmt.Sprintf("%d findings%s. The first: %s", len(group), about, group[0])
 }

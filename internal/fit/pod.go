@@ -150,7 +150,7 @@ func acceptorOf(pod *corev1.Pod) func(*corev1.Node) bool {
 	affinity, toleratesCordon := nodeaffinity.GetRequiredNodeAffinity(pod), ToleratesCordon(pod)
 	repels := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
 	return func(node *corev1.Node) bool {
-		if kube.Readiness(node).Status != corev1.ConditionTrue || node.Spec.Unschedulable && !toleratesCordon {
+		if !kube.IsReady(node) || node.Spec.Unschedulable && !toleratesCordon {
 			return false
 		}
 		wanted, _ := affinity.Match(node) // An invalid term matches nothing, as in the scheduler.

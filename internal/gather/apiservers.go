@@ -95,7 +95,7 @@ func (s *Session) Serves(ctx context.Context, f *Facts, m *topology.Machine) err
 	if err != nil {
 		return err
 	}
-	if kube.Readiness(node).Status != corev1.ConditionTrue {
+	if !kube.IsReady(node) {
 		return errors.New("its Node is not Ready")
 	}
 	return s.CheckAnnounced(ctx, m)

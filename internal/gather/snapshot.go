@@ -3,9 +3,24 @@ package gather
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 )
+
+// CheckSnapshotPath accepts "", which asks for no snapshot.
+func CheckSnapshotPath(path string) error {
+	if path == "" {
+		return nil
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("etcd_snapshot_path: %s is not a regular file", path)
+	}
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return fmt.Errorf("etcd_snapshot_path: there is no directory %s", filepath.Dir(path))
+	}
+	return nil
+}
 
 // SaveSnapshot never leaves half a snapshot under the name. The file holds every Secret, and
 // CreateTemp gives it mode 0600.

@@ -1,12 +1,15 @@
 package handover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/gather"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
@@ -51,17 +54,31 @@ func (t Target) AwaitQuorum(ctx context.Context) error {
 	})
 }
 
-// repeat reports each new error as progress.
-func (t Target) repeat(ctx context.Context, try func(context.Context) error) error {
-	said := ""
-	return wait.Until(ctx, memberTimeout, wait.Pause, func(ctx context.Context) error {
-		err := try(ctx)
-		if err != nil && err.Error() != said && ctx.Err() == nil {
-			said = err.Error()
-			t.Progress("%s", said)
+// MemberAnswers reports whether any member of the target's is healthy now.
+func (t Target) MemberAnswers(ctx context.Context) (bool, error) {
+	for _, c := range t.Facts.Etcd {
+		if planned, isMember := t.Machine.Members[c.Name]; isMember {
+			state, err := c.Status(ctx)
+			if member, _ := state.Member(planned.ID); err != nil || member.Healthy {
+				return member.Healthy, err
+			}
 		}
-		return err
-	})
+	}
+	return false, nil
+}
+
+// CheckHasLeft fails unless every cluster has a quorum, and no member on the target.
+func (t Target) CheckHasLeft(ctx context.Context) error {
+	for _, c := range t.Facts.Etcd {
+		state, err := c.SettledStatus(ctx)
+		if err != nil || !state.HasQuorum {
+			return cmp.Or(err, c.Wrap(etcdmember.ErrQuorumLost))
+		}
+		if i := slices.IndexFunc(state.Members, t.Machine.EtcdHost().Runs); i >= 0 {
+			return reason.Outdated("it runs etcd member %s", state.Members[i])
+		}
+	}
+	return nil
 }
 
 // DescribeLeaving says what LeaveEtcd would do, or returns "" if the target is not a member.
@@ -81,7 +98,7 @@ func (t Target) DescribeLeaving() string {
 // LeaveEtcd looks, takes one action, and looks again, until the member lists are without the target. What an action
 // returned decides nothing: a removal can fail and have taken effect. It calls guard before each action.
 func (t Target) LeaveEtcd(ctx context.Context, guard func(context.Context) error) (mayHaveLeft bool, err error) {
-	err = t.repeat(ctx, func(ctx context.Context) error {
+	err = wait.UntilTelling(ctx, memberTimeout, wait.Pause, t.Progress, func(ctx context.Context, _ func(string)) error {
 		left, err := t.memberships(ctx, true)
 		if err != nil || len(left) == 0 {
 			return err
@@ -105,7 +122,7 @@ func (t Target) LeaveEtcd(ctx context.Context, guard func(context.Context) error
 
 // GiveUpLeadership returns once the target leads no cluster in which another member can take over.
 func (t Target) GiveUpLeadership(ctx context.Context) error {
-	return t.repeat(ctx, func(ctx context.Context) error {
+	return wait.UntilTelling(ctx, memberTimeout, wait.Pause, t.Progress, func(ctx context.Context, _ func(string)) error {
 		all, err := t.memberships(ctx, false)
 		for _, m := range all {
 			if m.member.Leader && len(t.successors(m)) > 0 {

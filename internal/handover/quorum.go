@@ -3,6 +3,7 @@ package handover
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
@@ -74,4 +75,23 @@ func DuringReboot(f *gather.Facts) (findings []finding.Finding) {
 	const message = "etcd was not asked whether it keeps its quorum without %s, so only the other members' Nodes were checked: %v"
 	unasked := finding.New(finding.NotChecked, message, targets, f.EtcdErr)
 	return []finding.Finding{unasked.WithRemedy("before a reboot, run etcdctl endpoint health --cluster")}
+}
+
+// Describe names the members of a cluster, and says how many may fail.
+func Describe(c etcdmember.Cluster, withLeader bool) string {
+	var members []string
+	for _, m := range c.Members {
+		var notes []string
+		if m.Leader && withLeader {
+			notes = append(notes, "leader")
+		}
+		if m.Learner {
+			notes = append(notes, "learner")
+		}
+		if !m.Healthy {
+			notes = append(notes, "UNHEALTHY")
+		}
+		members = append(members, strings.TrimSuffix(fmt.Sprintf("%s (%s)", m, strings.Join(notes, ", ")), " ()"))
+	}
+	return fmt.Sprintf("%s; tolerates %s", strings.Join(members, ", "), text.Count(max(0, c.Tolerates()), "failure"))
 }

@@ -13,3 +13,9 @@ func Readiness(node *corev1.Node) corev1.NodeCondition {
 	}
 	return corev1.NodeCondition{}
 }
+
+// IsReady is false for a nil Node.
+func IsReady(node *corev1.Node) bool { return Readiness(node).Status == corev1.ConditionTrue }
+
+// IsUnreachable reports whether a Node's kubelet has stopped reporting.
+func IsUnreachable(node *corev1.Node) bool { return Readiness(node).Status == corev1.ConditionUnknown }

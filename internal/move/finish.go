@@ -12,7 +12,6 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
-	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // finish follows the creation of the moved volumes.
@@ -115,8 +114,6 @@ func (a *attempt) abandon(ctx context.Context) error {
 	}
 	return a.forget(ctx)
 }
-
-func isUp(node *corev1.Node) bool { return kube.Readiness(node).Status == corev1.ConditionTrue }
 
 func isReady(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && podutils.IsPodReady(pod) }
 

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
 
@@ -32,6 +33,8 @@ type Planner struct {
 	// To selects the Nodes that a volume may go to, and Skip the pods that are not evicted.
 	To, Skip labels.Selector
 
+	// turn lets the plans run one at a time, so that only one application is down at a time.
+	turn    chan struct{}
 	volumes []*corev1.PersistentVolume
 	// placed are the groups so far, and reserved is what they take of each file system.
 	placed   []*group
@@ -41,7 +44,7 @@ type Planner struct {
 
 // NewPlanner lets volumes go to the Node of any machine that is not a target.
 func NewPlanner(client kubernetes.Interface, login Login, machines topology.Machines) *Planner {
-	p := &Planner{Client: client, Login: login, Nodes: map[string]*corev1.Node{}, Leaving: sets.New[string]()}
+	p := &Planner{Client: client, Login: login, Nodes: map[string]*corev1.Node{}, Leaving: sets.New[string](), turn: make(chan struct{}, 1)}
 	for _, m := range machines.Where(func(m *topology.Machine) bool { return m.Node != nil }) {
 		p.Nodes[m.Node.Name] = m.Node
 		if m.IsTarget {
@@ -77,7 +80,7 @@ func staysBecause(format string, args ...any) error { return stays{fmt.Errorf(fo
 
 // Plan fails if a volume could move but for something that the user can correct.
 func (p *Planner) Plan(ctx context.Context, from *corev1.Node) (Plan, error) {
-	plan := Plan{Outcomes: map[string]error{}}
+	plan := Plan{Outcomes: map[string]error{}, planner: p}
 	groups, err := p.findGroups(ctx, from, &plan)
 	if err != nil {
 		return plan, err
@@ -302,7 +305,7 @@ func (p *Planner) checkVolume(ctx context.Context, g *group, pv *corev1.Persiste
 		return staysBecause("the path of %s has a control character", pv.Name)
 	case !slices.Equal(p.admitted(savedFrom(pv, g.from)), []string{g.from.Name}):
 		return staysBecause("the node affinity of %s allows other nodes, so its pod could start there too early", pv.Name)
-	case !isUp(g.from):
+	case !kube.IsReady(g.from):
 		return staysBecause("%s is not Ready, so nothing shows that its pods have stopped", g.from.Name)
 	case bypassing >= 0:
 		return staysBecause("the pod %s mounts %s as a hostPath, and would not follow it", nameOf(residents[bypassing]), pathOf(pv))

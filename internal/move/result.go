@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
 
 // Plan is what becomes of one Node's volumes.
@@ -19,6 +21,8 @@ type Plan struct {
 	Moved []Volume
 	// Outcomes has, by a volume's name, nil if it moves, and otherwise the reason why it cannot.
 	Outcomes map[string]error
+
+	planner *Planner
 }
 
 // String says where each volume goes.
@@ -34,9 +38,30 @@ func (p *Plan) String() string {
 	return strings.Join(volumes, "; ")
 }
 
-// ReadBack adds to Moved those volumes of a group that are bound on their new Node, and not on their
+// Run waits until no other plan of its planner runs, and then calls guard and move for each group.
+func (p *Plan) Run(ctx context.Context, guard func(context.Context) error, move func([]Volume) error) error {
+	select {
+	case p.planner.turn <- struct{}{}:
+		defer func() { <-p.planner.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	for _, group := range p.Groups {
+		if err := guard(ctx); err != nil {
+			return err
+		}
+		err := wait.WithoutPanic(func() error { return move(group) })
+		// A move that has failed may still have moved its volumes.
+		if err := cmp.Or(err, p.readBack(ctx, p.planner.Client, group)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readBack adds to Moved those volumes of a group that are bound on their new Node, and not on their
 // old one. It fails unless all are.
-func (p *Plan) ReadBack(ctx context.Context, client kubernetes.Interface, group []Volume) (missing error) {
+func (p *Plan) readBack(ctx context.Context, client kubernetes.Interface, group []Volume) (missing error) {
 	from, fromErr := find(ctx, client.CoreV1().Nodes().Get, group[0].From)
 	to, toErr := find(ctx, client.CoreV1().Nodes().Get, group[0].To)
 	if err := cmp.Or(fromErr, toErr); err != nil {

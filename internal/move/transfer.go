@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // transfer takes the volumes that have not left the old Node to the new one.
@@ -60,7 +61,7 @@ func (a *attempt) transfer(ctx context.Context) error {
 
 func (a *attempt) checkNewNode(ctx context.Context) error {
 	now, err := find(ctx, a.CoreV1().Nodes().Get, a.To)
-	if err == nil && (now == nil || a.to == nil || now.UID != a.to.UID || !isUp(now) || now.Spec.Unschedulable) {
+	if err == nil && (now == nil || a.to == nil || now.UID != a.to.UID || !kube.IsReady(now) || now.Spec.Unschedulable) {
 		return fmt.Errorf("the Node %s is no longer Ready and schedulable", a.To)
 	}
 	return err

@@ -56,7 +56,7 @@ func (k *Keeper) Begin(ctx context.Context, user, why string, isFatal func(step 
 		}
 		k.started = now
 		r.Started, r.User, r.Reason, r.Cordoned = now, user, why, !node.Spec.Unschedulable
-		if kube.Readiness(node).Status == corev1.ConditionTrue {
+		if kube.IsReady(node) {
 			r.Began = slices.DeleteFunc(r.Began, isFatal)
 		}
 		if r.Cordoned {

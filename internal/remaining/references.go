@@ -34,6 +34,32 @@ func (r Reference) String() string {
 	return text.Line(r.Place + " on " + r.Host + ": " + r.Edit)
 }
 
+// Overview lists the references that the run corrects, and then the others. Unless details are asked
+// for, it names only their first few places.
+func Overview(refs []Reference, details bool) (lines []string) {
+	for _, corrected := range []bool{true, false} {
+		label := "  by hand    "
+		if corrected {
+			label = "  corrected  "
+		}
+		var places []string
+		for _, ref := range refs {
+			place := strings.TrimPrefix(ref.Host+":"+ref.Place, ":")
+			switch {
+			case ref.Corrected != corrected:
+			case details:
+				lines = append(lines, label+ref.String())
+			case !slices.Contains(places, place):
+				places = append(places, place)
+			}
+		}
+		if len(places) > 0 {
+			lines = append(lines, label+text.Line(text.Some(places, 5)))
+		}
+	}
+	return lines
+}
+
 // edit is a setting that names a target, with the change that would correct it.
 type edit struct {
 	*setting

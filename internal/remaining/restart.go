@@ -147,7 +147,7 @@ func (ed Editor) kubeletHasReported(ctx context.Context, m *topology.Machine, ki
 		return errors.New("its kubelet has not renewed its Lease since the restart")
 	}
 	node, err := ed.session.Node(ctx, m.Node.Name)
-	if err == nil && kube.Readiness(node).Status != corev1.ConditionTrue {
+	if err == nil && !kube.IsReady(node) {
 		return errors.New("its Node is not Ready")
 	}
 	return err

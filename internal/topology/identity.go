@@ -4,9 +4,13 @@ import (
 	"crypto/x509"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
+	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
 )
 
 // SameBoot reports whether two answers came from one machine, with no reboot in between.
@@ -107,4 +111,27 @@ func (m *Machine) hasMachineID(host *kubeadm.Host) bool {
 
 func (m *Machine) hasBootID(host *kubeadm.Host) bool {
 	return m.Node != nil && host.BootID != "" && m.Node.Status.NodeInfo.BootID == host.BootID
+}
+
+// CheckPoweredOff takes the caller's word only where nothing speaks against it.
+func CheckPoweredOff(node *corev1.Node, memberAnswers, apiServerAnnounced bool) error {
+	switch ready := kube.Readiness(node).Status; {
+	case ready == corev1.ConditionTrue:
+		return reason.Identity("node_powered_off is set, but its Node is Ready")
+	case ready == corev1.ConditionFalse:
+		return reason.Identity("node_powered_off is set, but its kubelet still reports; if it was just powered off, try again in a minute")
+	case memberAnswers:
+		return reason.Identity("node_powered_off is set, but its etcd member answers")
+	case apiServerAnnounced:
+		return reason.Identity("node_powered_off is set, but its API server is still an endpoint of the Service kubernetes")
+	}
+	return nil
+}
+
+// IsThisMachine reports whether this program runs on m.
+func (m *Machine) IsThisMachine() bool {
+	if m.Host != nil {
+		return pin.IsThisMachine(m.Host.MachineID, m.Host.BootID)
+	}
+	return m.Node != nil && pin.IsThisMachine(m.Node.Status.NodeInfo.MachineID, m.Node.Status.NodeInfo.BootID)
 }

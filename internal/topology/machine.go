@@ -142,11 +142,11 @@ func (m *Machine) NodeAddresses() (set address.Set) {
 }
 
 // IsReady reports whether its Node is Ready.
-func (m *Machine) IsReady() bool { return kube.Readiness(m.Node).Status == corev1.ConditionTrue }
+func (m *Machine) IsReady() bool { return kube.IsReady(m.Node) }
 
 // IsUnreachable is the node controller's verdict. Ready=False comes from a kubelet that still reports.
 func (m *Machine) IsUnreachable() bool {
-	return kube.Readiness(m.Node).Status == corev1.ConditionUnknown
+	return kube.IsUnreachable(m.Node)
 }
 
 // IsCordoned reports whether its Node is.

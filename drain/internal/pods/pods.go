@@ -16,7 +16,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/fit"
-	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Name names a pod.
@@ -147,9 +146,6 @@ func ClaimsOf(pod *corev1.Pod) (claims []string) {
 	}
 	return claims
 }
-
-// IsNodeReady is false for a Node that has gone.
-func IsNodeReady(node *corev1.Node) bool { return kube.Readiness(node).Status == corev1.ConditionTrue }
 
 // SelectorOf selects nothing if the selector is nil or invalid, as the server does.
 func SelectorOf(selector *metav1.LabelSelector) labels.Selector {

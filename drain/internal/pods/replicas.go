@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/internal/fit"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // Replica is what matters of a pod, on any node, that is neither finished nor terminating.
@@ -123,7 +124,7 @@ func (r *Reader) improve(ctx context.Context, covers map[Controller]Cover, page 
 			}
 		}
 		covers[owner] = OutOfService
-		if IsNodeReady(node) && !node.Spec.Unschedulable {
+		if kube.IsReady(node) && !node.Spec.Unschedulable {
 			delete(covers, owner)
 		}
 	}

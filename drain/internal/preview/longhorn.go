@@ -14,6 +14,7 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
+	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 const longhornAPI = "longhorn.io/v1beta2"
@@ -56,7 +57,7 @@ func (f *facts) longhornAtRisk(ctx context.Context) (map[string][]string, error)
 			}
 			holders[name] = append(holders[name], node)
 			// Longhorn does not mark a replica of a detached volume as failed when its node dies.
-			if r.Spec.FailedAt == "" && !f.Leaving.Has(node) && pods.IsNodeReady(f.Nodes[node]) {
+			if r.Spec.FailedAt == "" && !f.Leaving.Has(node) && kube.IsReady(f.Nodes[node]) {
 				safe.Insert(name)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
@@ -39,4 +40,33 @@ func Until(ctx context.Context, timeout, pause time.Duration, try func(context.C
 		}
 		return reason.Mark(fmt.Errorf("gave up after %s: %w", timeout, last), reason.ErrGaveUp)
 	}
+}
+
+// UntilTelling is [Until] for a wait that says what it waits for: each error of try, and what try itself
+// says. It leaves out repetitions, and what comes after its end from a call that ignored its deadline.
+func UntilTelling(ctx context.Context, timeout, pause time.Duration, tell func(format string, args ...any),
+	try func(ctx context.Context, say func(string)) error,
+) error {
+	var mu sync.Mutex
+	said, ended := "", false
+	say := func(message string) {
+		mu.Lock()
+		defer mu.Unlock()
+		if message != said && !ended {
+			said = message
+			tell("%s", message)
+		}
+	}
+	defer func() {
+		mu.Lock()
+		defer mu.Unlock()
+		ended = true
+	}()
+	return Until(ctx, timeout, pause, func(ctx context.Context) error {
+		err := try(ctx, say)
+		if err != nil && !errors.As(err, new(Final)) && ctx.Err() == nil {
+			say(err.Error())
+		}
+		return err
+	})
 }
