@@ -60,6 +60,7 @@ func TestNoRemovalWaitsForAReplacementThatWillNotCome(t *testing.T) {
 	})
 	simulate(t, "an autoscaler scales down a Deployment that this user may not read", usual, func(w *world) {
 		d := w.API.AddDeployment("dns", "cp1", "w1", "w2")
+		w.API.Behave(simapi.Behavior{StartDelay: time.Second}) // so that the replacement is never ready
 		w.API.Deny(func(r authorizationv1.ResourceAttributes) bool { return r.Resource == "deployments" })
 		w.after("eviction default/dns-2", func() {
 			d.Spec.Replicas = new(int32(2))
