@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/kubenoderemove/kube-noderemove/etcdmember"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
@@ -72,13 +71,8 @@ func checkIsNoJumpHost(t *target, out *verdict) {
 	if t.cfg.jumpHosts == nil {
 		return
 	}
-	names := address.Set(t.machine.EtcdHost().Addresses).With(t.name)
-	isTarget := func(jump string) bool {
-		// The port counts, since one gateway may forward a port to each host.
-		return names.Has(jump) || !address.IsLocal(jump) && address.Endpoint(jump) == address.Endpoint(t.machine.Address)
-	}
 	for _, m := range t.facts.Machines {
-		if (m.IsTarget || m.IsControlPlaneOrEtcd()) && slices.ContainsFunc(t.cfg.jumpHosts(hostOf(m)), isTarget) {
+		if (m.IsTarget || m.IsControlPlaneOrEtcd()) && slices.ContainsFunc(t.cfg.jumpHosts(hostOf(m)), t.machine.IsAt) {
 			out.refuse(fmt.Errorf("%w: it is the jump host for %s; use another jump host", ErrDependedOn, m))
 			return
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/executor"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
@@ -39,17 +38,7 @@ func checkTargetIsKnown(t *target, out *verdict) {
 		out.warn(finding.New(finding.NotChecked, message).
 			WithRemedy("if the machine comes back, run the removal again"))
 	}
-	undescribed := t.facts.Machines.Where(func(m *topology.Machine) bool { return m.Node != nil && !m.Described })
-	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(topology.Worker) || m.IsControlPlane()) {
-		out.warn(finding.New("no-node", "it has no Node %s", m.WantedNodeName()).
-			WithRemedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname",
-				text.Some(text.Strings(undescribed), 5)))
-	}
-	ips := m.NodeAddresses().IPs()
-	if m.Host == nil && len(m.ClusterAddresses) > 0 && len(ips) > 0 && !m.NodeAddresses().HasAny(m.ClusterAddresses...) {
-		out.warn(finding.New("address-differs", "its address in the inventory is %s, but its Node is at %s", m.ClusterAddresses[0], ips[0]).
-			WithRemedy("make sure that this is the Node that you mean"))
-	}
+	out.warn(t.facts.Machines.DoubtDescription(m)...)
 	if m.Node == nil && !m.Described && !m.Missing && t.will(wipesHost) {
 		out.warn(finding.New("name-will-be-lost", "its name will no longer be known after its etcd member is removed").
 			WithRemedy("to finish an interrupted reset, add the host to the inventory with the address %s", m.Address))

@@ -41,7 +41,7 @@ func (s *cordonStep) act(ctx context.Context) (string, error) {
 	if err := s.node.Begin(ctx, s.run.origin.User, s.run.origin.Reason, endsMachine); err != nil {
 		return "", err
 	}
-	if err := s.writeNode(ctx, s.drainer.Cordon); err != nil {
+	if err := s.node.LetWrite(ctx, s.drainer.Cordon); err != nil {
 		return "", err
 	}
 	if err := s.node.Refresh(ctx); err != nil {
@@ -120,7 +120,7 @@ func (s *cordonStep) undo(ctx context.Context) (detail string, err error) {
 			return "", err
 		}
 	}
-	err = s.writeNode(ctx, func(ctx context.Context, node drain.Node) error {
+	err = s.node.LetWrite(ctx, func(ctx context.Context, node drain.Node) error {
 		if !s.node.Record().Cordoned {
 			return nil
 		}

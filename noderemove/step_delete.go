@@ -97,7 +97,7 @@ func (s *deleteStep) act(ctx context.Context) (string, error) {
 }
 
 func (s *deleteStep) deleteOnce(ctx context.Context) error {
-	err := s.writeNode(ctx, func(ctx context.Context, node drain.Node) error {
+	err := s.node.LetWrite(ctx, func(ctx context.Context, node drain.Node) error {
 		return s.deleter.DeleteNode(ctx, DeleteRequest{Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion})
 	})
 	switch readErr := s.node.Refresh(ctx); {

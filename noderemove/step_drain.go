@@ -72,12 +72,12 @@ func (s *drainStep) guard(ctx context.Context) error {
 	return s.guardLosses(ctx)
 }
 
-// prepare notes on the Node, before any target's first eviction, what a later run can no longer learn from the pods.
+// prepare comes before any target's first eviction.
 func (s *drainStep) prepare(ctx context.Context) error {
-	if err := s.recordHostPaths(ctx); err != nil || !s.isPending() {
-		return err
+	if !s.isPending() {
+		return nil
 	}
-	return s.draining().StoreWorkloads(ctx)
+	return s.draining().NotePods(ctx)
 }
 
 func (s *drainStep) act(ctx context.Context) (string, error) {
@@ -140,7 +140,7 @@ func (s *drainStep) checkUndo(out *verdict) {
 }
 
 func (s *drainStep) undo(ctx context.Context) (string, error) {
-	if err := wait.DoWithin(ctx, wait.CallTimeout, s.pods.UndoSurge, s.drainNode()); err != nil || !s.removesTaint() {
+	if err := wait.DoWithin(ctx, wait.CallTimeout, s.pods.UndoSurge, s.draining().Request().Node); err != nil || !s.removesTaint() {
 		return "", err
 	}
 	return "removed the taint", s.node.Untaint(ctx)

@@ -8,12 +8,10 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
-	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/resetting"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
-	"github.com/kubenoderemove/kube-noderemove/internal/topology/clusterfacts"
 	"github.com/kubenoderemove/kube-noderemove/reset"
 )
 
@@ -67,30 +65,8 @@ func (s *resetStep) decide() (Status, string) {
 	return StatusPending, "profile " + s.cfg.Text(option.ResetProfile)
 }
 
-// evictedHostPaths are those of the pods that the drain has yet to evict.
-func (t *target) evictedHostPaths(ctx context.Context) (map[string]string, error) {
-	if !t.will(evicts) {
-		return nil, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
-	defer cancel()
-	return clusterfacts.PodHostPaths(ctx, t.session.Client, t.machine.Node.Name)
-}
-
-func (t *target) recordHostPaths(ctx context.Context) error {
-	pods, err := t.evictedHostPaths(ctx)
-	if len(pods) == 0 {
-		return err
-	}
-	return t.node.AddHostPaths(ctx, pods)
-}
-
 func (s *resetStep) inspect(ctx context.Context) error {
-	hostPaths, err := s.evictedHostPaths(ctx)
-	if err != nil {
-		return err
-	}
-	return s.host.Inspect(ctx, s.resetting(), s.volumes, hostPaths)
+	return s.host.Inspect(ctx, s.resetting(), s.volumes, s.will(evicts))
 }
 
 func (s *resetStep) show(out *Target) { out.Reset = s.host.Inspection }
@@ -105,20 +81,9 @@ func (s *resetStep) check(out *verdict) {
 	if m.Clean && m.Host != nil && m.Host.HasEtcdState() {
 		out.warn(finding.New("foreign-etcd", "it has etcd files, but no CA that shows which cluster they belong to, so they are kept"))
 	}
-	if !s.is(StatusSkipped) || !s.will(deletesNode) {
-		return
+	if s.is(StatusSkipped) && s.will(deletesNode) {
+		out.warn(resetting.NoticeIfSkipped(m))
 	}
-	when, what, how := "so", "its kubelet can register again", "run on the host: "+kubeadm.StopKubeletByHand
-	if m.IsUnreachable() {
-		when = "so if it comes back"
-	}
-	if m.IsControlPlane() {
-		what, how = what+" and its API server is still running", how+" && "+kubeadm.StopPodsByHand
-	}
-	if m.Distribution() != nil {
-		how = m.Distribution().Cleanup
-	}
-	out.warn(finding.New("not-reset", "it is not reset, %s %s", when, what).WithRemedy("to prevent that, %s", how))
 }
 
 // guard identifies the host for the caller's hooks, and asks etcd once more before its data is wiped.
@@ -155,19 +120,12 @@ func (s *resetStep) summarize(out *summary) {
 	out.say(s.holds(), "its host is reset")
 	out.say(!s.holds() && s.passed() != "", "its host is partly reset")
 	out.DeletedPaths = slices.Compact(slices.Sorted(slices.Values(s.host.Result.Deleted)))
-
-	kind, rotate := "worker", "rotate the Secrets that its pods used, and delete the bootstrap token with which it joined"
-	if s.machine.IsControlPlaneOrEtcd() {
-		kind, rotate = "control-plane or etcd host", "rotate the CAs, the service account key, the encryption keys and every Secret"
-	}
 	switch {
 	case s.is(StatusDone):
 		out.leftToDo = append(out.leftToDo, s.host.Result.FollowUps...)
-		out.leave("Before a removed %s leaves your control, wipe its disks, from which deleted files can be recovered. If you cannot, %s.",
-			kind, rotate)
+		out.leave("%s", resetting.AdviceOnKeys(s.machine, true))
 	case s.is(StatusSkipped) && s.did(deletesNode|leavesEtcd):
-		out.leave("%s was not reset, so it still has its keys to the cluster. Wipe its disks before it leaves your control. If you cannot, %s.",
-			s.name, rotate)
+		out.leave("%s", resetting.AdviceOnKeys(s.machine, false))
 	}
 }
 

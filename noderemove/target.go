@@ -1,18 +1,13 @@
 package noderemove
 
 import (
-	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/approval"
-	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 	"github.com/kubenoderemove/kube-noderemove/internal/topology"
 )
@@ -101,26 +96,6 @@ func (t *target) now() *topology.Machine {
 	m := *t.machine
 	m.Node = t.node.Node()
 	return &m
-}
-
-func (t *target) drainNode() drain.Node {
-	return drain.Node{Name: t.machine.Node.Name, UID: t.machine.Node.UID}
-}
-
-// writeNode lets a component change the very version of the Node that has just been judged.
-func (t *target) writeNode(ctx context.Context, write func(context.Context, drain.Node) error) error {
-	return wait.Until(ctx, wait.CallTimeout, wait.Pause, func(ctx context.Context) error {
-		if err := t.node.Refresh(ctx); err != nil {
-			return wait.Final{Err: err}
-		}
-		node := t.drainNode()
-		node.ResourceVersion = t.node.Node().ResourceVersion
-		err := write(ctx, node)
-		if errors.Is(err, drain.ErrNodeChanged) || apierrors.IsConflict(err) {
-			return err
-		}
-		return wait.Final{Err: err}
-	})
 }
 
 func (t *target) progress(format string, args ...any) {

@@ -34,7 +34,7 @@ func (e *Evictions) Drain(ctx context.Context, t Target, planned drain.Preview) 
 	e.planned = planned
 	req := t.Request()
 	req.Progress = t.waitingFor("pod")
-	if req.Workloads, err = record.Workloads[drain.Workload](t.Node); err != nil {
+	if req.Workloads, err = t.Node.Workloads(); err != nil {
 		return "", err
 	}
 	if t.evictsUnfinishedPods() { // they have had their time

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
+	"github.com/kubenoderemove/kube-noderemove/internal/cause"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/option"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
@@ -46,6 +48,32 @@ func (t Target) AwaitPods(ctx context.Context) (_ string, err error) {
 	}
 	t.Warn(finding.New("pods-left", "allow_ungraceful_removal: pods that have not finished within drain_wait_timeout are evicted: %v", err))
 	return "some have not finished", nil
+}
+
+// AwaitReplacements waits until the stored workloads are as ready as they were.
+func (t Target) AwaitReplacements(ctx context.Context) (string, error) {
+	workloads, err := t.Node.Workloads()
+	if err != nil {
+		return "", err
+	}
+	if len(workloads) == 0 {
+		return "there are none to wait for", nil
+	}
+	req := t.Request()
+	req.RequireCordon = false // the tags may have chosen this step alone
+	req.NoWait, req.Progress, req.Warn = false, t.waitingFor("workload"), t.Warn
+	limited, cancel := context.WithTimeout(ctx, t.Options.Time(option.DrainTimeout))
+	defer cancel()
+	err = t.Client.WaitForReplacements(limited, req, workloads)
+	if cause.IsBlockedBy(err, drain.CauseReplacement) && errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return "", fmt.Errorf("%w; fix that and run again, or undo the removal, "+
+			"or go on without them with wait_for_replacements=false", err)
+	}
+	if err != nil {
+		return "", err
+	}
+	// The Node may stay drained for weeks, and its removal must not wait for counts as old as that.
+	return text.Count(len(workloads), "workload") + " ready", t.Node.ForgetWorkloads(ctx)
 }
 
 // AwaitVolumes waits until they are detached.

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
@@ -175,8 +176,8 @@ func (k *Keeper) Untaint(ctx context.Context) error {
 	})
 }
 
-// Workloads returns what [SetWorkloads] has stored under this cordon.
-func Workloads[Workload any](k *Keeper) (workloads []Workload, err error) {
+// Workloads returns what [Keeper.SetWorkloads] has stored under this cordon.
+func (k *Keeper) Workloads() (workloads []drain.Workload, err error) {
 	stored := cmp.Or(k.Node().Annotations[workloadsAnnotation], "null")
 	if err := json.Unmarshal([]byte(stored), &workloads); err != nil {
 		err = fmt.Errorf("the Node's annotation %s cannot be read; remove it: %w", workloadsAnnotation, err)
@@ -186,7 +187,7 @@ func Workloads[Workload any](k *Keeper) (workloads []Workload, err error) {
 }
 
 // SetWorkloads stores the controllers whose pods the drain takes away.
-func SetWorkloads[Workload any](ctx context.Context, k *Keeper, workloads []Workload) error {
+func (k *Keeper) SetWorkloads(ctx context.Context, workloads []drain.Workload) error {
 	return k.edit(ctx, func(node *corev1.Node, _ *Record) error {
 		stored, err := json.Marshal(workloads)
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, workloadsAnnotation, string(stored))

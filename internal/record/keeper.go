@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -10,11 +11,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubenoderemove/kube-noderemove/drain"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
@@ -138,6 +141,21 @@ func (k *Keeper) accept(node *corev1.Node) error {
 	}
 	k.accepted.Store(node)
 	return nil
+}
+
+// LetWrite lets a component change the very version of the Node that has just been judged.
+func (k *Keeper) LetWrite(ctx context.Context, write func(context.Context, drain.Node) error) error {
+	return wait.Until(ctx, wait.CallTimeout, wait.Pause, func(ctx context.Context) error {
+		if err := k.Refresh(ctx); err != nil {
+			return wait.Final{Err: err}
+		}
+		node := k.Node()
+		err := write(ctx, drain.Node{Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion})
+		if errors.Is(err, drain.ErrNodeChanged) || apierrors.IsConflict(err) {
+			return err
+		}
+		return wait.Final{Err: err}
+	})
 }
 
 // edit lets change work on a fresh copy of the Node and its record, and writes what it has changed.

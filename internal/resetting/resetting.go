@@ -81,8 +81,14 @@ func (h *Host) request(t Target, volumes clusterfacts.Volumes, hostPaths map[str
 	return req, err
 }
 
-// Inspect asks the resetter what it would do. hostPaths are those of the pods that have yet to be evicted.
-func (h *Host) Inspect(ctx context.Context, t Target, volumes clusterfacts.Volumes, hostPaths map[string]string) error {
+// Inspect asks the resetter what it would do. Before a drain, the Node's record lacks its pods' hostPath volumes.
+func (h *Host) Inspect(ctx context.Context, t Target, volumes clusterfacts.Volumes, beforeDrain bool) (err error) {
+	var hostPaths map[string]string
+	if beforeDrain {
+		if hostPaths, err = clusterfacts.PodHostPaths(ctx, t.Session.Client, t.Machine.Node.Name); err != nil {
+			return err
+		}
+	}
 	req, err := h.request(t, volumes, hostPaths)
 	if err != nil {
 		return err

@@ -6,8 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/address"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/text"
+	"github.com/kubenoderemove/kube-noderemove/internal/finding"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/kubeadm"
 	"github.com/kubenoderemove/kube-noderemove/internal/shell/pin"
@@ -16,6 +18,23 @@ import (
 // SameBoot reports whether two answers came from one machine, with no reboot in between.
 func SameBoot(a, b *kubeadm.Host) bool {
 	return a != nil && b != nil && a.MachineID == b.MachineID && a.BootID == b.BootID
+}
+
+// DoubtDescription names what speaks against an inventory entry, and is too weak for a refusal.
+func (all Machines) DoubtDescription(m *Machine) (doubts []finding.Finding) {
+	undescribed := all.Where(func(m *Machine) bool { return m.Node != nil && !m.Described })
+	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(Worker) || m.IsControlPlane()) {
+		doubts = append(doubts, finding.New("no-node", "it has no Node %s", m.WantedNodeName()).
+			WithRemedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname",
+				text.Some(text.Strings(undescribed), 5)))
+	}
+	ips := m.NodeAddresses().IPs()
+	if m.Host == nil && len(m.ClusterAddresses) > 0 && len(ips) > 0 && !m.NodeAddresses().HasAny(m.ClusterAddresses...) {
+		const message = "its address in the inventory is %s, but its Node is at %s"
+		doubts = append(doubts, finding.New("address-differs", message, m.ClusterAddresses[0], ips[0]).
+			WithRemedy("make sure that this is the Node that you mean"))
+	}
+	return doubts
 }
 
 // CheckDescription catches, without touching the host, an inventory entry that
@@ -134,4 +153,11 @@ func (m *Machine) IsThisMachine() bool {
 		return pin.IsThisMachine(m.Host.MachineID, m.Host.BootID)
 	}
 	return m.Node != nil && pin.IsThisMachine(m.Node.Status.NodeInfo.MachineID, m.Node.Status.NodeInfo.BootID)
+}
+
+// IsAt reports whether a login to a host, or a host:port, leads to m.
+func (m *Machine) IsAt(login string) bool {
+	names := address.Set(m.EtcdHost().Addresses).With(m.Name)
+	// The port counts, since one gateway may forward a port to each host.
+	return names.Has(login) || !address.IsLocal(login) && address.Endpoint(login) == address.Endpoint(m.Address)
 }
