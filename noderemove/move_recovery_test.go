@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -91,6 +92,22 @@ func TestMoveNeverStartsAPodOnAStaleCopy(t *testing.T) {
 		w.killAt(switching, 1)
 		w.Host("w2").PowerOff()
 		w.fails(w.plan("w1").Undo(true), nil, "has moved to w2", "must finish the move", "no longer Ready")
+	})
+}
+
+func TestAMoveDoesNotDeleteAVolumeThatItMayNotCreate(t *testing.T) {
+	t.Parallel()
+	simulate(t, "a policy allows only the provisioner to create volumes", usual, func(w *world) {
+		addOneVolume(w)
+		before := w.VolumeState()
+		denied := apierrors.NewForbidden(corev1.Resource("persistentvolumes"), "data", errors.New("only the provisioner may"))
+		w.failing("create persistentvolumes", always, denied)
+		w.failing("dry-run persistentvolumes", always, denied)
+		w.fails(w.plan("w1").MoveVolumes(true), nil, "only the provisioner may")
+		if now := w.VolumeState(); !maps.Equal(now, before) {
+			w.Errorf("the volumes were %v, and are %v", before, now)
+		}
+		w.wantPodOn("pg-0", "w1")
 	})
 }
 

@@ -182,6 +182,23 @@ func (c cluster) create(ctx context.Context, saved *corev1.PersistentVolume) (*c
 	return pv, nil
 }
 
+// checkCreatable asks the admission policies, which come before the test of the name.
+func (c cluster) checkCreatable(ctx context.Context, pv *corev1.PersistentVolume) error {
+	pv = pv.DeepCopy()
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	err := kube.Retry(ctx, func(ctx context.Context) error {
+		options := metav1.CreateOptions{FieldManager: kube.FieldManager, DryRun: []string{metav1.DryRunAll}}
+		if _, err := c.CoreV1().PersistentVolumes().Create(ctx, pv, options); !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("PersistentVolume %s has not moved, because it could not be created again: %w", pv.Name, err)
+	}
+	return nil
+}
+
 // bind waits until the volume and its claim are bound, and then restores the reclaim policy. A volume
 // whose claim has been deleted keeps Retain.
 func (c cluster) bind(ctx context.Context, saved *corev1.PersistentVolume, node string) error {

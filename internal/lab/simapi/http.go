@@ -37,13 +37,19 @@ type Request struct {
 
 // IsWrite reports whether the request asks for a change.
 func (r Request) IsWrite() bool {
-	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && !strings.HasPrefix(r.Resource, "selfsubject")
+	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && !strings.HasPrefix(r.Resource, "selfsubject") && !r.isDryRun()
 }
+
+// isDryRun is simulated only for a create.
+func (r Request) isDryRun() bool { return r.Verb == "create" && r.Query.Has("dryRun") }
 
 // String is like "create pods/eviction default/web-1".
 func (r Request) String() string {
 	if r.Resource == "" {
 		return r.Verb + " " + r.Path
+	}
+	if r.isDryRun() {
+		r.Verb = "dry-run"
 	}
 	return strings.TrimSpace(r.Verb + " " + r.fullResource() + " " + strings.Trim(r.Namespace+"/"+r.Name, "/"))
 }

@@ -112,9 +112,11 @@ func (s *Server) create(k kind, req Request) (runtime.Object, error) {
 	if s.get(k, req.Namespace, obj.GetName()) != nil {
 		return nil, apierrors.NewAlreadyExists(req.groupResource(), obj.GetName())
 	}
-	if pod, ok := obj.(*corev1.Pod); ok {
+	switch pod, isPod := obj.(*corev1.Pod); {
+	case req.isDryRun():
+	case isPod:
 		s.admit(pod)
-	} else {
+	default:
 		s.save(k, obj)
 	}
 	return obj, nil

@@ -4,6 +4,8 @@ package moving_test
 
 import (
 	"bufio"
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -161,6 +163,45 @@ func (s scene) fillTheDiskDuringThePause() {
 	s.Sh(s.next, "umount "+base)
 }
 
+const noNewVolumes = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: no-new-volumes}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumes]}]
+  validations: [{expression: "false", message: only the provisioner creates volumes}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: no-new-volumes}
+spec: {policyName: no-new-volumes, validationActions: [Deny]}
+`
+
+func (s scene) policyRefusesNewVolumes() {
+	waitUntilRefused := func(want bool) {
+		const probe = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: probe},
+  spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /probe}}}`
+		s.Eventually("the API server has the policies", func() error {
+			if _, err := s.Try("---\n"+probe, "kubectl", "create", "--dry-run=server", "-f", "-"); (err != nil) != want {
+				return fmt.Errorf("the answer is %w", cmp.Or(err, errors.New("yes")))
+			}
+			return nil
+		})
+	}
+	uids := func() string { return s.Do("kubectl", "get", "pv,pods", "-o", "jsonpath={.items[*].metadata.uid}") }
+	before := uids()
+	s.Apply(noNewVolumes)
+	waitUntilRefused(true)
+	s.WantExit(s.command(s.node, "--move-volumes"), 1, "could not be created again", "only the provisioner creates volumes")
+	if now := uids(); now != before {
+		s.Errorf("the volumes and pods were %s, and are %s", before, now)
+	}
+	s.wantUndoToRestoreEverything()
+	s.Do("kubectl", "delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "no-new-volumes")
+	waitUntilRefused(false)
+}
+
 // gateHoldsAPool removes the database's node and the next one. The gate is closed once the first has gone.
 func (s scene) gateHoldsAPool(third string) {
 	open := filepath.Join(s.TempDir(), "open")
@@ -208,6 +249,7 @@ func TestDatabaseKeepsEveryAcknowledgedRow(t *testing.T) {
 	}
 	run("without the option it is refused", 0, func(s scene) { s.WantExit(s.command(s.node), 3, "last-copy", "--move-volumes") })
 	run("the plan shows the size", 0, func(s scene) { s.WantExit(s.command(s.node, "--move-volumes", "--check"), 0, "MiB) to") })
+	run("a policy refuses new volumes", 0, scene.policyRefusesNewVolumes)
 	run("a gate holds a pool of two", 2, func(s scene) { s.gateHoldsAPool(workers[2]) })
 	killed := func(phase string, kill func(scene)) {
 		run("killed "+phase, 1, func(s scene) {
