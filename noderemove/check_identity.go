@@ -38,7 +38,7 @@ func checkTargetIsKnown(t *target, out *verdict) {
 		out.warn(finding.New(finding.NotChecked, message).
 			WithRemedy("if the machine comes back, run the removal again"))
 	}
-	out.warn(t.facts.Machines.DoubtDescription(m)...)
+	out.warn(t.facts.Machines.DescriptionWarnings(m)...)
 	if m.Node == nil && !m.Described && !m.Missing && t.will(wipesHost) {
 		out.warn(finding.New("name-will-be-lost", "its name will no longer be known after its etcd member is removed").
 			WithRemedy("to finish an interrupted reset, add the host to the inventory with the address %s", m.Address))

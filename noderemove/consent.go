@@ -35,11 +35,15 @@ func Prompt(in io.Reader, out io.Writer) Confirmer {
 		if _, err := fmt.Fprintf(out, "%s\n%s", plan, plan.Question()); err != nil {
 			return false, err
 		}
-		return wait.For(ctx, func() (bool, error) {
+		yes, err := wait.For(ctx, func() (bool, error) {
 			var answer string
 			_, err := fmt.Fscanln(in, &answer)
 			return err == nil && answer == "yes", nil
 		})
+		if err != nil {
+			return false, ctx.Err() // and not its cause, by which nobody could tell a cancellation
+		}
+		return yes, nil
 	})
 }
 

@@ -1,7 +1,9 @@
 package noderemove_test
 
 import (
+	"context"
 	"errors"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -105,4 +107,14 @@ func TestTheDigestOfAKnownPlan(t *testing.T) {
 		wantList(w, "the digest", []string{w.build(b).Digest}, "c2ace31acc174992d5ab")
 		w.build(b.Option("drain_grace_period", "60").DrainRetries(1).UpdateSurvivors(false).ExpectDigest("c2ace31acc174992d5ab"))
 	})
+}
+
+func TestAPromptThatIsCancelledSaysSoWhateverTheCause(t *testing.T) {
+	in, keyboard := io.Pipe()
+	defer keyboard.Close()
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(errors.New("the program is shutting down"))
+	if yes, err := noderemove.Prompt(in, io.Discard).Confirm(ctx, &noderemove.Plan{}); yes || !errors.Is(err, context.Canceled) {
+		t.Errorf("got %t, %v", yes, err)
+	}
 }

@@ -45,7 +45,7 @@ var (
 	// ErrPlanOutdated means that the cluster has changed, and a run would do more
 	// than what was confirmed.
 	ErrPlanOutdated = reason.ErrPlanOutdated
-	// ErrCannotMove means that the plan has found no way to move a volume, or has found an unfinished move.
+	// ErrCannotMove means that there is no way to move a volume, or that the plan has found an unfinished move.
 	ErrCannotMove = reason.ErrCannotMove
 	// ErrLock means that the run could not get the lock in time, or has lost it.
 	ErrLock = reason.ErrLock

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simapi"
 	"github.com/kubenoderemove/kube-noderemove/internal/lab/simcluster"
@@ -97,18 +98,32 @@ func TestMoveNeverStartsAPodOnAStaleCopy(t *testing.T) {
 
 func TestAMoveDoesNotDeleteAVolumeThatItMayNotCreate(t *testing.T) {
 	t.Parallel()
-	simulate(t, "a policy allows only the provisioner to create volumes", usual, func(w *world) {
-		addOneVolume(w)
-		before := w.VolumeState()
-		denied := apierrors.NewForbidden(corev1.Resource("persistentvolumes"), "data", errors.New("only the provisioner may"))
+	denied := apierrors.NewInvalid(schema.GroupKind{Kind: "PersistentVolume"}, "data", field.ErrorList{
+		field.Forbidden(field.NewPath("spec"), "only the provisioner creates volumes"),
+	})
+	deny := func(w *world) {
 		w.failing("create persistentvolumes", always, denied)
 		w.failing("dry-run persistentvolumes", always, denied)
-		w.fails(w.plan("w1").MoveVolumes(true), nil, "only the provisioner may")
-		if now := w.VolumeState(); !maps.Equal(now, before) {
-			w.Errorf("the volumes were %v, and are %v", before, now)
-		}
-		w.wantPodOn("pg-0", "w1")
-	})
+	}
+	for when, arrange := range map[string]func(*world){
+		"before the move": deny,
+		"during the copy": func(w *world) { w.after("update persistentvolumes data", func() { deny(w) }) },
+		"after a killed run": func(w *world) {
+			w.killAt("api server: update persistentvolumes data", 1)
+			deny(w)
+		},
+	} {
+		simulate(t, "a policy that comes "+when, usual, func(w *world) {
+			addOneVolume(w)
+			arrange(w)
+			w.fails(w.plan("w1").MoveVolumes(true), noderemove.ErrCannotMove, "only the provisioner creates volumes")
+			if n := w.count("delete persistentvolumes") + w.count("eviction"); n > 0 {
+				w.Errorf("it deleted or evicted %d times", n)
+			}
+			w.succeeds(w.plan("w1").Undo(true))
+			w.wantPodOn("pg-0", "w1")
+		})
+	}
 }
 
 func TestASwitchThatFailsGivesTheClaimItsVolumeBackAtOnce(t *testing.T) {

@@ -65,7 +65,7 @@ func (c Consent) Judge(findings []finding.Finding) error {
 	if len(refused) == 0 || !c.IsRunning && c.isApproved() {
 		return nil
 	}
-	err := lastingAs(refused, &finding.LossError{Losses: refused})
+	err := markIfPermanent(refused, &finding.LossError{Losses: refused})
 	if c.isApproved() {
 		err = fmt.Errorf("%w: %w", reason.ErrPlanOutdated, err)
 	}
@@ -83,12 +83,12 @@ func (c Consent) RefuseForbidden(findings []finding.Finding, refuse func(target 
 		if slices.ContainsFunc(group, func(f finding.Finding) bool { return f.Node != node }) {
 			node = ""
 		}
-		refuse(node, lastingAs(group, fmt.Errorf("%w: [%s] %s", reason.ErrWarnings, code, finding.Fold(group))))
+		refuse(node, markIfPermanent(group, fmt.Errorf("%w: [%s] %s", reason.ErrWarnings, code, finding.Fold(group))))
 	}
 }
 
-// lastingAs makes err permanent, unless each of the findings can pass by itself.
-func lastingAs(findings []finding.Finding, err error) error {
+// markIfPermanent makes err permanent, unless each of the findings can pass by itself.
+func markIfPermanent(findings []finding.Finding, err error) error {
 	if slices.ContainsFunc(findings, func(f finding.Finding) bool { return !finding.KindOf(f.Code).Has(finding.Passes) }) {
 		return reason.Mark(err, reason.ErrPermanent)
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/component-helpers/storage/volume"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/reason"
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
@@ -182,7 +183,7 @@ func (c cluster) create(ctx context.Context, saved *corev1.PersistentVolume) (*c
 	return pv, nil
 }
 
-// checkCreatable asks the admission policies, which come before the test of the name.
+// checkCreatable is a dry run. The API server asks its admission policies before it sees that the name is taken.
 func (c cluster) checkCreatable(ctx context.Context, pv *corev1.PersistentVolume) error {
 	pv = pv.DeepCopy()
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
@@ -193,10 +194,10 @@ func (c cluster) checkCreatable(ctx context.Context, pv *corev1.PersistentVolume
 		}
 		return nil
 	})
-	if err != nil {
-		return fmt.Errorf("PersistentVolume %s has not moved, because it could not be created again: %w", pv.Name, err)
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+		return fmt.Errorf("%w: PersistentVolume %s could not be created again: %w", reason.ErrCannotMove, pv.Name, err)
 	}
-	return nil
+	return err
 }
 
 // bind waits until the volume and its claim are bound, and then restores the reclaim policy. A volume

@@ -166,9 +166,6 @@ func (m mover) load(ctx context.Context, req Request) (*attempt, error) {
 
 // begin writes the record, before anything else changes.
 func (a *attempt) begin(ctx context.Context) error {
-	if a.to == nil {
-		return fmt.Errorf("there is no Node %s", a.To)
-	}
 	for _, v := range a.Request.Volumes {
 		pv, err := a.volume(ctx, v.Name)
 		if err != nil {
@@ -177,12 +174,7 @@ func (a *attempt) begin(ctx context.Context) error {
 		if pv == nil || pv.DeletionTimestamp != nil || claimOf(pv) != v.Claim || pathOf(pv) != v.Path {
 			return fmt.Errorf("PersistentVolume %s has changed since the plan was made; run the command again", v.Name)
 		}
-		// A move deletes the volume. A policy that refused to create it would leave the claim without one.
-		saved := savedFrom(pv, a.from)
-		if err := cmp.Or(a.checkCreatable(ctx, saved), a.checkCreatable(ctx, relocated(saved, a.from, a.to))); err != nil {
-			return err
-		}
-		a.intent.Volumes = append(a.intent.Volumes, saved)
+		a.intent.Volumes = append(a.intent.Volumes, savedFrom(pv, a.from))
 	}
 	users, err := a.users(ctx, a.intent.Volumes)
 	if err != nil {

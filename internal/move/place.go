@@ -77,7 +77,8 @@ func (p *Planner) candidates(ctx context.Context, g *group) ([]*corev1.Node, err
 		// Without a pod, only the user can say that a taint is tolerated.
 		repels := len(g.users) == 0 && p.To == nil &&
 			slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
-		return repels || p.Leaving.Has(node.Name) || !kube.IsReady(node) || node.Spec.Unschedulable || node.Labels[corev1.LabelHostname] == ""
+		isInService := kube.IsReady(node) && !node.Spec.Unschedulable && !p.Leaving.Has(node.Name)
+		return repels || !isInService || node.Labels[corev1.LabelHostname] == ""
 	})
 	open := len(nodes)
 	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return p.To != nil && !p.To.Matches(labels.Set(node.Labels)) })

@@ -19,7 +19,7 @@ func (a *attempt) transfer(ctx context.Context) error {
 	if err != nil || len(volumes) == 0 {
 		return err
 	}
-	if err := a.checkNewNode(ctx); err != nil {
+	if err := a.checkDestination(ctx, volumes); err != nil {
 		return err
 	}
 	var copiers []*copier
@@ -59,10 +59,17 @@ func (a *attempt) transfer(ctx context.Context) error {
 	return nil
 }
 
-func (a *attempt) checkNewNode(ctx context.Context) error {
+// checkDestination comes before the copy, and again before the evictions. A move deletes each volume, so
+// an admission policy that refused to create it on either Node could leave its claim without one.
+func (a *attempt) checkDestination(ctx context.Context, volumes []*corev1.PersistentVolume) error {
 	now, err := find(ctx, a.CoreV1().Nodes().Get, a.To)
 	if err == nil && (now == nil || a.to == nil || now.UID != a.to.UID || !kube.IsReady(now) || now.Spec.Unschedulable) {
 		return fmt.Errorf("the Node %s is no longer Ready and schedulable", a.To)
+	}
+	for _, saved := range volumes {
+		if err == nil {
+			err = cmp.Or(a.checkCreatable(ctx, saved), a.checkCreatable(ctx, relocated(saved, a.from, a.to)))
+		}
 	}
 	return err
 }
@@ -138,7 +145,7 @@ func (a *attempt) placedUsers(ctx context.Context, volumes ...*corev1.Persistent
 func (a *attempt) isElsewhere(pod *corev1.Pod) bool { return pod.Spec.NodeName != a.from.Name }
 
 func (a *attempt) stopUsers(ctx context.Context, volumes []*corev1.PersistentVolume) error {
-	if err := a.checkNewNode(ctx); err != nil {
+	if err := a.checkDestination(ctx, volumes); err != nil {
 		return err
 	}
 	users, err := a.placedUsers(ctx, volumes...)

@@ -20,21 +20,21 @@ func SameBoot(a, b *kubeadm.Host) bool {
 	return a != nil && b != nil && a.MachineID == b.MachineID && a.BootID == b.BootID
 }
 
-// DoubtDescription names what speaks against an inventory entry, and is too weak for a refusal.
-func (all Machines) DoubtDescription(m *Machine) (doubts []finding.Finding) {
+// DescriptionWarnings names what speaks against an inventory entry, and is too weak for a refusal.
+func (all Machines) DescriptionWarnings(m *Machine) (warnings []finding.Finding) {
 	undescribed := all.Where(func(m *Machine) bool { return m.Node != nil && !m.Described })
 	if m.Node == nil && m.Host == nil && len(undescribed) > 0 && (m.Has(Worker) || m.IsControlPlane()) {
-		doubts = append(doubts, finding.New("no-node", "it has no Node %s", m.WantedNodeName()).
+		warnings = append(warnings, finding.New("no-node", "it has no Node %s", m.WantedNodeName()).
 			WithRemedy("if it is one of %s, which match no host in the inventory, set kube_override_hostname",
 				text.Some(text.Strings(undescribed), 5)))
 	}
 	ips := m.NodeAddresses().IPs()
 	if m.Host == nil && len(m.ClusterAddresses) > 0 && len(ips) > 0 && !m.NodeAddresses().HasAny(m.ClusterAddresses...) {
 		const message = "its address in the inventory is %s, but its Node is at %s"
-		doubts = append(doubts, finding.New("address-differs", message, m.ClusterAddresses[0], ips[0]).
+		warnings = append(warnings, finding.New("address-differs", message, m.ClusterAddresses[0], ips[0]).
 			WithRemedy("make sure that this is the Node that you mean"))
 	}
-	return doubts
+	return warnings
 }
 
 // CheckDescription catches, without touching the host, an inventory entry that

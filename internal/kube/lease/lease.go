@@ -90,7 +90,7 @@ type Lock struct {
 }
 
 // Check renews the Lease, and returns nil only if no other run has held it since [Hold]. After it
-// has returned [ErrLost], it always does, even if ctx has ended. A run that needs no lock has a nil one.
+// has returned [ErrLost], it always does, even if ctx has ended. A nil Lock always passes.
 func (l *Lock) Check(ctx context.Context) error {
 	if l == nil {
 		return nil

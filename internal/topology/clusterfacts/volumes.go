@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 	"github.com/kubenoderemove/kube-noderemove/internal/record"
 )
@@ -87,6 +88,8 @@ func (v VolumePath) Admits(node *corev1.Node) bool {
 
 // PodHostPaths returns the hostPath volumes of the pods that a drain takes from a Node, each with the name of a pod.
 func PodHostPaths(ctx context.Context, client kubernetes.Interface, node string) (map[string]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
+	defer cancel()
 	pods := map[string]string{}
 	onNode := metav1.ListOptions{FieldSelector: "spec.nodeName=" + node}
 	err := kube.EachPage(ctx, client.CoreV1().Pods("").List, onNode, func(page *corev1.PodList) bool {
