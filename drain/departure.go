@@ -93,10 +93,10 @@ func (d *departure) due(eager bool) time.Time {
 }
 
 // why explains what the pod is waiting for.
-func (d *departure) why(node *corev1.Node, waits order) (Cause, string) {
+func (d *departure) why(node *corev1.Node, waits order, clock kube.Clock) (Cause, string) {
 	switch {
 	case d.accepted() || d.DeletionTimestamp != nil:
-		return whyStillThere(d.Pod.Pod, node)
+		return whyStillThere(d.Pod.Pod, node, clock)
 	case d.Fate == pods.Awaited:
 		return CauseUnfinished, d.Why
 	case d.Fate == pods.Refused:
@@ -148,7 +148,7 @@ func explain(err error) string {
 }
 
 // whyStillThere explains a pod whose eviction has been accepted.
-func whyStillThere(pod *corev1.Pod, node *corev1.Node) (Cause, string) {
+func whyStillThere(pod *corev1.Pod, node *corev1.Node, clock kube.Clock) (Cause, string) {
 	grace := pod.DeletionGracePeriodSeconds
 	stopped := grace != nil && *grace == 0
 	finalizers := "blocked by finalizer " + strings.Join(pod.Finalizers, ", ")
@@ -162,7 +162,7 @@ func whyStillThere(pod *corev1.Pod, node *corev1.Node) (Cause, string) {
 		return CauseTerminating, "the API server is removing it"
 	case !kube.IsReady(node):
 		return CauseSilentKubelet, "the Node is not Ready, so no kubelet confirms that it has stopped"
-	case pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > overdue:
+	case pod.DeletionTimestamp != nil && clock.Since(pod.DeletionTimestamp.Time) > overdue:
 		return CauseSilentKubelet, "its grace period is over, and the kubelet has not confirmed that it has stopped"
 	case grace != nil:
 		return CauseTerminating, fmt.Sprintf("stopping, with a grace period of %ds", *grace)

@@ -254,6 +254,31 @@ func TestAPassOverADeadNodeWaitsForNothing(t *testing.T) {
 	})
 }
 
+func TestTheClustersClockSaysWhetherAGracePeriodIsOver(t *testing.T) {
+	for name, c := range map[string]struct {
+		clusterIsAhead, graceLeft time.Duration
+		want                      drain.Cause
+	}{
+		"our clock is fast, and the pod still has time": {-time.Hour, 20 * time.Second, drain.CauseTerminating},
+		"our clock is slow, and its time is over":       {time.Hour, -time.Minute, drain.CauseSilentKubelet},
+	} {
+		simulate(t, name, func(w *world) {
+			clusterTime := time.Now().Add(c.clusterIsAhead)
+			w.Intercept(func(out http.ResponseWriter, _ simapi.Request, serve func(http.ResponseWriter)) {
+				out.Header().Set("Date", clusterTime.UTC().Format(http.TimeFormat))
+				serve(out)
+			})
+			w.Behave(simapi.Behavior{StopDelay: deadline})
+			pod := simapi.Pod("db-0", "w1", "db")
+			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(clusterTime.Add(c.graceLeft))), new(int64(30))
+			w.Add(pod)
+			if left := w.drains(drain.Request{Node: w1.Node, NoWait: true}, 0, 0).Left; len(left) != 1 || left[0].Cause != c.want {
+				w.Errorf("left %v, want the cause %s", left, c.want)
+			}
+		})
+	}
+}
+
 func TestCancellationEndsTheWaitAtOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Add(simapi.Pod("db-0", "w1", "db"))

@@ -255,7 +255,7 @@ func (e *eviction) blockers() []Blocker {
 	var blockers []Blocker
 	node, waits := e.latestNode(), e.order()
 	for _, d := range e.waiting {
-		cause, detail := d.why(node, waits)
+		cause, detail := d.why(node, waits, e.found.Clock)
 		blockers = append(blockers, Blocker{Pod: d.ID(), Cause: cause, Detail: detail})
 	}
 	return blockers

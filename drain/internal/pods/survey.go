@@ -68,9 +68,10 @@ type Survey struct {
 	Leaving []Pod
 	// JobsErr is why the Jobs could not be read. Each then counts as one that an eviction may fail.
 	JobsErr error
+	// Clock is the API server's, by which the pods' times are judged.
+	Clock kube.Clock
 
 	effects map[Controller]string // on the Jobs
-	clock   kube.Clock
 }
 
 // jobsTimeout bounds the reading of Jobs, which a preview can do without.
@@ -82,14 +83,15 @@ func (r *Reader) Survey(ctx context.Context, policy Policy) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Survey{Policy: policy, Listing: listing, All: listing.All(), effects: map[Controller]string{}}
+	clock, err := r.Clock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &Survey{Policy: policy, Listing: listing, All: listing.All(), Clock: clock, effects: map[Controller]string{}}
 	limited, cancel := context.WithTimeout(ctx, jobsTimeout)
 	defer cancel()
 	for _, pod := range s.All {
 		leaves, err := r.leaves(ctx, pod, policy.Skip)
-		if err == nil && pod.Annotations[KarpenterMark] != "" {
-			s.clock, err = r.Clock(ctx)
-		}
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +112,7 @@ func (s *Survey) Classify(pod *corev1.Pod) Pod {
 	if s.JobsErr != nil {
 		effect = mayFail
 	}
-	return s.classify(pod, effect, s.clock)
+	return s.classify(pod, effect, s.Clock)
 }
 
 // leaves is kubectl's choice, less the pods to skip and those of other projects' DaemonSets, such as
