@@ -85,7 +85,7 @@ func TestWhatIsLeftToDo(t *testing.T) {
 			c.edit(pod, pv)
 			w.Add(pod, pv)
 			left := w.wantFindings(finding.LastCopy, []drain.Request{w1}, "data")[0].LeftToDo
-			if len(left) != 1 || !strings.HasSuffix(left[0], "run: "+c.want) {
+			if len(left) != 1 || !strings.Contains(left[0], "/mnt/my data on w1") || !strings.HasSuffix(left[0], "run: "+c.want) {
 				w.Errorf("got %q", left)
 			}
 		})

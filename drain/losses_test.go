@@ -124,6 +124,9 @@ func TestWhatIsALossAndWhatIsANotice(t *testing.T) {
 			onDriver("pxd.portworx.com", "w2", annotated("w1", "csi.volume.kubernetes.io/nodeid", `{"pxd.portworx.com":"1"}`)),
 			"last-copy:pxd.portworx.com", "",
 		},
+		"a volume of Mayastor": {
+			onDriver("io.openebs.csi-mayastor", "w1"), "last-copy:io.openebs.csi-mayastor", "(all-replicas:default/db)",
+		},
 		"a volume of Mayastor, which does not run on the node": {onDriver("io.openebs.csi-mayastor", "w2"), "", ""},
 		"Longhorn cannot be asked": {
 			onDriver("driver.longhorn.io", "w2"), "last-copy:driver.longhorn.io (not-checked)", "(not-checked)",

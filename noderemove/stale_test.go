@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -59,6 +60,9 @@ func TestAGatewaysBare404DoesNotMeanThatTheNodeIsGone(t *testing.T) {
 		})
 		w.fails(b, nil, "w1: drain", "pinned-w1")
 		w.whole("w1")
+		if routeIsLost.Load() {
+			w.Error("no read of the Node got the gateway's answer")
+		}
 	})
 }
 
@@ -233,14 +237,24 @@ func TestOneSlowStatusPatchDoesNotLeaveADrainInProgress(t *testing.T) {
 }
 
 func TestAWaitSaysWhatItWaitsForEveryHalfMinute(t *testing.T) {
-	simulate(t, "also if nothing changes", usual, func(w *world) {
-		w.pin("w1")
-		w.fails(w.plan("w1").DrainRetries(0), nil, "w1: drain")
-		for i := 1; i < len(w.events); i++ {
-			if silence := w.events[i].Time.Sub(w.events[i-1].Time); silence > 30*time.Second {
-				w.Errorf("nothing was said for %s after: %s", silence, w.events[i-1])
+	for name, c := range map[string]struct {
+		block func(*world)
+		pod   string
+	}{
+		"a budget that never changes": {func(w *world) { w.pin("w1") }, "pinned-w1"},
+		"a pod that ignores SIGTERM":  {func(w *world) { w.API.Behave(simapi.Behavior{StopDelay: time.Hour}) }, "db-0"},
+	} {
+		simulate(t, name, usual, func(w *world) {
+			c.block(w)
+			w.fails(w.plan("w1").DrainRetries(0), nil, "w1: drain")
+			// The command prints no line twice in a row.
+			said := slices.CompactFunc(slices.Clone(w.events), func(a, b noderemove.Event) bool { return a.String() == b.String() })
+			for i := 1; i < len(said); i++ {
+				if silence := said[i].Time.Sub(said[i-1].Time); silence > 30*time.Second {
+					w.Errorf("nothing new was said for %s after: %s", silence, said[i-1])
+				}
 			}
-		}
-		w.mentions(w.events[len(w.events)-2].Message, "pinned-w1")
-	})
+			w.mentions(said[len(said)-2].Message, c.pod)
+		})
+	}
 }

@@ -25,6 +25,17 @@ func TestTheSchedulersWholeMessageNeedsVerbose(t *testing.T) {
 	}
 }
 
+func TestTheSummarySaysHowAResetHostJoinsAgain(t *testing.T) {
+	for status, want := range map[noderemove.Status]bool{noderemove.StatusDone: true, noderemove.StatusSkipped: false} {
+		w1 := noderemove.TargetReport{Name: "w1", Complete: true, Steps: []noderemove.StepState{{Step: noderemove.StepReset, Status: status}}}
+		report := &noderemove.Report{Changed: true, Operation: noderemove.OperationRemove, Targets: []noderemove.TargetReport{w1}}
+		a := &app{console: newScreen(80, 24, false).console, report: report}
+		if got := a.summary(); strings.Contains(got, "systemctl enable kubelet") != want {
+			t.Errorf("with a reset that is %s, got %s", status, got)
+		}
+	}
+}
+
 func TestEveryKubectlCommandNamesTheClusterOnce(t *testing.T) {
 	c := cluster{file: "/my files/admin.conf", context: "prod$1"}
 	const flags = "--kubeconfig '/my files/admin.conf' --context 'prod$1' "

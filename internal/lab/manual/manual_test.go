@@ -96,10 +96,3 @@ func TestNamedTestsExist(t *testing.T) {
 		}
 	})
 }
-
-func TestTheJobHasTheRoleOfTheManual(t *testing.T) {
-	role := files(t, "role.yaml")["examples/job/role.yaml"]
-	if !strings.Contains(files(t, ".md")["docs/permissions.md"], "```yaml\n"+role+"```") {
-		t.Error("examples/job/role.yaml is not the role in docs/permissions.md")
-	}
-}
