@@ -1,15 +1,14 @@
 package finding
 
 import (
-	"flag"
 	"fmt"
 	"os"
 	"regexp"
 	"slices"
 	"testing"
-)
 
-var update = flag.Bool("update", false, "write the tables of codes into the manual")
+	"github.com/kubenoderemove/kube-noderemove/internal/lab/manual"
+)
 
 const page = "../../docs/findings.md"
 
@@ -47,11 +46,5 @@ func TestTheManualHasTheTableOfCodes(t *testing.T) {
 	for name := range tables {
 		t.Errorf("the page has no table of %s", name)
 	}
-	if *update {
-		if err := os.WriteFile(page, []byte(want), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	} else if want != string(content) {
-		t.Error("the page is out of date: run go test ./internal/finding -update")
-	}
+	manual.WantFile(t, page, want)
 }
