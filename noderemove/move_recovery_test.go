@@ -152,6 +152,32 @@ func TestASwitchThatFailsGivesTheClaimItsVolumeBackAtOnce(t *testing.T) {
 	}
 }
 
+func TestARunThatIsInterruptedInAMoveSaysThatPodsMayBeDown(t *testing.T) {
+	t.Parallel()
+	const down = "The move of default/data is unfinished"
+	for _, call := range []string{"eviction default/pg-0", "delete persistentvolumes", "create persistentvolumes"} {
+		simulate(t, call, usual, func(w *world) {
+			addOneVolume(w)
+			ctx, cancel := context.WithCancel(w.Context())
+			defer cancel()
+			w.on(call, 1, func(effect func() error) error {
+				defer cancel()
+				return effect()
+			})
+			report, err := w.build(w.plan("w1").MoveVolumes(true)).Run(ctx)
+			w.wantError(err, context.Canceled)
+			w.mentions(strings.Join(report.FollowUps, "\n"), down)
+			stop := func(context.Context, noderemove.HookPoint) error { return errors.New("not now") }
+			w.mentions(strings.Join(w.fails(w.plan("w1").MoveVolumes(true).WithBeforeHook(stop), nil, "not now").FollowUps, "\n"), down)
+			for _, next := range []*noderemove.Builder{w.plan("w1").Undo(true), w.plan("w1").MoveVolumes(true)} {
+				if left := strings.Join(w.succeeds(next).FollowUps, "\n"); strings.Contains(left, down) {
+					w.Errorf("after the move has ended, this is left to do: %s", left)
+				}
+			}
+		})
+	}
+}
+
 func TestUndoOfAMoveDoesNotNeedTheNewHost(t *testing.T) {
 	t.Parallel()
 	wantUndone := func(w *world, report *noderemove.Report) {

@@ -205,7 +205,8 @@ func TestMoveStops(t *testing.T) {
 				return inner.Move(ctx, req)
 			}}
 		}
-		w.fails(w.plan("w1").MoveVolumes(true).WrapVolumeMover(fill).UncordonOnFailure(true), nil, "No space left on device")
+		report := w.fails(w.plan("w1").MoveVolumes(true).WrapVolumeMover(fill).UncordonOnFailure(true), nil, "No space left on device")
 		w.wantPodOn("pg-0", "w1")
+		wantList(w, "left to do", report.FollowUps)
 	})
 }

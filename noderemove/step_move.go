@@ -92,9 +92,7 @@ func (v *survey) planMoves(ctx context.Context, refusals *problems) {
 		for _, step := range t.steps() {
 			if s, ok := step.(*moveStep); ok && s.isPending() && t.machine.Problem == nil {
 				plan, err := planner.Plan(ctx, t.machine.Node)
-				if err != nil {
-					refusals.refuse(t.name, reason.Mark(err, ErrCannotMove))
-				}
+				refusals.refuse(t.name, reason.Mark(err, ErrCannotMove))
 				s.plan, t.moves = &plan, plan.Outcomes
 				s.state = decideStep(s)
 			}
@@ -119,10 +117,10 @@ func (s *moveStep) decide() (Status, string) {
 // checkMovesAreFinished keeps a removal from overlooking a volume that exists only in the Node's record.
 func checkMovesAreFinished(t *target, out *verdict) {
 	groups, err := move.Unfinished(t.node.Node())
-	if err == nil && len(groups) > 0 && !t.cfg.undo && !t.will(movesVolumes) {
+	if err == nil && len(groups) > 0 && !t.cfg.undo {
 		err = fmt.Errorf("an earlier run has not finished moving %s; finish that with --move-volumes, or run --undo", groups[0][0].Claim)
 	}
-	if err != nil && !t.will(movesVolumes) {
+	if !t.will(movesVolumes) {
 		out.refuse(reason.Mark(err, ErrCannotMove))
 	}
 }
@@ -160,6 +158,9 @@ func (s *moveStep) summarize(out *summary) {
 	for _, v := range s.plan.Moved {
 		out.leave("The volume of %s has moved to %s. Its original is still in %s on %s, and no longer changes. "+
 			"Delete it when you no longer need it.", v.Claim, v.To, v.Path, v.From)
+	}
+	if len(s.plan.Unfinished) > 0 && !s.isUndone() {
+		out.leave("The move of %s is unfinished. Its pods may be down until you finish it or undo it.", text.And(s.plan.Unfinished))
 	}
 }
 

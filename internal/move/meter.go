@@ -16,7 +16,9 @@ type meter struct {
 }
 
 func startMeter(report func(string), activity string, total int64) *meter {
-	report(activity + " " + formatSize(total))
+	if total > 0 {
+		report(activity + " " + formatSize(total))
+	}
 	return &meter{report: report, activity: activity, total: total, start: time.Now(), reported: time.Now()}
 }
 

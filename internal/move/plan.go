@@ -163,6 +163,7 @@ func (p *Planner) findGroups(ctx context.Context, from *corev1.Node, plan *Plan)
 		for _, pv := range r.Volumes {
 			recorded.Insert(pv.Name)
 		}
+		plan.Unfinished = append(plan.Unfinished, claimOf(r.Volumes[0]))
 		groups = append(groups, g)
 	}
 	residents, err := p.pods(ctx, metav1.NamespaceAll, onNode(from.Name))

@@ -19,6 +19,8 @@ type Plan struct {
 	Groups [][]Volume
 	// Moved are the volumes whose move an earlier run has finished.
 	Moved []Volume
+	// Unfinished has the first claim of each group whose move has begun, in any run, and has not ended.
+	Unfinished []string
 	// Outcomes has, by a volume's name, nil if it moves, and otherwise the reason why it cannot.
 	Outcomes map[string]error
 
@@ -50,9 +52,11 @@ func (p *Plan) Run(ctx context.Context, guard func(context.Context) error, move 
 		if err := guard(ctx); err != nil {
 			return err
 		}
+		p.Unfinished = slices.DeleteFunc(p.Unfinished, func(claim string) bool { return claim == group[0].Claim })
 		err := wait.WithoutPanic(func() error { return move(group) })
 		// A move that has failed may still have moved its volumes.
 		if err := cmp.Or(err, p.readBack(ctx, p.planner.Client, group)); err != nil {
+			p.Unfinished = append(p.Unfinished, group[0].Claim)
 			return err
 		}
 	}

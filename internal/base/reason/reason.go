@@ -37,8 +37,13 @@ type marked struct {
 
 func (m *marked) Unwrap() []error { return append([]error{m.error}, m.marks...) }
 
-// Mark returns an error that reads like err, and also matches the marks.
-func Mark(err error, marks ...error) error { return &marked{err, marks} }
+// Mark returns an error that reads like err, and also matches the marks. It returns nil for nil.
+func Mark(err error, marks ...error) error {
+	if err == nil {
+		return nil
+	}
+	return &marked{err, marks}
+}
 
 // Invalid returns an ErrInvalid.
 func Invalid(format string, args ...any) error {
