@@ -90,7 +90,7 @@ func shortened(findings []Finding) []Finding {
 // report collects the findings of a host. What is said of one object is said once.
 func (h *host) report(findings ...Finding) {
 	for _, f := range finding.Add(nil, h.req.Host, findings...) {
-		if !slices.ContainsFunc(h.findings, func(o Finding) bool { return o.Code == f.Code && o.Object == f.Object }) {
+		if !slices.ContainsFunc(h.findings, f.HasSubjectOf) {
 			h.findings = append(h.findings, f)
 		}
 	}

@@ -165,11 +165,16 @@ func (c cluster) delete(ctx context.Context, pv *corev1.PersistentVolume) error 
 	})
 }
 
-// create returns the volume that has the name afterwards, which may be another. A new volume retains
-// its data until it is bound.
+// retaining is the form in which a volume is created: it retains its data until it is bound.
+func retaining(saved *corev1.PersistentVolume) *corev1.PersistentVolume {
+	pv := saved.DeepCopy()
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	return pv
+}
+
+// create returns the volume that has the name afterwards, which may be another.
 func (c cluster) create(ctx context.Context, saved *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-	saved = saved.DeepCopy()
-	saved.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	saved = retaining(saved)
 	pv, err := kube.Get(ctx, func(ctx context.Context) (*corev1.PersistentVolume, error) {
 		pv, err := c.CoreV1().PersistentVolumes().Create(ctx, saved, metav1.CreateOptions{FieldManager: kube.FieldManager})
 		if apierrors.IsAlreadyExists(err) {
@@ -185,8 +190,7 @@ func (c cluster) create(ctx context.Context, saved *corev1.PersistentVolume) (*c
 
 // checkCreatable is a dry run. The API server asks its admission policies before it sees that the name is taken.
 func (c cluster) checkCreatable(ctx context.Context, pv *corev1.PersistentVolume) error {
-	pv = pv.DeepCopy()
-	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	pv = retaining(pv)
 	err := kube.Retry(ctx, func(ctx context.Context) error {
 		options := metav1.CreateOptions{FieldManager: kube.FieldManager, DryRun: []string{metav1.DryRunAll}}
 		if _, err := c.CoreV1().PersistentVolumes().Create(ctx, pv, options); !apierrors.IsAlreadyExists(err) {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubenoderemove/kube-noderemove/internal/base/wait"
 )
@@ -55,7 +54,7 @@ func (p *Plan) Run(ctx context.Context, guard func(context.Context) error, move 
 		p.Unfinished = slices.DeleteFunc(p.Unfinished, func(claim string) bool { return claim == group[0].Claim })
 		err := wait.WithoutPanic(func() error { return move(group) })
 		// A move that has failed may still have moved its volumes.
-		if err := cmp.Or(err, p.readBack(ctx, p.planner.Client, group)); err != nil {
+		if err := cmp.Or(err, p.readBack(ctx, group)); err != nil {
 			p.Unfinished = append(p.Unfinished, group[0].Claim)
 			return err
 		}
@@ -65,7 +64,8 @@ func (p *Plan) Run(ctx context.Context, guard func(context.Context) error, move 
 
 // readBack adds to Moved those volumes of a group that are bound on their new Node, and not on their
 // old one. It fails unless all are.
-func (p *Plan) readBack(ctx context.Context, client kubernetes.Interface, group []Volume) (missing error) {
+func (p *Plan) readBack(ctx context.Context, group []Volume) (missing error) {
+	client := p.planner.Client
 	from, fromErr := find(ctx, client.CoreV1().Nodes().Get, group[0].From)
 	to, toErr := find(ctx, client.CoreV1().Nodes().Get, group[0].To)
 	if err := cmp.Or(fromErr, toErr); err != nil {

@@ -63,15 +63,18 @@ func (a *attempt) transfer(ctx context.Context) error {
 // an admission policy that refused to create it on either Node could leave its claim without one.
 func (a *attempt) checkDestination(ctx context.Context, volumes []*corev1.PersistentVolume) error {
 	now, err := find(ctx, a.CoreV1().Nodes().Get, a.To)
-	if err == nil && (now == nil || a.to == nil || now.UID != a.to.UID || !kube.IsReady(now) || now.Spec.Unschedulable) {
+	if err != nil {
+		return err
+	}
+	if now == nil || a.to == nil || now.UID != a.to.UID || !kube.IsReady(now) || now.Spec.Unschedulable {
 		return fmt.Errorf("the Node %s is no longer Ready and schedulable", a.To)
 	}
 	for _, saved := range volumes {
-		if err == nil {
-			err = cmp.Or(a.checkCreatable(ctx, saved), a.checkCreatable(ctx, relocated(saved, a.from, a.to)))
+		if err := cmp.Or(a.checkCreatable(ctx, saved), a.checkCreatable(ctx, relocated(saved, a.from, a.to))); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // hold pins the volume to the old Node and makes it retain its data. It fails unless the volume is

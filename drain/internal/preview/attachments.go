@@ -12,7 +12,6 @@ import (
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/api"
 	"github.com/kubenoderemove/kube-noderemove/drain/internal/pods"
 	"github.com/kubenoderemove/kube-noderemove/internal/finding"
-	"github.com/kubenoderemove/kube-noderemove/internal/kube"
 )
 
 // usualDetachTime is how long a volume may take to detach before it looks stuck.
@@ -20,7 +19,6 @@ const usualDetachTime = time.Minute
 
 // checkAttachments warns of VolumeAttachments that no eviction will end.
 func checkAttachments(f *facts, reads *optionalReads) func(*Target) {
-	var clock kube.Clock
 	var attachments []storagev1.VolumeAttachment
 	reads.start("the VolumeAttachments", optionalTimeout, func(ctx context.Context) (err error) {
 		keep := func(a *storagev1.VolumeAttachment) (storagev1.VolumeAttachment, bool) {
@@ -28,9 +26,6 @@ func checkAttachments(f *facts, reads *optionalReads) func(*Target) {
 			return *a, f.Leaving.Has(a.Spec.NodeName) && a.Spec.Source.PersistentVolumeName != nil
 		}
 		attachments, err = api.NewSource(f.Client, f.StorageV1().VolumeAttachments(), keep).All(ctx)
-		if err == nil && len(attachments) > 0 {
-			clock, err = f.Clock(ctx)
-		}
 		return err
 	}, "list volumeattachments.storage.k8s.io")
 	return func(t *Target) {
@@ -38,7 +33,7 @@ func checkAttachments(f *facts, reads *optionalReads) func(*Target) {
 			name := *a.Spec.Source.PersistentVolumeName
 			i, exists := slices.BinarySearchFunc(f.volumes, name, func(v volume, name string) int { return cmp.Compare(v.name, name) })
 			detaching := a.DeletionTimestamp != nil && a.Status.DetachError == nil &&
-				clock.Since(a.DeletionTimestamp.Time) < usualDetachTime
+				t.Clock.Since(a.DeletionTimestamp.Time) < usualDetachTime
 			if a.Spec.NodeName != t.Node || detaching || exists && slices.ContainsFunc(t.All, f.volumes[i].isUsedBy) {
 				continue
 			}

@@ -19,7 +19,7 @@ type entry struct {
 
 // add notes a finding, and puts the names of the pods before its message.
 func (t *Target) add(f finding.Finding, about ...pods.Pod) {
-	i := slices.IndexFunc(t.found, func(e entry) bool { return e.Code == f.Code && e.Object == f.Object && e.Severity == f.Severity })
+	i := slices.IndexFunc(t.found, func(e entry) bool { return e.HasSubjectOf(f) && e.Severity == f.Severity })
 	if i < 0 {
 		i, t.found = len(t.found), append(t.found, entry{Finding: f})
 	}
